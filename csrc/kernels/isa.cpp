@@ -1,0 +1,68 @@
+#include "kernels/isa.h"
+
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <cctype>
+#include <stdexcept>
+
+namespace foothill::kernels {
+namespace {
+
+// Highway gives each target one bit, and better targets lower ones.
+std::vector<int64_t> best_first(int64_t targets) {
+  std::vector<int64_t> bits;
+  for (; targets != 0; targets &= targets - 1) bits.push_back(targets & -targets);
+  return bits;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  std::ranges::transform(result, result.begin(), [](unsigned char c) { return std::tolower(c); });
+  return result;
+}
+
+// Highway says AVX3 for what everyone else calls AVX-512.
+std::string name_of(int64_t target) {
+  if (target == HWY_AVX3_DL) return "avx512_vnni";
+  std::string name = lower_case(hwy::TargetName(target));
+  if (name.starts_with("avx3")) name.replace(0, 4, "avx512");
+  return name;
+}
+
+int64_t runnable_targets() {
+  static const int64_t before_any_cap = hwy::SupportedTargets() & HWY_TARGETS;
+  return before_any_cap;
+}
+
+int64_t targets_above_cap = 0;
+
+int64_t target_named(std::string_view name) {
+  std::string choices;
+  for (const int64_t target : best_first(HWY_TARGETS)) {
+    if (name_of(target) == lower_case(name)) return target;
+    choices += (choices.empty() ? "" : ", ") + name_of(target);
+  }
+  throw std::invalid_argument("unknown instruction set '" + std::string(name) +
+                              "'; choose one of " + choices);
+}
+
+}  // namespace
+
+std::vector<std::string> available_isas() {
+  std::vector<std::string> names;
+  for (const int64_t target : best_first(runnable_targets())) names.push_back(name_of(target));
+  return names;
+}
+
+std::string current_isa() {
+  return name_of(best_first(runnable_targets() & ~targets_above_cap).front());
+}
+
+void cap_isa(std::string_view name) {
+  const int64_t runnable = runnable_targets();
+  targets_above_cap = name.empty() ? 0 : runnable & (target_named(name) - 1);
+  hwy::DisableTargets(targets_above_cap);
+}
+
+}  // namespace foothill::kernels
