@@ -1,0 +1,69 @@
+// Batched matrix multiplication of float32, float16 and bfloat16, accumulating in float32.
+//
+// Either operand can come from a callback instead of memory, and the sums can go to one. That is
+// how a convolution reads its image, or a quantised product its weights, with no full-size copy.
+#pragma once
+
+#include <hwy/aligned_allocator.h>
+
+#include <cstdint>
+#include <functional>
+#include <variant>
+
+#include "kernels/matmul/matrix.h"
+#include "kernels/threads.h"
+
+namespace foothill::kernels {
+
+// [batch, rows, depth] times [batch, depth, columns]. Any of them may be 0.
+struct MatmulShape {
+  int64_t batch = 1;
+  int64_t rows = 0;
+  int64_t depth = 0;
+  int64_t columns = 0;
+};
+
+// Callbacks run on several threads at once, and must not call matmul() themselves.
+//
+// A reader writes element (r, c) of a block of an operand to to[r * stride + c]. `to` is aligned
+// to a vector, and each row has room for whole vectors; any padding written should be zero. Blocks
+// of the right operand have at most kMaxPanelWidth columns. A block may be read more than once.
+using BlockReader = std::function<void(const Block& block, float* to, int64_t stride)>;
+
+// A writer receives each finished sum exactly once, in rows that are readable to whole vectors.
+using BlockWriter = std::function<void(const Block& block, const float* sums, int64_t stride)>;
+
+inline constexpr int64_t kMaxPanelWidth = 64;
+
+using Operand = std::variant<InputMatrix, BlockReader>;
+using Result = std::variant<Destination, BlockWriter>;
+
+// A right operand widened to float32 and packed once, for products that would each pack it again.
+// It serves only the instruction set that was current when it was made.
+class PackedMatrix {
+ public:
+  // `shape.rows` is ignored. A batch of 1 broadcasts.
+  PackedMatrix(const MatmulShape& shape, const Operand& b, const Threads& threads = {});
+
+  bool suits_current_isa() const;
+  int64_t panel_stride() const { return depth_ * width_; }
+  // `column` is the first of a panel.
+  const float* panel(int64_t batch, int64_t row, int64_t column) const {
+    return panels_.get() + batch * batch_stride_ + column * depth_ + row * width_;
+  }
+
+ private:
+  int64_t depth_;
+  int64_t width_;
+  int64_t batch_stride_;
+  hwy::AlignedFreeUniquePtr<float[]> panels_;
+};
+
+// The result must not overlap an operand. With the default `threads` it all runs on the calling
+// thread, and allocates nothing after that thread's first call.
+void matmul(const MatmulShape& shape, const Operand& a, const Operand& b, const Result& result,
+            const Threads& threads = {});
+void matmul(const MatmulShape& shape, const Operand& a, const PackedMatrix& b, const Result& result,
+            const Threads& threads = {});
+
+}  // namespace foothill::kernels

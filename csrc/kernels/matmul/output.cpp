@@ -1,0 +1,93 @@
+// The output stage: scale, add, round and store.
+#include <algorithm>
+
+#include "kernels/matmul/matrix.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/matmul/output.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE {
+
+template <class T>
+HWY_INLINE Floats load_strided(const T* from, int64_t stride, int64_t count) {
+  const FloatTag d;
+  if (stride == 1) return count == kLanes ? load(d, from) : load(d, from, count);
+  if (stride == 0) return hn::Set(d, hn::GetLane(load(hn::CappedTag<float, 1>(), from)));
+  T lanes[kLanes] = {};
+  for (int64_t i = 0; i < count; ++i) lanes[i] = from[i * stride];
+  return load(d, lanes);
+}
+
+template <class T>
+HWY_INLINE void store_strided(Floats v, T* to, int64_t stride, int64_t count) {
+  const FloatTag d;
+  if (stride == 1) return count == kLanes ? store(v, d, to) : store(v, d, to, count);
+  T lanes[kLanes];
+  store(v, d, lanes);
+  for (int64_t i = 0; i < count; ++i) to[i * stride] = lanes[i];
+}
+
+// Addend is void when there is none.
+template <class T, class Addend>
+struct RowWriter {
+  float alpha;
+  float beta;
+  int64_t step;
+  int64_t addend_step;
+
+  HWY_INLINE void write(const float* sums, const Addend* addend, T* c, int64_t at,
+                        int64_t count) const {
+    const FloatTag d;
+    Floats v = hn::Mul(hn::LoadU(d, sums + at), hn::Set(d, alpha));
+    if constexpr (!std::is_void_v<Addend>) {
+      v = hn::MulAdd(load_strided(addend + at * addend_step, addend_step, count), hn::Set(d, beta),
+                     v);
+    }
+    store_strided(v, c + at * step, step, count);
+  }
+};
+
+template <class T, class Addend>
+void write_rows(const Destination& to, const Block& block, const float* sums, int64_t stride) {
+  const RowWriter<T, Addend> writer{to.alpha, to.beta, to.c.column_stride, to.addend.column_stride};
+  const int64_t columns = block.columns;
+  T* c = to.c.from(block.batch, block.row, block.column).data.as<T>();
+  const Addend* addend = nullptr;
+  if constexpr (!std::is_void_v<Addend>) {
+    addend = to.addend.from(block.batch, block.row, block.column).data.as<Addend>();
+  }
+  for (int64_t row = 0; row < block.rows; ++row, sums += stride, c += to.c.row_stride) {
+    int64_t at = 0;
+    for (; at + kLanes <= columns; at += kLanes) writer.write(sums, addend, c, at, kLanes);
+    if (at < columns) writer.write(sums, addend, c, at, columns - at);
+    if constexpr (!std::is_void_v<Addend>) addend += to.addend.row_stride;
+  }
+}
+
+void write_any_block(const Destination& to, const Block& block, const float* sums, int64_t stride) {
+  with_element_type(to.c.data.precision, [&]<class T>(T) {
+    if (!to.has_addend()) return write_rows<T, void>(to, block, sums, stride);
+    with_element_type(to.addend.data.precision, [&]<class Addend>(Addend) {
+      write_rows<T, Addend>(to, block, sums, stride);
+    });
+  });
+}
+
+}  // namespace foothill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foothill::kernels {
+
+HWY_EXPORT(write_any_block);
+
+void write_block(const Destination& to, const Block& block, const float* sums, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(write_any_block)(to, block, sums, stride);
+}
+
+}  // namespace foothill::kernels
+#endif

@@ -1,0 +1,66 @@
+// The layouts that matmul() packs its operands into, and the routines that consume them.
+// Private to this folder.
+//
+// Packed memory is made of 32-bit words. A word is one float32, or a *pair*: two bfloat16 that are
+// neighbours in depth, as the processor's bfloat16 dot product takes them.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/matmul/matrix.h"
+
+namespace foothill::kernels {
+
+inline constexpr int64_t kTileRows = 6;
+inline constexpr int64_t kMaxStreamRows = 4;
+
+struct TileGeometry {
+  int64_t lanes;
+  int64_t panel_width;
+  bool has_pairs;  // The bfloat16 dot product exists, and is quicker than two multiply-adds.
+};
+
+TileGeometry tile_geometry();
+
+// Word (r, c) is at data[c / width * panel_stride + r * row_stride + c % width], where width is
+// the panel width. So a panel_stride equal to that width describes plain rows.
+template <class Word>
+struct Panels {
+  Word* data;
+  int64_t row_stride;
+  int64_t panel_stride;
+};
+
+// Each of these packs the first rows and columns of a matrix, and pads to whole vectors with zeros.
+void pack_floats(const InputMatrix& from, int64_t rows, int64_t columns, const Panels<float>& to);
+
+// The matrix is bfloat16 with a stride of 1. Returns its smallest magnitude other than zero.
+enum class Paired { kRows, kColumns };
+float pack_pairs(const InputMatrix& from, int64_t rows, int64_t columns, Paired paired,
+                 const Panels<float>& to);
+
+// Some rows of the left operand, and the sums that they contribute to.
+struct Strip {
+  int64_t rows;
+  int64_t depth;  // In words.
+  int64_t columns;
+  const float* a;
+  int64_t a_stride;
+  float* sums;  // Written in whole vectors.
+  int64_t sums_stride;
+  bool accumulate;
+};
+
+enum class Arithmetic {
+  kFloats,
+  kPairs,
+  kWidenedPairs,  // Slower, but keeps the subnormal numbers that the dot product flushes.
+};
+
+void multiply_panels(const Strip& strip, const Panels<const float>& b, Arithmetic arithmetic);
+
+// For up to kMaxStreamRows rows, which would not repay packing. One stride of `b` must be 1, and
+// the rows of `strip.a` padded with zeros to whole vectors.
+void multiply_unpacked(const Strip& strip, const InputMatrix& b);
+
+}  // namespace foothill::kernels

@@ -1,0 +1,138 @@
+// The microkernel: a tile of sums that stays in registers over the whole depth of a block.
+#include <algorithm>
+
+#include "kernels/matmul/panels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/matmul/tiles.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/matmul/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE {
+
+template <Arithmetic kArithmetic>
+HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
+  if constexpr (kArithmetic == Arithmetic::kFloats) {
+    return hn::MulAdd(a, b, sum);
+  } else if constexpr (kArithmetic == Arithmetic::kPairs) {
+#if FOOTHILL_PAIRS
+    // Highway has no target with this instruction before version 1.1.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#endif
+    return sum;
+  } else {
+    const FloatTag d;
+    const hn::RebindToUnsigned<FloatTag> du;
+    const Floats high = hn::BitCast(d, hn::Set(du, 0xFFFF0000U));
+    sum = hn::MulAdd(hn::And(a, high), hn::And(b, high), sum);
+    return hn::MulAdd(hn::BitCast(d, hn::ShiftLeft<16>(hn::BitCast(du, a))),
+                      hn::BitCast(d, hn::ShiftLeft<16>(hn::BitCast(du, b))), sum);
+  }
+}
+
+template <Arithmetic kArithmetic, int kRows, int kVectors>
+HWY_INLINE void multiply_tile(const Strip& strip, const float* a, const float* b, int64_t b_stride,
+                              float* sums) {
+  const FloatTag d;
+  const int64_t a_stride = strip.a_stride;
+  const int64_t sums_stride = strip.sums_stride;
+  Floats tile[kRows * kVectors];
+  unrolled<kRows * kVectors>([&](int64_t i) FOOTHILL_INLINE_LAMBDA { tile[i] = hn::Zero(d); });
+
+  for (const float* end = a + strip.depth; a != end; ++a, b += b_stride) {
+    Floats right[kVectors];
+    unrolled<kVectors>([&](int64_t v)
+                           FOOTHILL_INLINE_LAMBDA { right[v] = hn::LoadU(d, b + v * kLanes); });
+    unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
+      const Floats left = hn::Set(d, a[r * a_stride]);
+      unrolled<kVectors>([&](int64_t v) FOOTHILL_INLINE_LAMBDA {
+        tile[r * kVectors + v] = multiply_add<kArithmetic>(left, right[v], tile[r * kVectors + v]);
+      });
+    });
+  }
+
+  const auto place = [&](int64_t i) FOOTHILL_INLINE_LAMBDA {
+    return sums + i / kVectors * sums_stride + i % kVectors * kLanes;
+  };
+  if (strip.accumulate) {
+    unrolled<kRows * kVectors>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
+      hn::StoreU(hn::Add(tile[i], hn::LoadU(d, place(i))), d, place(i));
+    });
+  } else {
+    unrolled<kRows * kVectors>([&](int64_t i)
+                                   FOOTHILL_INLINE_LAMBDA { hn::StoreU(tile[i], d, place(i)); });
+  }
+}
+
+// Tiles of one size, side by side.
+template <Arithmetic kArithmetic, int kRows, int kVectors>
+HWY_NOINLINE void multiply_tiles(const Strip& strip, const Panels<const float>& b, int64_t row,
+                                 int64_t begin, int64_t end) {
+  for (int64_t panel = begin; panel < end; ++panel) {
+    multiply_tile<kArithmetic, kRows, kVectors>(
+        strip, strip.a + row * strip.a_stride, b.data + panel * b.panel_stride, b.row_stride,
+        strip.sums + row * strip.sums_stride + panel * kPanelWidth);
+  }
+}
+
+template <Arithmetic kArithmetic>
+HWY_INLINE void multiply_strip(const Strip& strip, const Panels<const float>& b) {
+  const int64_t vectors = divide_up(strip.columns, kLanes);
+  const int64_t whole = vectors / kTileVectors;
+  const int64_t rest = vectors % kTileVectors;
+  for (int64_t row = 0, rows = 0; row < strip.rows; row += rows) {
+    // A last tile of one or two rows has too few sums to hide their latency: share with it.
+    const int64_t left = strip.rows - row;
+    rows = left <= kTileRows ? left : left <= kTileRows + 2 ? 4 : kTileRows;
+    with_constant<kTileRows>(rows, [&]<int kRows>() {
+      if (whole > 0) multiply_tiles<kArithmetic, kRows, kTileVectors>(strip, b, row, 0, whole);
+      if (rest == 0) return;
+      with_constant<kTileVectors - 1>(rest, [&]<int kVectors>() {
+        multiply_tiles<kArithmetic, kRows, kVectors>(strip, b, row, whole, whole + 1);
+      });
+    });
+  }
+}
+
+void multiply_any_strip(const Strip& strip, const Panels<const float>& b,
+                        [[maybe_unused]] Arithmetic arithmetic) {
+#if FOOTHILL_PAIRS
+  if (arithmetic == Arithmetic::kPairs) return multiply_strip<Arithmetic::kPairs>(strip, b);
+  if (arithmetic == Arithmetic::kWidenedPairs) {
+    return multiply_strip<Arithmetic::kWidenedPairs>(strip, b);
+  }
+#endif
+  multiply_strip<Arithmetic::kFloats>(strip, b);
+}
+
+TileGeometry geometry() {
+#if FOOTHILL_PAIRS
+  // Intel's cores issue the dot product at no more than half the rate of a multiply-add.
+  const bool has_pairs = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+#else
+  const bool has_pairs = false;
+#endif
+  return {kLanes, kPanelWidth, has_pairs};
+}
+
+}  // namespace foothill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foothill::kernels {
+
+HWY_EXPORT(geometry);
+HWY_EXPORT(multiply_any_strip);
+
+TileGeometry tile_geometry() {
+  return HWY_DYNAMIC_DISPATCH(geometry)();
+}
+
+void multiply_panels(const Strip& strip, const Panels<const float>& b, Arithmetic arithmetic) {
+  HWY_DYNAMIC_DISPATCH(multiply_any_strip)(strip, b, arithmetic);
+}
+
+}  // namespace foothill::kernels
+#endif

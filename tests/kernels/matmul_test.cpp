@@ -1,0 +1,289 @@
+#include "kernels/matmul/matmul.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+#include <random>
+
+#include "harness.h"
+
+namespace foothill::kernels {
+namespace {
+
+FOOTHILL_TEST_SUITE(Matmul);
+
+constexpr Precision kF32 = Precision::kFloat32;
+constexpr Precision kBF16 = Precision::kBFloat16;
+
+enum Layout { kRowMajor, kColumnMajor, kPaddedRows, kScattered, kOneMatrix, kOneRow, kOneColumn };
+constexpr int kOutputLayouts = 4;
+constexpr int kInputLayouts = 7;
+
+// Random matrices. The gaps between their elements are NaN, so reading one spoils a result.
+class Matrices {
+ public:
+  Matrices(Precision precision, int64_t batch, int64_t rows, int64_t columns,
+           int layout = kRowMajor)
+      : rows_(rows), columns_(columns), array_(precision, 0) {
+    const int64_t size = rows * columns;
+    const std::array<int64_t, 3> strides[] = {{columns, 1, size},
+                                              {1, rows, size},
+                                              {columns + 3, 1, rows * (columns + 3) + 1},
+                                              {2, 2 * rows + 1, (2 * rows + 1) * columns},
+                                              {columns, 1, 0},
+                                              {0, 1, columns},
+                                              {1, 0, rows}};
+    strides_ = strides[layout];
+    if (batch * size == 0) return;
+    array_ = Array(precision, offset(batch - 1, rows - 1, columns - 1) + 1);
+    values_.resize(array_.size());
+    std::minstd_rand random(size + layout + 1);
+    std::uniform_real_distribution<double> uniform(-1, 1);
+    for (int64_t i = 0; i < batch * size; ++i) {
+      set(i / size, i % size / columns, i % columns, uniform(random));
+    }
+  }
+
+  InputMatrix input() const { return {array_.input(), strides_[0], strides_[1], strides_[2]}; }
+  OutputMatrix output() { return {array_.output(), strides_[0], strides_[1], strides_[2]}; }
+  const Array& array() const { return array_; }
+
+  int64_t offset(int64_t batch, int64_t row, int64_t column) const {
+    return row * strides_[0] + column * strides_[1] + batch * strides_[2];
+  }
+  // The value before any kernel wrote to it.
+  double operator()(int64_t batch, int64_t row, int64_t column) const {
+    return values_[offset(batch, row, column)];
+  }
+  void set(int64_t batch, int64_t row, int64_t column, double value) {
+    const int64_t at = offset(batch, row, column);
+    array_.set(at, value);
+    values_[at] = array_[at];
+  }
+  void scale(double factor) {
+    for (int64_t i = 0; i < rows_ * columns_; ++i) {
+      set(0, i / columns_, i % columns_, (*this)(0, i / columns_, i % columns_) * factor);
+    }
+  }
+
+ private:
+  int64_t rows_;
+  int64_t columns_;
+  std::array<int64_t, 3> strides_{};
+  Array array_;
+  std::vector<double> values_;
+};
+
+struct Product {
+  MatmulShape shape;
+  Matrices a;
+  Matrices b;
+  Matrices c;
+  float alpha = 1;
+  float beta = 0;
+  const Matrices* addend = nullptr;
+
+  Destination destination() {
+    return {c.output(), alpha, beta, addend != nullptr ? addend->input() : InputMatrix{}};
+  }
+
+  void run(int64_t threads = 1) {
+    matmul(shape, a.input(), b.input(), destination(), test_threads(threads));
+  }
+
+  // Within one rounding of float64, plus the error of a float32 sum. That is the worst case for
+  // short sums, whose terms may all be equal; long ones here are random, and must do better.
+  void verify() const {
+    const double roundings = 3 + std::min(static_cast<double>(shape.depth), 75.0);
+    const Precision precision = c.input().data.precision;
+    std::vector<bool> written(c.array().size());
+    for (int64_t i = 0; i < shape.batch * shape.rows * shape.columns; ++i) {
+      const int64_t n = i / shape.columns / shape.rows;
+      const int64_t row = i / shape.columns % shape.rows;
+      const int64_t column = i % shape.columns;
+      double sum = addend != nullptr && beta != 0 ? beta * (*addend)(n, row, column) : 0;
+      double magnitude = std::abs(sum);
+      for (int64_t k = 0; k < shape.depth; ++k) {
+        const double term = alpha * a(n, row, k) * b(n, k, column);
+        sum += term;
+        magnitude += std::abs(term);
+      }
+      const double subnormal = precision == Precision::kFloat16 ? 0x1p-25 : 0x1p-149 * shape.depth;
+      const double tolerance = std::abs(sum) * rounding_error(precision) + subnormal +
+                               magnitude * rounding_error(kF32) * roundings;
+      written[c.offset(n, row, column)] = true;
+      ASSERT_TRUE(close(c.array()[c.offset(n, row, column)], sum, tolerance))
+          << "at " << n << "," << row << "," << column << " of " << shape.batch << "x" << shape.rows
+          << "x" << shape.depth << "x" << shape.columns;
+    }
+    for (int64_t i = 0; i < c.array().size(); ++i) {
+      ASSERT_TRUE(written[i] || std::isnan(c.array()[i])) << "wrote to the gap at " << i;
+    }
+  }
+};
+
+Product product(const MatmulShape& s, Precision precision, int a_layout = kRowMajor,
+                int b_layout = kRowMajor) {
+  return {s,
+          {precision, s.batch, s.rows, s.depth, a_layout},
+          {precision, s.batch, s.depth, s.columns, b_layout},
+          {precision, s.batch, s.rows, s.columns}};
+}
+
+TEST_P(Matmul, EveryTileSize) {
+  for (const Precision precision : kPrecisions) {
+    for (int64_t rows = 1; rows <= 14; ++rows) {
+      for (const int64_t columns : {1, 3, 8, 16, 17, 32, 47, 64, 81}) {
+        Product p = product({1, rows, 19, columns}, precision, kRowMajor, columns % 2);
+        p.run();
+        p.verify();
+      }
+    }
+  }
+}
+
+TEST_P(Matmul, RandomShapesLayoutsAndPrecisions) {
+  std::mt19937 random(7);
+  const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
+  const auto size = [&]() -> int64_t {
+    return below(4) == 0 ? 16 * below(5) : below(below(2) == 0 ? 7 : 75);
+  };
+  for (int trial = 0; trial < 600; ++trial) {
+    SCOPED_TRACE(trial);
+    const Precision usual = kPrecisions[below(3)];
+    const auto precision = [&] { return below(4) == 0 ? kPrecisions[below(3)] : usual; };
+    const MatmulShape s{below(8) == 0 ? below(4) : 2, size(), size(), size()};
+    const Matrices addend{precision(), s.batch, s.rows, s.columns, below(kInputLayouts)};
+    Product p{s,
+              {precision(), s.batch, s.rows, s.depth, below(kInputLayouts)},
+              {precision(), s.batch, s.depth, s.columns, below(kInputLayouts)},
+              {precision(), s.batch, s.rows, s.columns, below(kOutputLayouts)},
+              below(3) == 0 ? -0.75F : 1.0F,
+              below(2) == 0 ? 1.5F : 0.0F,
+              &addend};
+    p.run(1 + below(3));
+    ASSERT_NO_FATAL_FAILURE(p.verify());
+  }
+}
+
+TEST_P(Matmul, SeveralBlocksAlongEachAxis) {
+  const MatmulShape shapes[] = {{1, 7, 1100, 150}, {1, 55, 1030, 32}, {1, 9, 20, 2100},
+                                {1, 2, 4200, 21},  {1, 3, 9, 4200},   {1, 700, 40, 2},
+                                {3, 50, 33, 70}};
+  for (const MatmulShape& shape : shapes) {
+    for (const Precision precision : {kF32, kBF16}) {
+      for (const int layout : {kRowMajor, kColumnMajor}) {
+        Product p = product(shape, precision, layout, layout);
+        p.run(2 + layout);
+        p.verify();
+      }
+    }
+  }
+}
+
+// Ones sum exactly, so this can be larger than the scratch memory for partial sums.
+TEST_P(Matmul, MorePartialSumsThanScratchHolds) {
+  const MatmulShape shape{1, 2100, 520, 129};
+  const float one = 1;
+  const InputMatrix ones{{&one, kF32}, 0, 0};
+  std::vector<float> c(shape.rows * shape.columns);
+  matmul(shape, ones, ones, Destination{{{c.data(), kF32}, shape.columns}, 2});
+  EXPECT_EQ(std::ranges::count(c, 1040.0F), std::ssize(c));
+}
+
+TEST_P(Matmul, AddsToItsOwnDestination) {
+  for (const Precision precision : kPrecisions) {
+    for (const float beta : {1.0F, 0.5F}) {
+      for (const MatmulShape& shape :
+           {MatmulShape{2, 7, 600, 32}, {1, 2, 40, 160}, {1, 9, 0, 16}}) {
+        Product p = product(shape, precision);
+        p.beta = beta;
+        p.addend = &p.c;
+        p.run();
+        p.verify();
+      }
+    }
+  }
+}
+
+TEST_P(Matmul, NanAndInfinityReachOnlyTheirRowAndColumn) {
+  for (const Precision precision : kPrecisions) {
+    for (const int layout : {kRowMajor, kColumnMajor}) {
+      for (const int64_t rows : {3, 13}) {
+        Product p = product({1, rows, 21, 35}, precision, layout, layout);
+        p.a.set(0, 1, 20, std::nan(""));
+        p.a.set(0, 2, 0, HUGE_VAL);
+        p.b.set(0, 0, 5, 0);
+        p.b.set(0, 20, 34, -HUGE_VAL);
+        p.run();
+        p.verify();
+      }
+    }
+  }
+}
+
+TEST_P(Matmul, KeepsSubnormalBFloat16OperandsAndProducts) {
+  for (const auto& [a_scale, b_scale] :
+       {std::pair{0x1p-127, 0x1p100}, {0x1p100, 0x1p-127}, {0x1p-66, 0x1p-66}}) {
+    Product p = product({1, 8, 33, 20}, kBF16);
+    p.c = Matrices(kF32, 1, 8, 20);
+    p.a.scale(a_scale);
+    p.b.scale(b_scale);
+    p.run();
+    p.verify();
+  }
+}
+
+TEST_P(Matmul, RepeatsBitForBit) {
+  Product first = product({1, 40, 600, 130}, kF32);
+  Product second = first;
+  first.run(3);
+  second.run(3);
+  EXPECT_EQ(std::memcmp(first.c.input().data.data, second.c.input().data.data,
+                        first.c.array().size() * sizeof(float)),
+            0);
+}
+
+BlockReader reader_of(const Matrices& m) {
+  return [&m](const Block& block, float* to, int64_t stride) {
+    for (int64_t r = 0; r < block.rows; ++r) {
+      for (int64_t c = 0; c < block.columns; ++c) {
+        to[r * stride + c] = static_cast<float>(m(block.batch, block.row + r, block.column + c));
+      }
+    }
+  };
+}
+
+TEST_P(Matmul, ReadsAndWritesThroughCallbacks) {
+  for (const MatmulShape& shape : {MatmulShape{2, 13, 530, 70}, {1, 2, 37, 9}, {1, 3, 0, 5}}) {
+    for (const bool b_in_memory : {false, true}) {
+      Product p = product(shape, kBF16, kRowMajor, kColumnMajor);
+      std::atomic<int64_t> written = 0;
+      const BlockWriter writer = [&](const Block& block, const float* sums, int64_t stride) {
+        written += block.rows * block.columns;
+        write_block(p.destination(), block, sums, stride);
+      };
+      matmul(shape, reader_of(p.a), b_in_memory ? Operand(p.b.input()) : reader_of(p.b), writer,
+             test_threads(3));
+      EXPECT_EQ(written, p.c.array().size());
+      p.verify();
+    }
+  }
+}
+
+TEST_P(Matmul, ReusesAPackedOperand) {
+  for (const int layout : {kColumnMajor, kOneMatrix}) {
+    for (const MatmulShape& shape : {MatmulShape{2, 7, 530, 150}, {2, 1, 5, 3}, {2, 2, 0, 3}}) {
+      Product p = product(shape, Precision::kFloat16, kRowMajor, layout);
+      const PackedMatrix packed({layout == kOneMatrix ? 1 : 2, 0, shape.depth, shape.columns},
+                                p.b.input(), test_threads(2));
+      EXPECT_TRUE(packed.suits_current_isa());
+      matmul(shape, p.a.input(), packed, p.destination(), test_threads(3));
+      p.verify();
+    }
+  }
+}
+
+}  // namespace
+}  // namespace foothill::kernels
