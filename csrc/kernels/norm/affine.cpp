@@ -1,0 +1,269 @@
+#include "kernels/norm/affine.h"
+
+#include <type_traits>
+#include <vector>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/norm/affine.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/norm/loops-inl.h"
+#include "kernels/sigmoid-inl.h"
+#include "kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE {
+
+// An Affine's coefficients for one vector.
+template <bool kSwish>
+struct AffineLanes {
+  Floats centre;
+  Floats scale;
+  Floats shift;
+  Floats beta;
+
+  template <class Channels>
+  HWY_INLINE AffineLanes(const Affine& affine, float swish_scale, Channels channels)
+      : centre(channels(affine.centre)),
+        scale(channels(affine.scale)),
+        shift(channels(affine.shift)),
+        beta(hn::Set(FloatTag(), swish_scale)) {}
+
+  HWY_INLINE Floats forward(Floats x) const {
+    const Floats z = hn::MulAdd(hn::Sub(x, centre), scale, shift);
+    return kSwish ? swish(z, beta) : z;
+  }
+
+  // The gradient of z, and x - centre.
+  HWY_INLINE Terms backward(Floats grad_y, Floats x) const {
+    const Floats centred = hn::Sub(x, centre);
+    if (!kSwish) return {grad_y, centred};
+    return {hn::Mul(grad_y, swish_derivative(hn::MulAdd(centred, scale, shift), beta)), centred};
+  }
+};
+
+template <class T, bool kSwish>
+struct Forward {
+  const T* x;
+  T* y;
+  const Affine& affine;
+  float swish_scale = affine.swish_scale.value_or(0);
+
+  struct Step {
+    const T* x;
+    T* y;
+    AffineLanes<kSwish> lanes;
+
+    template <class... Count>
+    HWY_INLINE void operator()(int64_t at, Count... count) const {
+      const FloatTag d;
+      store(lanes.forward(load(d, x + at, count...)), d, y + at, count...);
+    }
+  };
+
+  template <class Channels>
+  HWY_INLINE Step bind(Channels channels) const {
+    return {x, y, {affine, swish_scale, channels}};
+  }
+};
+
+template <class T, bool kSwish>
+struct GradientTerms {
+  const T* grad_y;
+  const T* x;
+  const Affine& affine;
+  float swish_scale = affine.swish_scale.value_or(0);
+
+  struct Step {
+    const T* grad_y;
+    const T* x;
+    AffineLanes<kSwish> lanes;
+
+    template <class... Count>
+    HWY_INLINE Terms operator()(int64_t at, Count... count) const {
+      const FloatTag d;
+      return lanes.backward(load(d, grad_y + at, count...), load(d, x + at, count...));
+    }
+  };
+
+  template <class Channels>
+  HWY_INLINE Step bind(Channels channels) const {
+    return {grad_y, x, {affine, swish_scale, channels}};
+  }
+};
+
+template <class T, bool kSwish>
+struct Backward {
+  GradientTerms<T, kSwish> terms;
+  const Feedback& feedback;
+  T* grad_x;
+
+  struct Step {
+    typename GradientTerms<T, kSwish>::Step terms;
+    Floats slope;
+    Floats offset;
+    T* grad_x;
+
+    template <class... Count>
+    HWY_INLINE void operator()(int64_t at, Count... count) const {
+      const auto [g, centred] = terms(at, count...);
+      const Floats result = hn::MulAdd(g, terms.lanes.scale, hn::MulAdd(centred, slope, offset));
+      store(result, FloatTag(), grad_x + at, count...);
+    }
+  };
+
+  template <class Channels>
+  HWY_INLINE Step bind(Channels channels) const {
+    return {terms.bind(channels), channels(feedback.slope), channels(feedback.offset), grad_x};
+  }
+};
+
+template <class Pass>
+HWY_NOINLINE void run_map(const Block& block, const Pass& pass) {
+  map_block(block, pass);
+}
+
+template <class Pass>
+HWY_NOINLINE void run_sum(const Block& block, const Pass& pass, GradientSums& total) {
+  PieceSums sums;
+  for (Pieces pieces(block); !pieces.done(); pieces.advance()) {
+    sum_piece(pieces.piece(), pieces.offset(), pass, sums);
+    for (int64_t channel = 0; channel < block.channels; ++channel) {
+      total.plain[channel] += sums.plain[channel];
+      total.products[channel] += sums.products[channel];
+    }
+  }
+}
+
+// Calls body(T, std::bool_constant<kSwish>).
+template <class Body>
+void with_variant(Precision precision, const Affine& affine, const Body& body) {
+  with_element_type(precision, [&](auto type) {
+    affine.swish_scale ? body(type, std::true_type()) : body(type, std::false_type());
+  });
+}
+
+void normalize_block(Input x, const Block& block, const Affine& affine, Output y) {
+  with_variant(x.precision, affine, [&]<class T, class Swish>(T, Swish) {
+    run_map(block, Forward<T, Swish::value>{x.as<T>(), y.as<T>(), affine});
+  });
+}
+
+void add_block_gradients(Input grad_y, Input x, const Block& block, const Affine& affine,
+                         GradientSums& total) {
+  with_variant(x.precision, affine, [&]<class T, class Swish>(T, Swish) {
+    run_sum(block, GradientTerms<T, Swish::value>{grad_y.as<T>(), x.as<T>(), affine}, total);
+  });
+}
+
+void block_input_gradient(Input grad_y, Input x, const Block& block, const Affine& affine,
+                          const Feedback& feedback, Output grad_x) {
+  with_variant(x.precision, affine, [&]<class T, class Swish>(T, Swish) {
+    run_map(block, Backward<T, Swish::value>{
+                       {grad_y.as<T>(), x.as<T>(), affine}, feedback, grad_x.as<T>()});
+  });
+}
+
+}  // namespace foothill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foothill::kernels {
+
+HWY_EXPORT(normalize_block);
+HWY_EXPORT(add_block_gradients);
+HWY_EXPORT(block_input_gradient);
+
+namespace {
+
+// Gives each column the coefficients of its channel.
+Affine by_column(const Affine& affine, const Columns& columns) {
+  Affine result;
+  result.swish_scale = affine.swish_scale;
+  columns.for_each([&](int64_t column, int64_t channel) {
+    result.centre[column] = affine.centre[channel];
+    result.scale[column] = affine.scale[channel];
+    result.shift[column] = affine.shift[channel];
+  });
+  return result;
+}
+
+Feedback by_column(const Feedback& feedback, const Columns& columns) {
+  Feedback result;
+  columns.for_each([&](int64_t column, int64_t channel) {
+    result.slope[column] = feedback.slope[channel];
+    result.offset[column] = feedback.offset[channel];
+  });
+  return result;
+}
+
+// Calls body(offset, part, coefficients...) on parts of the block that suit the SIMD loops.
+template <class Body, class... Coefficients>
+void map_shares(const Block& block, const Threads& threads, const Body& body,
+                const Coefficients&... coefficients) {
+  const Shares shares(block, threads);
+  threads.run(shares.count(), [&](int64_t share) {
+    const int64_t offset = shares.offset(share);
+    if (suits_vectors(shares[share])) return body(offset, shares[share], coefficients...);
+    for_each_matrix(shares[share], [&](const Columns& columns) {
+      body(offset + columns.offset, columns.matrix, by_column(coefficients, columns)...);
+    });
+  });
+}
+
+void sum_share(Input grad_y, Input x, const Block& block, const Affine& affine,
+               GradientSums& sums) {
+  const auto add = &HWY_DYNAMIC_DISPATCH(add_block_gradients);
+  sums.clear(block.channels);
+  if (suits_vectors(block)) return add(grad_y, x, block, affine, sums);
+  for_each_matrix(block, [&](const Columns& columns) {
+    GradientSums found;
+    found.clear(columns.matrix.channels);
+    add(grad_y + columns.offset, x + columns.offset, columns.matrix, by_column(affine, columns),
+        found);
+    columns.for_each([&](int64_t column, int64_t channel) {
+      sums.plain[channel] += found.plain[column];
+      sums.products[channel] += found.products[column];
+    });
+  });
+}
+
+}  // namespace
+
+void normalize(Input x, const Block& block, const Affine& affine, Output y,
+               const Threads& threads) {
+  const auto body = [&](int64_t offset, const Block& part, const Affine& part_affine) {
+    HWY_DYNAMIC_DISPATCH(normalize_block)(x + offset, part, part_affine, y + offset);
+  };
+  map_shares(block, threads, body, affine);
+}
+
+void sum_gradients(Input grad_y, Input x, const Block& block, const Affine& affine,
+                   GradientSums& sums, const Threads& threads) {
+  const Shares shares(block, threads);
+  std::vector<GradientSums> others(shares.count() - 1);
+  threads.run(shares.count(), [&](int64_t share) {
+    const int64_t offset = shares.offset(share);
+    sum_share(grad_y + offset, x + offset, shares[share], affine,
+              share == 0 ? sums : others[share - 1]);
+  });
+  for (const GradientSums& other : others) {
+    for (int64_t channel = 0; channel < block.channels; ++channel) {
+      sums.plain[channel] += other.plain[channel];
+      sums.products[channel] += other.products[channel];
+    }
+  }
+}
+
+void input_gradient(Input grad_y, Input x, const Block& block, const Affine& affine,
+                    const Feedback& feedback, Output grad_x, const Threads& threads) {
+  const auto body = [&](int64_t offset, const Block& part, const Affine& part_affine,
+                        const Feedback& part_feedback) {
+    const auto run = &HWY_DYNAMIC_DISPATCH(block_input_gradient);
+    run(grad_y + offset, x + offset, part, part_affine, part_feedback, grad_x + offset);
+  };
+  map_shares(block, threads, body, affine, feedback);
+}
+
+}  // namespace foothill::kernels
+#endif

@@ -1,0 +1,78 @@
+// The passes that apply a normalisation to a block, and those of its gradient.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <optional>
+
+#include "kernels/buffer.h"
+#include "kernels/norm/block.h"
+#include "kernels/threads.h"
+
+namespace foothill::kernels {
+
+// z = (x - centre) * scale + shift, and y is z or swish(z). Folding the centre into the shift
+// would save a subtraction, and lose every digit that a large mean has in common with x.
+struct Affine {
+  std::optional<float> swish_scale;
+  alignas(64) PerChannel<float> centre;
+  alignas(64) PerChannel<float> scale;
+  alignas(64) PerChannel<float> shift;
+
+  // The shift takes in what rounding the mean to float32 drops.
+  void set(int64_t channel, double mean, double factor, double bias) {
+    centre[channel] = static_cast<float>(mean);
+    scale[channel] = static_cast<float>(factor);
+    const double dropped = (mean - centre[channel]) * factor;
+    shift[channel] = static_cast<float>(std::isfinite(dropped) ? bias - dropped : bias);
+  }
+};
+
+// With g the gradient of z, the sums of g and of g * (x - centre) over each channel.
+struct GradientSums {
+  PerChannel<double> plain;
+  PerChannel<double> products;
+
+  void clear(int64_t channels) {
+    std::fill_n(plain.begin(), channels, 0.0);
+    std::fill_n(products.begin(), channels, 0.0);
+  }
+};
+
+// What x adds to its own gradient through the statistics: (x - centre) * slope + offset.
+struct Feedback {
+  alignas(64) PerChannel<float> slope;
+  alignas(64) PerChannel<float> offset;
+
+  // `plain` and `products` are the means, over all that shares the statistics, of h and of
+  // h * (x - centre), where h is g times the weight.
+  void set(int64_t channel, double rstd, double plain, double products) {
+    slope[channel] = static_cast<float>(-products * rstd * rstd * rstd);
+    offset[channel] = static_cast<float>(-plain * rstd);
+  }
+};
+
+// A backward kernel's results, any of which may be absent.
+struct NormGradients {
+  Output input;
+  float* weight = nullptr;
+  float* bias = nullptr;
+};
+
+// In all three, the buffers have one precision and layout, and an output overlaps no input.
+
+void normalize(Input x, const Block& block, const Affine& affine, Output y, const Threads& threads);
+
+void sum_gradients(Input grad_y, Input x, const Block& block, const Affine& affine,
+                   GradientSums& sums, const Threads& threads);
+
+// grad_x = g * scale + feedback.
+void input_gradient(Input grad_y, Input x, const Block& block, const Affine& affine,
+                    const Feedback& feedback, Output grad_x, const Threads& threads);
+
+// An optional parameter's value for one channel.
+inline double value_or(const float* values, int64_t channel, double absent) {
+  return values != nullptr ? values[channel] : absent;
+}
+
+}  // namespace foothill::kernels

@@ -1,0 +1,210 @@
+// The SIMD loops over a Block, which must satisfy suits_vectors().
+//
+// A loop is given a pass. pass.bind(coefficients) reads the coefficients of the channels at hand
+// and returns a step; step(offset) then handles one vector, or step(offset, count) part of one.
+#if defined(FOOTHILL_KERNELS_NORM_LOOPS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOOTHILL_KERNELS_NORM_LOOPS_INL_H_
+#undef FOOTHILL_KERNELS_NORM_LOOPS_INL_H_
+#else
+#define FOOTHILL_KERNELS_NORM_LOOPS_INL_H_
+#endif
+
+#include "kernels/norm/block.h"
+#include "kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE {
+
+static_assert(kLanes <= kShortestRun);
+
+// Rows that share one load of their columns' coefficients.
+inline constexpr int64_t kRowsAtOnce = 4;
+
+// Every lane belongs to one channel.
+struct OneChannel {
+  int64_t channel;
+  HWY_INLINE Floats operator()(const PerChannel<float>& values) const {
+    return hn::Set(FloatTag(), values[channel]);
+  }
+};
+
+// Each lane belongs to a channel of its own.
+struct ChannelPerLane {
+  int64_t first;
+  int64_t count = kLanes;
+  HWY_INLINE Floats operator()(const PerChannel<float>& values) const {
+    return count == kLanes ? load(FloatTag(), &values[first])
+                           : load(FloatTag(), &values[first], count);
+  }
+};
+
+// Runs an elementwise pass. A run ends with a whole vector that overlaps the one before it, so
+// the pass must not write what it reads.
+template <class Pass>
+HWY_INLINE void map_block(const Block block, const Pass pass) {
+  if (block.has_long_runs()) {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      for (int64_t channel = 0; channel < block.channels; ++channel) {
+        const auto step = pass.bind(OneChannel{channel});
+        const int64_t start = row * block.row_stride + channel * block.channel_stride;
+        const int64_t last = start + block.length - kLanes;
+        for (int64_t at = start; at < last; at += kLanes) step(at);
+        step(last);
+      }
+    }
+    return;
+  }
+  for (int64_t row = 0; row < block.rows; ++row) {
+    const int64_t start = row * block.row_stride;
+    int64_t column = 0;
+    for (; column + kLanes <= block.channels; column += kLanes) {
+      pass.bind(ChannelPerLane{column})(start + column);
+    }
+    if (const int64_t count = block.channels - column; count > 0) {
+      pass.bind(ChannelPerLane{column, count})(start + column, count);
+    }
+  }
+}
+
+// What a step of a reduction returns. The loops sum `u` and `u * v`.
+struct Terms {
+  Floats u;
+  Floats v;
+};
+
+struct VectorSums {
+  Floats plain;
+  Floats products;
+
+  HWY_INLINE void add(Terms terms) {
+    plain = hn::Add(plain, terms.u);
+    products = hn::MulAdd(terms.u, terms.v, products);
+  }
+};
+
+HWY_INLINE VectorSums operator+(VectorSums a, VectorSums b) {
+  return {hn::Add(a.plain, b.plain), hn::Add(a.products, b.products)};
+}
+
+struct PieceSums {
+  HWY_ALIGN PerChannel<float> plain;
+  HWY_ALIGN PerChannel<float> products;
+};
+
+// Cuts a block into pieces, each with part of every channel, in which float32 sums stay accurate:
+// no lane adds up more than a few hundred terms. Totals over pieces are kept in float64.
+class Pieces {
+ public:
+  explicit Pieces(const Block& block)
+      : block_(block),
+        row_step_(block.has_long_runs() ? std::clamp<int64_t>(kElements / block.length, 1, 16)
+                                        : 64) {}
+
+  HWY_INLINE bool done() const { return row_ >= block_.rows; }
+  HWY_INLINE int64_t offset() const { return row_ * block_.row_stride + start_; }
+
+  HWY_INLINE Block piece() const {
+    return block_.with_rows(std::min(row_step_, block_.rows - row_)).with_length(length());
+  }
+
+  HWY_INLINE void advance() {
+    start_ += length();
+    if (start_ < block_.length) return;
+    start_ = 0;
+    row_ += row_step_;
+  }
+
+ private:
+  static constexpr int64_t kElements = 256 * kLanes;
+
+  HWY_INLINE int64_t length() const {
+    const int64_t left = block_.length - start_;
+    return left < kElements + kElements / 2 ? left : kElements;
+  }
+
+  Block block_;
+  int64_t row_step_;
+  int64_t row_ = 0;
+  int64_t start_ = 0;
+};
+
+// Sums one channel of a piece with long runs, which starts at `offset`.
+template <class Step>
+HWY_INLINE void sum_runs(const Block piece, int64_t offset, const Step step, float& plain,
+                         float& products) {
+  const FloatTag d;
+  const VectorSums zero{hn::Zero(d), hn::Zero(d)};
+  VectorSums a = zero, b = zero, c = zero, e = zero;
+  const int64_t tail = piece.length % kLanes;
+  const auto counted = hn::FirstN(d, kLanes - tail);
+  for (int64_t row = 0; row < piece.rows; ++row) {
+    int64_t at = offset + row * piece.row_stride;
+    const int64_t end = at + piece.length;
+    for (; at + 4 * kLanes <= end; at += 4 * kLanes) {
+      a.add(step(at));
+      b.add(step(at + kLanes));
+      c.add(step(at + 2 * kLanes));
+      e.add(step(at + 3 * kLanes));
+    }
+    if (at + kLanes <= end) a.add(step(at));
+    if (at + 2 * kLanes <= end) b.add(step(at + kLanes));
+    if (at + 3 * kLanes <= end) c.add(step(at + 2 * kLanes));
+    if (tail != 0) {
+      const Terms last = step(end - kLanes);
+      e.add({hn::IfThenZeroElse(counted, last.u), hn::IfThenZeroElse(counted, last.v)});
+    }
+  }
+  const VectorSums total = (a + b) + (c + e);
+  plain = sum_of_lanes(d, total.plain);
+  products = sum_of_lanes(d, total.products);
+}
+
+template <int64_t kRows, class Step, class... Count>
+HWY_INLINE void add_to_columns(const Step step, int64_t at, int64_t row_stride, float* plain,
+                               float* products, Count... count) {
+  const FloatTag d;
+  VectorSums sums{hn::Load(d, plain), hn::Load(d, products)};
+  for (int64_t row = 0; row < kRows; ++row) sums.add(step(at + row * row_stride, count...));
+  hn::Store(sums.plain, d, plain);
+  hn::Store(sums.products, d, products);
+}
+
+template <int64_t kRows, class Pass>
+HWY_INLINE void add_rows(const Block piece, int64_t start, const Pass pass, PieceSums& sums) {
+  int64_t column = 0;
+  for (; column + kLanes <= piece.channels; column += kLanes) {
+    add_to_columns<kRows>(pass.bind(ChannelPerLane{column}), start + column, piece.row_stride,
+                          &sums.plain[column], &sums.products[column]);
+  }
+  if (const int64_t count = piece.channels - column; count > 0) {
+    add_to_columns<kRows>(pass.bind(ChannelPerLane{column, count}), start + column,
+                          piece.row_stride, &sums.plain[column], &sums.products[column], count);
+  }
+}
+
+// Sums every channel of a piece that starts at `offset`.
+template <class Pass>
+HWY_INLINE void sum_piece(const Block piece, int64_t offset, const Pass pass, PieceSums& sums) {
+  if (piece.has_long_runs()) {
+    for (int64_t channel = 0; channel < piece.channels; ++channel) {
+      sum_runs(piece, offset + channel * piece.channel_stride, pass.bind(OneChannel{channel}),
+               sums.plain[channel], sums.products[channel]);
+    }
+    return;
+  }
+  const FloatTag d;
+  for (int64_t column = 0; column < piece.channels; column += kLanes) {
+    hn::Store(hn::Zero(d), d, &sums.plain[column]);
+    hn::Store(hn::Zero(d), d, &sums.products[column]);
+  }
+  int64_t row = 0;
+  for (; row + kRowsAtOnce <= piece.rows; row += kRowsAtOnce) {
+    add_rows<kRowsAtOnce>(piece, offset + row * piece.row_stride, pass, sums);
+  }
+  for (; row < piece.rows; ++row) add_rows<1>(piece, offset + row * piece.row_stride, pass, sums);
+}
+
+}  // namespace foothill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

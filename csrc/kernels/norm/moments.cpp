@@ -1,0 +1,341 @@
+// Each piece of a block is summed in float32 about a guess s of its mean. With d = x - s,
+//   mean = s + sum(d) / n   and   m2 = sum(d^2) - sum(d)^2 / n.
+// The sums themselves show when that has lost accuracy. The piece, still in cache, is then done
+// again in float64, so unusual data costs time and never digits.
+#include "kernels/norm/moments.h"
+
+#include <cfloat>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/norm/moments.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/norm/loops-inl.h"
+#include "kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE {
+
+using DoubleTag = hn::ScalableTag<double>;
+using OneDoubleTag = hn::CappedTag<double, 1>;
+inline constexpr int64_t kDoubleLanes = hn::MaxLanes(DoubleTag());
+
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load_doubles(D d, const T* from) {
+  return hn::PromoteTo(d, load(hn::Rebind<float, D>(), from));
+}
+
+template <class D>
+HWY_INLINE hn::Vec<hn::Rebind<float, D>> round_to_floats([[maybe_unused]] D d, hn::Vec<D> v) {
+  const hn::Rebind<float, D> floats;
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  // Highway's emulation turns infinities into the largest float.
+  HWY_ALIGN double wide[hn::MaxLanes(d)];
+  HWY_ALIGN float rounded[hn::MaxLanes(d)];
+  hn::Store(v, d, wide);
+  std::ranges::transform(wide, rounded, [](double lane) { return static_cast<float>(lane); });
+  return hn::Load(floats, rounded);
+#else
+  return hn::DemoteTo(floats, v);
+#endif
+}
+
+// Calls step(d, channel) on whole vectors of channels, and then on single ones.
+template <class Step>
+HWY_INLINE void for_each_channel(int64_t channels, const Step step) {
+  int64_t channel = 0;
+  for (; channel + kDoubleLanes <= channels; channel += kDoubleLanes) step(DoubleTag(), channel);
+  for (; channel < channels; ++channel) step(OneDoubleTag(), channel);
+}
+
+// Chan's formula, for sets of a and b elements whose means differ by delta:
+//   mean = mean_a + delta * b / (a + b)   and   m2 = m2_a + m2_b + delta^2 * a * b / (a + b).
+class Merge {
+ public:
+  Merge(int64_t count, Moments& total)
+      : total_(total),
+        seen_(static_cast<double>(total.count)),
+        weight_(static_cast<double>(count) / static_cast<double>(total.count + count)) {
+    total.count += count;
+  }
+
+  template <class D>
+  HWY_INLINE void operator()(D d, int64_t channel, hn::Vec<D> mean, hn::Vec<D> m2) const {
+    if (seen_ != 0) {
+      const auto before = hn::LoadU(d, &total_.mean[channel]);
+      const auto delta = hn::Sub(mean, before);
+      const auto step = hn::Mul(delta, hn::Set(d, weight_));
+      // A difference of infinities would turn an infinite mean into NaN.
+      mean = hn::Add(before, hn::IfThenElse(hn::IsFinite(delta), step, mean));
+      m2 = hn::MulAdd(hn::Mul(delta, step), hn::Set(d, seen_),
+                      hn::Add(m2, hn::LoadU(d, &total_.m2[channel])));
+    }
+    hn::StoreU(mean, d, &total_.mean[channel]);
+    hn::StoreU(m2, d, &total_.m2[channel]);
+  }
+
+ private:
+  Moments& total_;
+  double seen_;
+  double weight_;
+};
+
+template <class T>
+struct Deviations {
+  const T* x;
+  const PerChannel<float>& guess;
+
+  struct Step {
+    const T* x;
+    Floats guess;
+
+    template <class... Count>
+    HWY_INLINE Terms operator()(int64_t at, Count... count) const {
+      const Floats deviation = hn::Sub(load(FloatTag(), x + at, count...), guess);
+      return {deviation, deviation};
+    }
+  };
+
+  template <class Channels>
+  HWY_INLINE Step bind(Channels channels) const {
+    return {x, channels(guess)};
+  }
+};
+
+// The mean of four rows spread over the piece. Pairwise sums keep it exact for constant data.
+template <class T, class... Count>
+HWY_INLINE Floats guess_columns(const T* x, const Block& piece, Count... count) {
+  const FloatTag d;
+  const int64_t last = (piece.rows - 1) * piece.row_stride;
+  const int64_t inset = piece.rows / 3 * piece.row_stride;
+  const Floats outer = hn::Add(load(d, x, count...), load(d, x + last, count...));
+  const Floats inner = hn::Add(load(d, x + inset, count...), load(d, x + last - inset, count...));
+  return hn::Mul(hn::Add(outer, inner), hn::Set(d, 0.25F));
+}
+
+template <class T>
+HWY_INLINE void sum_deviations(const T* x, const Block piece, PerChannel<float>& guess,
+                               PieceSums& sums) {
+  const FloatTag d;
+  if (piece.has_long_runs()) {
+    for (int64_t channel = 0; channel < piece.channels; ++channel) {
+      const int64_t start = channel * piece.channel_stride;
+      const Floats mean = hn::Mul(hn::SumOfLanes(d, load(d, x + start)), hn::Set(d, 1.0F / kLanes));
+      guess[channel] = hn::GetLane(mean);
+      sum_runs(piece, start, typename Deviations<T>::Step{x, mean}, sums.plain[channel],
+               sums.products[channel]);
+    }
+    return;
+  }
+  int64_t column = 0;
+  for (; column + kLanes <= piece.channels; column += kLanes) {
+    store(guess_columns(x + column, piece), d, &guess[column]);
+  }
+  if (column < piece.channels) {
+    store(guess_columns(x + column, piece, piece.channels - column), d, &guess[column]);
+  }
+  sum_piece(piece, 0, Deviations<T>{x, guess}, sums);
+}
+
+// The sum down `rows` vectors of x - centre, or of its square.
+template <bool kSquare, class D, class T>
+HWY_INLINE hn::Vec<D> sum_in_float64(D d, const T* x, int64_t rows, int64_t stride,
+                                     hn::Vec<D> centre) {
+  auto sum = hn::Zero(d);
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto deviation = hn::Sub(load_doubles(d, x + row * stride), centre);
+    sum = kSquare ? hn::MulAdd(deviation, deviation, sum) : hn::Add(sum, deviation);
+  }
+  return sum;
+}
+
+template <bool kSquare, class T>
+double sum_runs_in_float64(const T* x, const Block& piece, double centre) {
+  const DoubleTag d;
+  const OneDoubleTag one;
+  const int64_t tail = piece.length % kDoubleLanes;
+  double sum = 0;
+  for (int64_t row = 0; row < piece.rows; ++row) {
+    const T* run = x + row * piece.row_stride;
+    sum += sum_of_lanes(d, sum_in_float64<kSquare>(d, run + tail, piece.length / kDoubleLanes,
+                                                   kDoubleLanes, hn::Set(d, centre)));
+    sum += hn::GetLane(sum_in_float64<kSquare>(one, run, tail, 1, hn::Set(one, centre)));
+  }
+  return sum;
+}
+
+// Merges one vector of channels, of which `x` is the first, by two passes in float64.
+template <class D, class T>
+HWY_NOINLINE void merge_carefully(D d, const T* x, const Block& piece, int64_t channel,
+                                  const Merge& merge) {
+  const auto count = static_cast<double>(piece.channel_size());
+  if (!piece.has_long_runs()) {
+    const auto sum = sum_in_float64<false>(d, x, piece.rows, piece.row_stride, hn::Zero(d));
+    const auto mean = hn::Div(sum, hn::Set(d, count));
+    return merge(d, channel, mean, sum_in_float64<true>(d, x, piece.rows, piece.row_stride, mean));
+  }
+  const OneDoubleTag one;
+  for (int64_t lane = 0; lane < int64_t{hn::MaxLanes(D())}; ++lane) {
+    const T* runs = x + lane * piece.channel_stride;
+    const double mean = sum_runs_in_float64<false>(runs, piece, 0) / count;
+    const double m2 = sum_runs_in_float64<true>(runs, piece, mean);
+    merge(one, channel + lane, hn::Set(one, mean), hn::Set(one, m2));
+  }
+}
+
+template <class T>
+struct MergePiece {
+  const T* x;
+  const Block& piece;
+  const PerChannel<float>& guesses;
+  const PieceSums& sums;
+  const Merge& merge;
+  double reciprocal_count;
+
+  template <class D>
+  HWY_INLINE void operator()(D d, int64_t channel) const {
+    const auto guess = load_doubles(d, &guesses[channel]);
+    const auto sum = load_doubles(d, &sums.plain[channel]);
+    const auto squares = load_doubles(d, &sums.products[channel]);
+    const auto miss = hn::Mul(sum, hn::Set(d, reciprocal_count));
+    const auto m2 = hn::NegMulAdd(sum, miss, squares);
+    // At most two bits cancelled, no square overflowed, and none that matters underflowed. A NaN
+    // fails every comparison.
+    const auto well_centred = hn::Le(squares, hn::Mul(m2, hn::Set(d, 4.0)));
+    const auto in_range = hn::And(hn::Le(squares, hn::Set(d, FLT_MAX)),
+                                  hn::Ge(hn::MulAdd(guess, guess, squares), hn::Set(d, 0x1p-60)));
+    if (HWY_LIKELY(hn::AllTrue(d, hn::And(well_centred, in_range)))) {
+      merge(d, channel, hn::Add(guess, miss), m2);
+    } else {
+      merge_carefully(d, x + channel * piece.channel_stride, piece, channel, merge);
+    }
+  }
+};
+
+template <class T>
+void add_pieces(const T* x, const Block& block, Moments& total) {
+  HWY_ALIGN PerChannel<float> guess;
+  PieceSums sums;
+  for (Pieces pieces(block); !pieces.done(); pieces.advance()) {
+    const Block piece = pieces.piece();
+    const T* start = x + pieces.offset();
+    sum_deviations(start, piece, guess, sums);
+    const Merge merge(piece.channel_size(), total);
+    const double reciprocal_count = 1.0 / static_cast<double>(piece.channel_size());
+    for_each_channel(piece.channels,
+                     MergePiece<T>{start, piece, guess, sums, merge, reciprocal_count});
+  }
+}
+
+void add_block(Input x, const Block& block, Moments& total) {
+  with_element_type(x.precision, [&]<class T>(T) { add_pieces(x.as<T>(), block, total); });
+}
+
+struct MergeMoments {
+  const Moments& part;
+  Merge merge;
+
+  template <class D>
+  HWY_INLINE void operator()(D d, int64_t channel) const {
+    merge(d, channel, hn::LoadU(d, &part.mean[channel]), hn::LoadU(d, &part.m2[channel]));
+  }
+};
+
+void merge_channels(const Moments& part, int64_t channels, Moments& total) {
+  for_each_channel(channels, MergeMoments{part, Merge(part.count, total)});
+}
+
+template <class T>
+struct WriteScaled {
+  const PerChannel<double>& values;
+  double factor;
+  bool take_root;
+  T* to;
+
+  template <class D>
+  HWY_INLINE void operator()(D d, int64_t channel) const {
+    const hn::Rebind<float, D> floats;
+    auto value = hn::Mul(hn::LoadU(d, &values[channel]), hn::Set(d, factor));
+    if (take_root) value = hn::Sqrt(value);
+    store(round_to_floats(d, value), floats, to + channel);
+  }
+};
+
+template <class T>
+void write_scaled(int64_t channels, const WriteScaled<T>& step) {
+  for_each_channel(channels, step);
+}
+
+void write_channels(const PerChannel<double>& values, int64_t channels, double factor,
+                    bool take_root, Output to) {
+  with_element_type(to.precision, [&]<class T>(T) {
+    write_scaled<T>(channels, {values, factor, take_root, to.as<T>()});
+  });
+}
+
+}  // namespace foothill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foothill::kernels {
+
+HWY_EXPORT(add_block);
+HWY_EXPORT(merge_channels);
+HWY_EXPORT(write_channels);
+
+namespace {
+
+// The moments of each channel from those of its columns, which all have the same count.
+void pool_columns(const Moments& by_column, const Columns& columns, Moments& by_channel) {
+  const int64_t sets = columns.folds * columns.length;
+  std::fill_n(&by_channel.mean[columns.first_channel], columns.channels, 0.0);
+  std::fill_n(&by_channel.m2[columns.first_channel], columns.channels, 0.0);
+  columns.for_each(
+      [&](int64_t column, int64_t channel) { by_channel.mean[channel] += by_column.mean[column]; });
+  for (int64_t i = 0; i < columns.channels; ++i) {
+    by_channel.mean[columns.first_channel + i] /= static_cast<double>(sets);
+  }
+  columns.for_each([&](int64_t column, int64_t channel) {
+    const double delta = by_column.mean[column] - by_channel.mean[channel];
+    by_channel.m2[channel] +=
+        by_column.m2[column] + delta * delta * static_cast<double>(by_column.count);
+  });
+  by_channel.count = sets * by_column.count;
+}
+
+void add_share(Input x, const Block& block, Moments& total) {
+  if (suits_vectors(block)) return HWY_DYNAMIC_DISPATCH(add_block)(x, block, total);
+  Moments by_channel;
+  for_each_matrix(block, [&](const Columns& columns) {
+    Moments by_column;
+    HWY_DYNAMIC_DISPATCH(add_block)(x + columns.offset, columns.matrix, by_column);
+    pool_columns(by_column, columns, by_channel);
+    // A block that folds is narrow, so each of its matrices has all the channels.
+    if (columns.first_channel + columns.channels == block.channels) {
+      merge_moments(by_channel, block.channels, total);
+    }
+  });
+}
+
+}  // namespace
+
+void add_moments(Input x, const Block& block, Moments& total, const Threads& threads) {
+  const Shares shares(block, threads);
+  add_moments_in_parts(shares.count(), block.channels, total, threads,
+                       [&](int64_t share, Moments& found) {
+                         add_share(x + shares.offset(share), shares[share], found);
+                       });
+}
+
+void merge_moments(const Moments& part, int64_t channels, Moments& total) {
+  HWY_DYNAMIC_DISPATCH(merge_channels)(part, channels, total);
+}
+
+void write_moments(const Moments& moments, int64_t channels, double factor, bool take_root,
+                   Output spread, Output mean) {
+  HWY_DYNAMIC_DISPATCH(write_channels)(moments.m2, channels, factor, take_root, spread);
+  if (mean) HWY_DYNAMIC_DISPATCH(write_channels)(moments.mean, channels, 1.0, false, mean);
+}
+
+}  // namespace foothill::kernels
+#endif
