@@ -1,0 +1,219 @@
+// Vector codecs. Each turns float32 lanes into codes held in int32 lanes, and back.
+#if defined(FOOTHILL_KERNELS_QUANT_CODES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOOTHILL_KERNELS_QUANT_CODES_INL_H_
+#undef FOOTHILL_KERNELS_QUANT_CODES_INL_H_
+#else
+#define FOOTHILL_KERNELS_QUANT_CODES_INL_H_
+#endif
+
+#include <bit>
+#include <cstdint>
+
+#include "kernels/quant/codes.h"
+#include "kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE {
+
+using WordTag = hn::RebindToSigned<FloatTag>;
+using Words = hn::Vec<WordTag>;
+
+HWY_INLINE Words splat_word(int32_t value) {
+  return hn::Set(WordTag(), value);
+}
+
+// One byte to each lane, without its sign.
+HWY_INLINE Words load_bytes(const uint8_t* from) {
+  return hn::PromoteTo(WordTag(), hn::LoadU(hn::Rebind<uint8_t, WordTag>(), from));
+}
+
+HWY_INLINE Words load_bytes(const uint8_t* from, int64_t count) {
+  return hn::PromoteTo(WordTag(), load_first(hn::Rebind<uint8_t, WordTag>(), from, count));
+}
+
+// The lanes must be from 0 to 255.
+HWY_INLINE auto narrow_to_bytes(Words v) {
+  return hn::U8FromU32(hn::BitCast(hn::RebindToUnsigned<WordTag>(), v));
+}
+
+// Keeps the compiler from fusing a product into the next sum, which only some processors can do:
+// results would differ between them.
+HWY_INLINE Floats rounded_product(Floats a, Floats b) {
+  Floats product = hn::Mul(a, b);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  asm("" : "+v"(product.raw));
+#else
+  asm("" : "+m"(product));
+#endif
+  return product;
+}
+
+// table[index] for indices from 0 to 15. Entry 0 lands in the upper bytes too, so it must be zero
+// unless the caller drops them.
+HWY_INLINE Words look_up(const uint8_t (&table)[16], Words index) {
+#if HWY_TARGET == HWY_SCALAR
+  return splat_word(table[hn::GetLane(index)]);
+#else
+  return hn::TableLookupBytes(hn::LoadDup128(hn::Repartition<uint8_t, WordTag>(), table), index);
+#endif
+}
+
+// A value is 2^E * (1 + m / 2^k), where k falls from 3 to 0 as |E| passes 3, 7 and 15. A code is a
+// prefix that gives k, then the sign of E, the bits of |E| below its leading one, and m.
+struct HiFloat8Codec {
+  static constexpr Code kCode = Code::kHiFloat8;
+
+  static HWY_INLINE Words encode(Floats v) {
+    // By |E|: the code for m = 0, less that of 1.0.
+    alignas(16) static constexpr uint8_t kRising[16] = {0,  8,  24, 32, 56, 60, 64,  68,
+                                                        88, 90, 92, 94, 96, 98, 100, 102};
+    alignas(16) static constexpr uint8_t kFalling[16] = {0,   16,  40,  48,  72,  76,  80,  84,
+                                                         104, 106, 108, 110, 112, 114, 116, 118};
+    // By |E| / 4: 3 - k.
+    alignas(16) static constexpr uint8_t kLostBits[16] = {0, 1, 2, 2, 3, 3, 3, 3,
+                                                          3, 3, 3, 3, 3, 3, 3, 3};
+    const WordTag d;
+    const Words bits = hn::BitCast(d, v);
+    const Words given = hn::And(bits, splat_word(0x7FFFFFFF));
+    // Infinity has the code that 49152 would have, and 2^-23 rounds up to the smallest denormal.
+    const Words magnitude =
+        hn::Clamp(given, splat_word(105 << 23), splat_word(std::bit_cast<int32_t>(49152.0F)));
+    const auto exponent_of = [](Words w) HWY_ATTR {
+      return hn::Sub(hn::ShiftRight<23>(w), splat_word(127));
+    };
+    const Words lost = look_up(kLostBits, hn::ShiftRight<2>(hn::Abs(exponent_of(magnitude))));
+    const Words rounded = hn::Add(magnitude, hn::Shl(splat_word(1 << 19), lost));
+    // A carry may change k, but it also leaves m = 0.
+    const Words mantissa = hn::Shr(hn::And(hn::ShiftRight<20>(rounded), splat_word(7)), lost);
+    const Words exponent = exponent_of(rounded);
+    const Words index = hn::And(hn::Abs(exponent), splat_word(15));
+    const Words base = hn::IfThenElse(hn::Lt(exponent, hn::Zero(d)), look_up(kFalling, index),
+                                      look_up(kRising, index));
+    Words code = hn::Add(hn::Add(base, splat_word(8)), mantissa);
+    code =
+        hn::IfThenElse(hn::Lt(exponent, splat_word(-15)), hn::Add(exponent, splat_word(23)), code);
+    code = hn::OrAnd(code, hn::ShiftRight<24>(bits), splat_word(0x80));
+    code = hn::IfThenZeroElse(hn::Lt(given, splat_word(104 << 23)), code);
+    return hn::IfThenElse(hn::Gt(given, splat_word(0x7F800000)), splat_word(0x80), code);
+  }
+
+  // The low three bits are the end of |E| followed by m, just as float32 has them, once the bits of
+  // a negative exponent are inverted. The tables go by bits 3 to 6.
+  static HWY_INLINE Floats decode(Words code) {
+    // The lowest E that the prefix allows, plus 23.
+    alignas(16) static constexpr uint8_t kExponent[16] = {0,  23, 24, 22, 25, 26, 21, 20,
+                                                          27, 29, 18, 16, 31, 35, 12, 8};
+    alignas(16) static constexpr uint8_t kInverted[16] = {0, 0, 0, 0, 0, 0, 0, 0,
+                                                          0, 0, 4, 4, 0, 0, 6, 6};
+    alignas(16) static constexpr uint8_t kMantissaBits[16] = {0, 3, 3, 3, 3, 3, 3, 3,
+                                                              2, 2, 2, 2, 1, 1, 1, 1};
+    const WordTag d;
+    const Words body = hn::And(code, splat_word(0x7F));
+    const Words prefix = hn::ShiftRight<3>(body);
+    const Words low = hn::Xor(hn::And(code, splat_word(7)), look_up(kInverted, prefix));
+    const Words exponent = hn::Add(look_up(kExponent, prefix), splat_word(104));
+    Words bits = hn::Add(hn::ShiftLeft<23>(exponent),
+                         hn::Shr(hn::ShiftLeft<23>(low), look_up(kMantissaBits, prefix)));
+    bits = hn::IfThenElse(hn::Eq(body, splat_word(0x6F)), splat_word(0x7F800000), bits);
+    bits = hn::OrAnd(bits, hn::ShiftLeft<24>(code), hn::SignBit(d));
+    // 0x00 is zero, and 0x80 becomes the quiet NaN 0x7FC00000.
+    const Words special = hn::Sub(hn::ShiftLeft<24>(code), hn::ShiftLeft<15>(code));
+    return hn::BitCast(FloatTag(), hn::IfThenElse(hn::Eq(body, hn::Zero(d)), special, bits));
+  }
+};
+
+// IEEE-like formats: a sign, a biased exponent, a mantissa, and subnormals.
+template <Code kFormat, int kMantissa, int kBias>
+struct MinifloatCodec {
+  static constexpr Code kCode = kFormat;
+  static constexpr int kSignBit = bits_of(kCode) - 1;
+  static constexpr int kRebias = (127 - kBias) << 23;
+  static constexpr float kStep = 2.0F / (1 << (kBias + kMantissa));  // Between subnormals.
+
+  static HWY_INLINE Words encode(Floats v) {
+    const WordTag d;
+    const FloatTag df;
+    const Words bits = hn::BitCast(d, v);
+    const Words given = hn::And(bits, splat_word(0x7FFFFFFF));
+    const Words magnitude = hn::Min(given, splat_word(std::bit_cast<int32_t>(largest(kCode))));
+    const Words normal = round_off<23 - kMantissa>(d, hn::Sub(magnitude, splat_word(kRebias)));
+    // Adding a number whose last place is kStep leaves the rounded subnormal in the low bits.
+    const Floats shifter = hn::Set(df, kStep * 0x1p23F);
+    const Words subnormal = hn::Sub(hn::BitCast(d, hn::Add(hn::BitCast(df, magnitude), shifter)),
+                                    hn::BitCast(d, shifter));
+    Words code =
+        hn::IfThenElse(hn::Lt(magnitude, splat_word(kRebias + (1 << 23))), subnormal, normal);
+    code = hn::OrAnd(code, hn::ShiftRight<31 - kSignBit>(bits), splat_word(1 << kSignBit));
+    return hn::IfThenElse(hn::Gt(given, splat_word(0x7F800000)),
+                          splat_word(kSignBit == 7 ? 0x7F : 0), code);
+  }
+
+  static HWY_INLINE Floats decode(Words code) {
+    const WordTag d;
+    const FloatTag df;
+    const Words body = hn::And(code, splat_word((1 << kSignBit) - 1));
+    const Words normal = hn::Add(hn::ShiftLeft<23 - kMantissa>(body), splat_word(kRebias));
+    const Words subnormal = hn::BitCast(d, hn::Mul(hn::ConvertTo(df, body), hn::Set(df, kStep)));
+    Words bits = hn::IfThenElse(hn::Lt(body, splat_word(1 << kMantissa)), subnormal, normal);
+    if constexpr (kCode == Code::kE5M2) {
+      bits = hn::IfThenElse(hn::Gt(body, splat_word(0x7B)), hn::Or(bits, splat_word(0x7F800000)),
+                            bits);
+    } else if constexpr (kCode == Code::kE4M3) {
+      bits = hn::IfThenElse(hn::Eq(body, splat_word(0x7F)), splat_word(0x7FC00000), bits);
+    }
+    return hn::BitCast(df, hn::OrAnd(bits, hn::ShiftLeft<31 - kSignBit>(code), hn::SignBit(d)));
+  }
+};
+
+using E4M3Codec = MinifloatCodec<Code::kE4M3, 3, 7>;
+using E5M2Codec = MinifloatCodec<Code::kE5M2, 2, 15>;
+
+template <Code kFormat>
+struct IntegerCodec {
+  static constexpr Code kCode = kFormat;
+  static constexpr int kSpareBits = 32 - bits_of(kCode);
+
+  static HWY_INLINE Words encode(Floats v) {
+    const FloatTag d;
+    const Floats number = hn::IfThenZeroElse(hn::IsNaN(v), v);
+    const Words code =
+        hn::NearestInt(hn::Clamp(number, hn::Set(d, lowest(kCode)), hn::Set(d, largest(kCode))));
+    if constexpr (kCode == Code::kInt32) {
+      const auto too_large = hn::RebindMask(WordTag(), hn::Gt(v, hn::Set(d, largest(kCode))));
+      return hn::IfThenElse(too_large, splat_word(INT32_MAX), code);
+    } else {
+      return hn::And(code, splat_word((1 << bits_of(kCode)) - 1));
+    }
+  }
+
+  static HWY_INLINE Floats decode(Words code) {
+    if constexpr (kCode != Code::kUInt8) {
+      code = hn::ShiftRight<kSpareBits>(hn::ShiftLeft<kSpareBits>(code));
+    }
+    return hn::ConvertTo(FloatTag(), code);
+  }
+};
+
+// Calls `body` with the codec of an 8-bit floating-point format.
+template <class Body>
+void with_float8_codec(Code code, const Body& body) {
+  if (code == Code::kHiFloat8) return body(HiFloat8Codec{});
+  if (code == Code::kE4M3) return body(E4M3Codec{});
+  body(E5M2Codec{});
+}
+
+template <class Body>
+void with_codec(Code code, const Body& body) {
+  if (code == Code::kInt32) return body(IntegerCodec<Code::kInt32>{});
+  if (code == Code::kInt8) return body(IntegerCodec<Code::kInt8>{});
+  if (code == Code::kUInt8) return body(IntegerCodec<Code::kUInt8>{});
+  if (code == Code::kInt4) return body(IntegerCodec<Code::kInt4>{});
+  if (code == Code::kE2M1) return body(MinifloatCodec<Code::kE2M1, 1, 1>{});
+  if (code == Code::kE1M2) return body(MinifloatCodec<Code::kE1M2, 2, 1>{});
+  with_float8_codec(code, body);
+}
+
+}  // namespace foothill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,120 @@
+#include "kernels/quant/codes.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/convert.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/quant/codes.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/quant/codes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE {
+namespace {
+
+// Half precision and tails pass through a buffer that stays in the first-level cache, so each codec
+// needs just one loop, over whole float32 vectors.
+constexpr int64_t kChunk = 512;
+
+template <class Codec>
+HWY_NOINLINE void encode_vectors(const float* from, uint8_t* HWY_RESTRICT to, int64_t count) {
+  constexpr int64_t kBits = bits_of(Codec::kCode);
+  HWY_ALIGN uint8_t nibbles[kChunk];
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Words codes = Codec::encode(hn::LoadU(FloatTag(), from + i));
+    if constexpr (kBits == 32) {
+      hn::StoreU(codes, WordTag(), reinterpret_cast<int32_t*>(to) + i);
+    } else {
+      hn::StoreU(narrow_to_bytes(codes), hn::Rebind<uint8_t, WordTag>(),
+                 (kBits == 8 ? to : nibbles) + i);
+    }
+  }
+  if constexpr (kBits == 4) {
+    for (int64_t i = 0; i < count / 2; ++i) to[i] = nibbles[2 * i] | nibbles[2 * i + 1] << 4;
+  }
+}
+
+template <class Codec>
+HWY_NOINLINE void decode_vectors(const uint8_t* from, float* HWY_RESTRICT to, int64_t count) {
+  constexpr int64_t kBits = bits_of(Codec::kCode);
+  HWY_ALIGN uint8_t nibbles[kChunk];
+  if constexpr (kBits == 4) {
+    for (int64_t i = 0; i < count / 2; ++i) {
+      nibbles[2 * i] = from[i] & 15;
+      nibbles[2 * i + 1] = from[i] >> 4;
+    }
+  }
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Words codes = kBits == 32
+                            ? hn::LoadU(WordTag(), reinterpret_cast<const int32_t*>(from) + i)
+                            : load_bytes((kBits == 8 ? from : nibbles) + i);
+    hn::StoreU(Codec::decode(codes), FloatTag(), to + i);
+  }
+}
+
+}  // namespace
+
+void encode_run(Input from, CodeOutput to, int64_t count) {
+  void (*encoder)(const float*, uint8_t*, int64_t) = nullptr;
+  with_codec(to.code, [&]<class Codec>(Codec) { encoder = encode_vectors<Codec>; });
+  HWY_ALIGN float values[kChunk];
+  HWY_ALIGN uint8_t codes[4 * kChunk];
+  for (int64_t i = 0; i < count; i += kChunk) {
+    const int64_t size = std::min(kChunk, count - i);
+    const int64_t padded = round_up(size, kLanes);
+    const bool whole = size == padded;
+    const bool direct = whole && from.precision == Precision::kFloat32;
+    if (!direct) {
+      convert(from + i, {values, Precision::kFloat32}, size);
+      std::fill(values + size, values + padded, 0.0F);
+    }
+    encoder(direct ? from.as<float>() + i : values, whole ? (to + i).data : codes, padded);
+    if (!whole) std::memcpy((to + i).data, codes, size * bits_of(to.code) / 8);
+  }
+}
+
+void decode_run(CodeInput from, Output to, int64_t count) {
+  void (*decoder)(const uint8_t*, float*, int64_t) = nullptr;
+  with_codec(from.code, [&]<class Codec>(Codec) { decoder = decode_vectors<Codec>; });
+  HWY_ALIGN float values[kChunk];
+  HWY_ALIGN uint8_t codes[4 * kChunk];
+  for (int64_t i = 0; i < count; i += kChunk) {
+    const int64_t size = std::min(kChunk, count - i);
+    const int64_t padded = round_up(size, kLanes);
+    const bool whole = size == padded;
+    const bool direct = whole && to.precision == Precision::kFloat32;
+    if (!whole) {
+      std::memset(codes, 0, padded * bits_of(from.code) / 8);
+      std::memcpy(codes, (from + i).data, size * bits_of(from.code) / 8);
+    }
+    decoder(whole ? (from + i).data : codes, direct ? to.as<float>() + i : values, padded);
+    if (!direct) convert({values, Precision::kFloat32}, to + i, size);
+  }
+}
+
+}  // namespace foothill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foothill::kernels {
+
+HWY_EXPORT(encode_run);
+HWY_EXPORT(decode_run);
+
+void encode(Input from, CodeOutput to, int64_t count, const Threads& threads) {
+  split_codes(count, threads, [&](int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(encode_run)(from + begin, to + begin, end - begin);
+  });
+}
+
+void decode(CodeInput from, Output to, int64_t count, const Threads& threads) {
+  split_codes(count, threads, [&](int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(decode_run)(from + begin, to + begin, end - begin);
+  });
+}
+
+}  // namespace foothill::kernels
+#endif

@@ -1,0 +1,77 @@
+// Quantised 2-D convolution of NCHW tensors: y = (conv(x, weight) + bias) * scale.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/buffer.h"
+#include "kernels/quant/codes.h"
+#include "kernels/threads.h"
+
+namespace foothill::kernels {
+
+// The padded size must be below 2^31.
+struct ConvAxis {
+  int64_t size = 1;
+  int64_t kernel = 1;
+  int64_t stride = 1;
+  int64_t padding = 0;
+  int64_t dilation = 1;
+
+  int64_t outputs() const {
+    return (size + 2 * padding - dilation * (kernel - 1) - 1) / stride + 1;
+  }
+};
+
+// The weight is [groups * filters][channels][y.kernel][x.kernel].
+struct QuantConvShape {
+  int64_t batch = 1;
+  int64_t groups = 1;
+  int64_t channels = 1;  // In each group.
+  int64_t filters = 1;   // In each group.
+  ConvAxis y;
+  ConvAxis x;
+
+  int64_t taps() const { return y.kernel * x.kernel; }
+  int64_t input_plane() const { return y.size * x.size; }
+  int64_t output_plane() const { return y.outputs() * x.outputs(); }
+  int64_t input_size() const { return batch * groups * channels * input_plane(); }
+
+  // With one channel to a group there is no matrix product to speak of.
+  bool is_depthwise() const { return channels == 1 && filters < 4; }
+};
+
+// Sums are exact, and wrap if they leave int32.
+struct Int8Conv {
+  QuantConvShape shape;
+  const int8_t* input = nullptr;
+  int8_t padding_value = 0;
+  const void* packed_weight = nullptr;
+  const int32_t* bias = nullptr;   // Optional.
+  const int64_t* scale = nullptr;  // See packed_scale.h.
+  Float16* output = nullptr;
+};
+
+// The packed form depends on the weight's shape, the groups and the instruction set. It needs the
+// alignment of int32.
+int64_t packed_int8_conv_bytes(const QuantConvShape& shape);
+void pack_int8_conv(const QuantConvShape& shape, const int8_t* weight, void* packed,
+                    const Threads& threads = {});
+void int8_conv(const Int8Conv& conv, const Threads& threads = {});
+
+// Products are exact and sums are float32. Padding is zero.
+struct Float8Conv {
+  QuantConvShape shape;
+  CodeInput input;  // HiFloat8 or an FP8 format.
+  const void* packed_weight = nullptr;
+  const float* bias = nullptr;  // Optional.
+  const int64_t* scale = nullptr;
+  Output output;
+  uint8_t* hifloat8_output = nullptr;  // Takes the place of `output`.
+};
+
+int64_t packed_float8_conv_bytes(const QuantConvShape& shape);
+void pack_float8_conv(const QuantConvShape& shape, CodeInput weight, void* packed,
+                      const Threads& threads = {});
+void float8_conv(const Float8Conv& conv, const Threads& threads = {});
+
+}  // namespace foothill::kernels

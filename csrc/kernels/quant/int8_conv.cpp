@@ -1,0 +1,193 @@
+// Filters are the rows of the product and output positions its columns, so results come out in NCHW
+// order. The columns of one strip at a time are gathered from the image.
+#include <hwy/aligned_allocator.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kernels/quant/conv.h"
+#include "kernels/quant/grid.h"
+#include "kernels/quant/packed_scale.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/quant/int8_conv.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/quant/depthwise-inl.h"
+#include "kernels/quant/int8_core-inl.h"
+#include "kernels/quant/window-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE {
+namespace {
+
+using namespace int8;
+
+int64_t depth_of(const QuantConvShape& shape) {
+  return shape.taps() * divide_up(shape.channels, kPerWord);
+}
+
+// The output stage, for `count` results of one filter.
+HWY_INLINE void dequantize_sums(const Int8Conv& conv, const int32_t* sums, int64_t count,
+                                int64_t filter, int64_t at) {
+  const FloatTag d;
+  const Words bias = splat_word(conv.bias == nullptr ? 0 : conv.bias[filter]);
+  const Floats scale = hn::Set(d, scale_of(conv.scale[filter]));
+  Float16* to = conv.output + at;
+  const auto result = [&](int64_t i) HWY_ATTR {
+    return hn::Mul(hn::ConvertTo(d, hn::Add(hn::LoadU(WordTag(), sums + i), bias)), scale);
+  };
+  if (count < kLanes) return store(result(0), d, to, count);
+  for (int64_t i = 0; i < count - kLanes; i += kLanes) store(result(i), d, to + i);
+  store(result(count - kLanes), d, to + count - kLanes);
+}
+
+// A few channels at a time, so that all taps find their input in the first-level cache.
+template <class Reader>
+HWY_NOINLINE void gather_columns(const Int8Conv& conv, const Reader read, int64_t group,
+                                 const Window* windows, int64_t vectors, int32_t* columns) {
+  constexpr int64_t kChunk = 16 / kPerWord;
+  const QuantConvShape shape = conv.shape;
+  const int64_t words = divide_up(shape.channels, kPerWord);
+  const int64_t depth = depth_of(shape);
+  const Words padding_byte = splat_word(static_cast<uint8_t>(conv.padding_value));
+  const Words padding = column_word([&](int) HWY_ATTR { return padding_byte; });
+  for (int64_t first = 0; first < words; first += kChunk) {
+    // The last word may repeat a channel, against weights of zero.
+    int64_t planes[kChunk * kPerWord];
+    for (int64_t i = 0; i < kChunk * kPerWord; ++i) {
+      const int64_t channel = std::min(first * kPerWord + i, shape.channels - 1);
+      planes[i] = (group * shape.channels + channel) * shape.input_plane();
+    }
+    const auto read_word = [&](int64_t position, int64_t word) HWY_ATTR {
+      return column_word([&](int i)
+                             HWY_ATTR { return read(position + planes[word * kPerWord + i]); });
+    };
+    for (int64_t v = 0; v < vectors; ++v) {
+      int32_t* to =
+          columns + (v / kTileVectors * depth + first) * kTileColumns + v % kTileVectors * kLanes;
+      for (int64_t row = 0; row < shape.y.kernel; ++row) {
+        for (int64_t column = 0; column < shape.x.kernel; ++column, to += words * kTileColumns) {
+          gather_tap(shape, windows[v], Tap(shape, row, column), read_word, padding,
+                     std::min(kChunk, words - first), to, kTileColumns);
+        }
+      }
+    }
+  }
+}
+
+// `vectors` counts through the output positions of each group in turn.
+void convolve_share(const Int8Conv& conv, TileSpan panels, TileSpan vectors) {
+  const QuantConvShape& shape = conv.shape;
+  const int64_t plane = shape.output_plane();
+  const int64_t positions = shape.batch * plane;
+  const int64_t group_vectors = divide_up(positions, kLanes);
+  const int64_t depth = depth_of(shape);
+  const int64_t width = strip_width<int32_t>(depth);
+  const auto columns = hwy::AllocateAligned<int32_t>(std::max<int64_t>(width * depth, 1));
+  Window windows[kStripColumns / kLanes];
+  StripSums sums;
+  for (int64_t next = vectors.begin; next < vectors.end;) {
+    const int64_t group = next / group_vectors;
+    const int64_t first = next % group_vectors * kLanes;
+    const int64_t count = std::min({width, positions - first, (vectors.end - next) * kLanes});
+    next += divide_up(count, kLanes);
+    open_windows(shape, first, count, windows);
+    with_byte_reader(conv.input, shape, [&](const auto& read) {
+      gather_columns(conv, read, group, windows, divide_up(count, kLanes), columns.get());
+    });
+    const int32_t* weights = static_cast<const int32_t*>(conv.packed_weight) +
+                             group * divide_up(shape.filters, kTileRows) * panel_words(depth);
+    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+      const int64_t rows = std::min<int64_t>(kTileRows, shape.filters - panel * kTileRows);
+      const int64_t top = group * shape.filters + panel * kTileRows;
+      multiply_strip(weights + panel * panel_words(depth), rows, columns.get(), count, depth, sums);
+      for_each_image(shape, plane, first, count,
+                     [&](int64_t done, int64_t length, int64_t at) HWY_ATTR {
+                       for (int64_t row = 0; row < rows; ++row) {
+                         dequantize_sums(conv, sums.row(row) + done, length, top + row,
+                                         at + (top + row) * plane);
+                       }
+                     });
+    }
+  }
+}
+
+// Both factors lie in the upper int16 of their lanes, and the lower half of the weight is zero.
+struct Int8Arithmetic {
+  static int32_t prepare(int8_t weight) { return weight * 65536; }
+
+  static HWY_INLINE Words add(Words sum, Words bytes, Words weight) {
+    return add_pair_products(sum, hn::ShiftRight<8>(hn::ShiftLeft<24>(bytes)), weight);
+  }
+};
+
+}  // namespace
+
+int64_t int8_conv_bytes(const QuantConvShape& shape) {
+  if (shape.is_depthwise()) return depthwise::packed_bytes(shape);
+  return shape.groups * divide_up(shape.filters, kTileRows) * panel_words(depth_of(shape)) * 4;
+}
+
+void pack_int8_filters(const QuantConvShape& shape, const int8_t* weight, int32_t* packed,
+                       const Threads& threads) {
+  if (shape.is_depthwise()) {
+    return depthwise::pack(
+        shape, [&](int64_t i) { return Int8Arithmetic::prepare(weight[i]); }, packed);
+  }
+  const int64_t panels = divide_up(shape.filters, kTileRows);
+  const int64_t words = panel_words(depth_of(shape));
+  threads.split(shape.groups * panels, (1 << 13) / words, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t top = i % panels * kTileRows;
+      pack_panel(weight + (i / panels * shape.filters + top) * shape.channels * shape.taps(),
+                 std::min<int64_t>(kTileRows, shape.filters - top), shape.channels, shape.taps(),
+                 packed + i * words);
+    }
+  });
+}
+
+void convolve_int8(const Int8Conv& conv, const Threads& threads) {
+  const QuantConvShape& shape = conv.shape;
+  if (shape.is_depthwise()) {
+    const auto finish = [&](const int32_t* sums, int64_t count, int64_t filter, int64_t at)
+                            HWY_ATTR { dequantize_sums(conv, sums, count, filter, at); };
+    return depthwise::convolve<Int8Arithmetic>(shape, conv.input, conv.padding_value,
+                                               static_cast<const int32_t*>(conv.packed_weight),
+                                               finish, threads);
+  }
+  const TileGrid grid = {
+      .rows = divide_up(shape.filters, kTileRows),
+      .columns = shape.groups * divide_up(shape.batch * shape.output_plane(), kLanes),
+      .row_cost = 0.3,
+      .column_cost = 1,
+      .grain = 2048 / (depth_of(shape) + 4)};
+  split_grid(grid, threads,
+             [&](TileSpan panels, TileSpan vectors) { convolve_share(conv, panels, vectors); });
+}
+
+}  // namespace foothill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foothill::kernels {
+
+HWY_EXPORT(int8_conv_bytes);
+HWY_EXPORT(pack_int8_filters);
+HWY_EXPORT(convolve_int8);
+
+int64_t packed_int8_conv_bytes(const QuantConvShape& shape) {
+  return HWY_DYNAMIC_DISPATCH(int8_conv_bytes)(shape);
+}
+
+void pack_int8_conv(const QuantConvShape& shape, const int8_t* weight, void* packed,
+                    const Threads& threads) {
+  HWY_DYNAMIC_DISPATCH(pack_int8_filters)(shape, weight, static_cast<int32_t*>(packed), threads);
+}
+
+void int8_conv(const Int8Conv& conv, const Threads& threads) {
+  HWY_DYNAMIC_DISPATCH(convolve_int8)(conv, threads);
+}
+
+}  // namespace foothill::kernels
+#endif

@@ -1,0 +1,43 @@
+// Matrix products with quantised operands.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/buffer.h"
+#include "kernels/quant/codes.h"
+#include "kernels/threads.h"
+
+namespace foothill::kernels {
+
+// A [k][n] matrix of codes, stored that way or, if `transposed`, as [n][k].
+struct CodeMatrix {
+  CodeInput codes;
+  int64_t k = 0;
+  int64_t n = 0;
+  bool transposed = false;
+};
+
+// With sums = a x b + bias, exact in int32, the result is the sums themselves or
+//   sums * scale * row_scale + addend
+// where each step rounds to float32. Vectors have n elements, except row_scale with m.
+struct Int8Matmul {
+  int64_t m = 0;
+  int64_t k = 0;
+  int64_t n = 0;
+  const int8_t* a = nullptr;  // [m][k]
+  const void* packed_b = nullptr;
+  const int32_t* bias = nullptr;     // Optional.
+  const float* scale = nullptr;      // Unused for int32 results.
+  const float* row_scale = nullptr;  // Optional.
+  const float* addend = nullptr;     // Optional.
+  Output output;                     // [m][n]
+  CodeOutput integer_output;         // int8 or int32, in the place of `output`.
+};
+
+// `b` is int8 or int4. The packed form depends on the instruction set, and needs the alignment of
+// int32.
+int64_t packed_int8_matrix_bytes(int64_t k, int64_t n);
+void pack_int8_matrix(const CodeMatrix& b, void* packed, const Threads& threads = {});
+void int8_matmul(const Int8Matmul& matmul, const Threads& threads = {});
+
+}  // namespace foothill::kernels

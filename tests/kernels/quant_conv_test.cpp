@@ -1,0 +1,154 @@
+#include "kernels/quant/conv.h"
+#include "kernels/quant/packed_scale.h"
+#include "quant_reference.h"
+
+namespace foothill::kernels {
+namespace {
+
+FOOTHILL_TEST_SUITE(QuantConv);
+
+ConvAxis random_axis(Dice& dice, int64_t longest) {
+  ConvAxis axis = {.kernel = dice.between(1, 4),
+                   .stride = std::max<int64_t>(dice.between(0, 3), 1),
+                   .padding = dice.between(0, 3),
+                   .dilation = dice.between(1, 2)};
+  const int64_t shortest = axis.dilation * (axis.kernel - 1) + 1 - 2 * axis.padding;
+  axis.size = std::max(shortest, dice.between(1, longest));
+  return axis;
+}
+
+QuantConvShape random_shape(Dice& dice) {
+  const bool depthwise = dice.between(0, 3) == 0;
+  return {.batch = dice.between(1, 3),
+          .groups = dice.between(1, depthwise ? 19 : 2),
+          .channels = depthwise ? 1 : dice.between(1, 21),
+          .filters = dice.between(1, depthwise ? 3 : 19),
+          .y = random_axis(dice, 9),
+          .x = random_axis(dice, 40)};
+}
+
+int64_t weight_size(const QuantConvShape& s) {
+  return s.groups * s.filters * s.channels * s.taps();
+}
+
+int64_t output_size(const QuantConvShape& s) {
+  return s.batch * s.groups * s.filters * s.output_plane();
+}
+
+int64_t filter_of(const QuantConvShape& s, int64_t output) {
+  return output / s.output_plane() % (s.groups * s.filters);
+}
+
+// Float64 holds every sum in these tests exactly.
+template <class T>
+double reference_sum(const QuantConvShape& s, const T* x, const T* w, T padding, int64_t output) {
+  const int64_t filter = filter_of(s, output);
+  const int64_t image = output / s.output_plane() / (s.groups * s.filters);
+  const int64_t top = output % s.output_plane() / s.x.outputs() * s.y.stride - s.y.padding;
+  const int64_t left = output % s.x.outputs() * s.x.stride - s.x.padding;
+  x += (image * s.groups + filter / s.filters) * s.channels * s.input_plane();
+  w += filter * s.channels * s.taps();
+  double sum = 0;
+  for (int64_t c = 0; c < s.channels; ++c, x += s.input_plane()) {
+    for (int64_t row = top; row < top + s.y.kernel * s.y.dilation; row += s.y.dilation) {
+      for (int64_t at = left; at < left + s.x.kernel * s.x.dilation; at += s.x.dilation) {
+        const bool inside = row >= 0 && row < s.y.size && at >= 0 && at < s.x.size;
+        sum += *w++ * (inside ? x[row * s.x.size + at] : padding);
+      }
+    }
+  }
+  return sum;
+}
+
+struct Int8Case {
+  QuantConvShape shape;
+  std::vector<int8_t> x;
+  std::vector<int8_t> w;
+  int8_t padding;
+  std::vector<int32_t> bias;
+  std::vector<int64_t> scale;
+
+  int32_t sum(int64_t output) const {
+    const auto exact =
+        static_cast<int64_t>(reference_sum(shape, x.data(), w.data(), padding, output));
+    return static_cast<int32_t>(exact + (bias.empty() ? 0 : bias[filter_of(shape, output)]));
+  }
+
+  void check(int64_t thread_count) const {
+    const Threads threads = test_threads(thread_count);
+    std::vector<int32_t> packed(packed_int8_conv_bytes(shape) / 4, -1);
+    pack_int8_conv(shape, w.data(), packed.data(), threads);
+    Array y(Precision::kFloat16, output_size(shape));
+    int8_conv({shape, x.data(), padding, packed.data(), data_or_null(bias), scale.data(),
+               y.output().as<Float16>()},
+              threads);
+    for (int64_t i = 0; i < y.size(); ++i) {
+      const float expected = static_cast<float>(sum(i)) * scale_of(scale[filter_of(shape, i)]);
+      ASSERT_EQ(y[i], rounded_to(Precision::kFloat16, expected)) << "output " << i;
+    }
+  }
+};
+
+// With small values and a scale of one, float16 shows an error of a single unit.
+Int8Case random_case(Dice& dice, const QuantConvShape& shape, bool small) {
+  const int64_t bound = small ? 4 : 128;
+  const int64_t filters = shape.groups * shape.filters;
+  Int8Case test = {shape,
+                   dice.integers<int8_t>(shape.input_size(), -bound, bound - 1),
+                   dice.integers<int8_t>(weight_size(shape), -bound, bound - 1),
+                   static_cast<int8_t>(dice.between(-bound, bound - 1)),
+                   dice.integers<int32_t>(dice.between(0, 1) * filters, -900, 900),
+                   {}};
+  for (const float scale : dice.reals(filters, -0.1F, 0.1F)) {
+    test.scale.push_back(pack_scale(small ? 1 : scale, 5));
+  }
+  return test;
+}
+
+TEST_P(QuantConv, Int8IsExactOnRandomGeometry) {
+  Dice dice(3);
+  for (int trial = 0; trial < 150 && !HasFailure(); ++trial) {
+    SCOPED_TRACE(trial);
+    random_case(dice, random_shape(dice), trial % 2 == 0).check(1 + trial % 5);
+  }
+}
+
+TEST_P(QuantConv, Int8IsExactAcrossStripsAndThreads) {
+  Dice dice(4);
+  const QuantConvShape shapes[] = {{2, 1, 8, 20, {30, 3, 1, 1}, {31, 3, 1, 1}},
+                                   {1, 1, 300, 70, {7, 3, 1, 1}, {7, 3, 1, 1}},
+                                   {1, 1, 64, 37, {14}, {14}},
+                                   {70, 2, 33, 9, {1}, {1}},
+                                   {2, 20, 1, 1, {30, 3, 1, 1}, {31, 3, 1, 1}},
+                                   {1, 1, 0, 5, {3}, {3}}};
+  for (const QuantConvShape& shape : shapes) {
+    for (const int64_t threads : {1, 4}) random_case(dice, shape, threads == 1).check(threads);
+  }
+}
+
+// The bias cancels the sum, so that the last unit of a huge one is seen. 16384 channels wrap.
+TEST_P(QuantConv, Int8IsExactAtTheExtremes) {
+  for (const int64_t channels : {1, 4099, 16384}) {
+    for (const auto& [x, w] : {std::pair<int8_t, int8_t>{-128, -128}, {127, -128}, {127, 127}}) {
+      const QuantConvShape shape = {1, 1, channels, 2, {2, 3, 1, 1}, {3, 3, 1, 1}};
+      Int8Case test = {
+          shape, std::vector(shape.input_size(), x),   std::vector(weight_size(shape), w), x,
+          {},    {pack_scale(1), pack_scale(0x1p-16F)}};
+      test.bias = {static_cast<int32_t>(int64_t{7} - test.sum(0)), 0};
+      test.check(2);
+    }
+  }
+}
+
+TEST(PackedScale, MatchesPublishedValues) {
+  EXPECT_EQ(pack_scale(1), 70369809530880);
+  EXPECT_EQ(pack_scale(0.1F), 70369781006336);
+  EXPECT_EQ(pack_scale(-0.5F), 70371948625920);
+  EXPECT_EQ(pack_scale(1, -1), 140601114755072);
+  EXPECT_EQ(scale_of(70507248869376), 1.0458984375);
+  EXPECT_EQ(offset_of(70507248869376), 1);
+  EXPECT_EQ(offset_of(pack_scale(1, -1000)), -256);
+}
+
+}  // namespace
+}  // namespace foothill::kernels

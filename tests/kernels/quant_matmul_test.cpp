@@ -1,0 +1,104 @@
+#include "kernels/quant/matmul.h"
+#include "quant_reference.h"
+
+namespace foothill::kernels {
+namespace {
+
+FOOTHILL_TEST_SUITE(QuantMatmul);
+
+// The values of a code matrix, as [k][n].
+std::vector<double> values_of(const CodeMatrix& b, const std::vector<uint8_t>& bytes) {
+  std::vector<double> values(b.k * b.n);
+  for (int64_t i = 0; i < b.k * b.n; ++i) {
+    const int64_t at = b.transposed ? i % b.n * b.k + i / b.n : i;
+    values[i] = value_of(b.codes.code, code_at(bytes, b.codes.code, at));
+  }
+  return values;
+}
+
+std::vector<int32_t> packed(const CodeMatrix& b, const Threads& threads) {
+  std::vector<int32_t> words(divide_up(packed_int8_matrix_bytes(b.k, b.n), 4), -1);
+  pack_int8_matrix(b, words.data(), threads);
+  return words;
+}
+
+std::vector<int32_t> sums_of(Int8Matmul job, const Threads& threads) {
+  std::vector<int32_t> sums(job.m * job.n);
+  job.integer_output = {reinterpret_cast<uint8_t*>(sums.data()), Code::kInt32};
+  int8_matmul(job, threads);
+  return sums;
+}
+
+TEST_P(QuantMatmul, Int8IsExactInEveryOutputType) {
+  Dice dice(5);
+  for (int trial = 0; trial < 60; ++trial) {
+    SCOPED_TRACE(trial);
+    const Threads threads = test_threads(1 + trial % 4);
+    const Code format = trial % 3 == 0 ? Code::kInt4 : Code::kInt8;
+    const int64_t unit = 8 / bits_of(format);
+    const int64_t m = trial == 1 ? 70 : dice.between(1, 20);
+    const int64_t k = trial == 1 ? 8000 : unit * dice.between(1, 90);
+    const int64_t n = trial == 1 ? 5 : unit * dice.between(1, trial % 7 == 0 ? 500 : 60);
+    const auto a = dice.integers<int8_t>(m * k, -128, 127);
+    const auto bytes = dice.integers<uint8_t>(k * n / unit, 0, 255);
+    const CodeMatrix b = {{bytes.data(), format}, k, n, dice.between(0, 1) == 0};
+    const auto words = packed(b, threads);
+    const auto bias = dice.integers<int32_t>(dice.between(0, 1) * n, -9999, 9999);
+    const auto scale = dice.reals(n, -0.002F, 0.002F);
+    const auto row_scale = dice.reals(dice.between(0, 1) * m, 0.5F, 2);
+    const auto addend = dice.reals(dice.between(0, 1) * n, -20, 20);
+    Int8Matmul job = {m,
+                      k,
+                      n,
+                      a.data(),
+                      words.data(),
+                      data_or_null(bias),
+                      scale.data(),
+                      data_or_null(row_scale),
+                      data_or_null(addend),
+                      {},
+                      {}};
+    const auto sums = sums_of(job, threads);
+    std::vector<uint8_t> codes(m * n);
+    job.integer_output = {codes.data(), Code::kInt8};
+    int8_matmul(job, threads);
+    const Precision precision = kPrecisions[dice.between(0, 2)];
+    Array y(precision, m * n);
+    job.integer_output = {};
+    job.output = y.output();
+    int8_matmul(job, threads);
+
+    const auto w = values_of(b, bytes);
+    for (int64_t i = 0; i < m * n; ++i) {
+      double sum = bias.empty() ? 0 : bias[i % n];
+      for (int64_t j = 0; j < k; ++j) sum += a[i / n * k + j] * w[j * n + i % n];
+      ASSERT_EQ(sums[i], sum);
+      float value = static_cast<float>(sum) * scale[i % n];
+      if (!row_scale.empty()) value *= row_scale[i / n];
+      if (!addend.empty()) value += addend[i % n];
+      ASSERT_EQ(y[i], rounded_to(precision, value));
+      ASSERT_EQ(value_of(Code::kInt8, codes[i]), nearest_in(Code::kInt8, value));
+    }
+  }
+}
+
+TEST_P(QuantMatmul, Int8IsExactAtTheExtremes) {
+  constexpr int64_t kDepth = 65535;
+  for (const int8_t x : {-128, 127}) {
+    for (const int8_t w : {-128, 127}) {
+      const std::vector<int8_t> a(2 * kDepth, x);
+      const std::vector<uint8_t> b(3 * kDepth, w);
+      const auto words = packed({{b.data(), Code::kInt8}, kDepth, 3}, {});
+      Int8Matmul job;
+      job.m = 2;
+      job.k = kDepth;
+      job.n = 3;
+      job.a = a.data();
+      job.packed_b = words.data();
+      EXPECT_EQ(sums_of(job, {}), std::vector<int32_t>(6, static_cast<int32_t>(kDepth * x * w)));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace foothill::kernels
