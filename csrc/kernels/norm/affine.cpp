@@ -54,6 +54,8 @@ struct Forward {
     T* y;
     AffineLanes<kSwish> lanes;
 
+    HWY_INLINE void prefetch(int64_t at) const { prefetch_to_l2(x + at); }
+
     template <class... Count>
     HWY_INLINE void operator()(int64_t at, Count... count) const {
       const FloatTag d;
@@ -79,6 +81,11 @@ struct GradientTerms {
     const T* x;
     AffineLanes<kSwish> lanes;
 
+    HWY_INLINE void prefetch(int64_t at) const {
+      prefetch_to_l2(grad_y + at);
+      prefetch_to_l2(x + at);
+    }
+
     template <class... Count>
     HWY_INLINE Terms operator()(int64_t at, Count... count) const {
       const FloatTag d;
@@ -103,6 +110,8 @@ struct Backward {
     Floats slope;
     Floats offset;
     T* grad_x;
+
+    HWY_INLINE void prefetch(int64_t at) const { terms.prefetch(at); }
 
     template <class... Count>
     HWY_INLINE void operator()(int64_t at, Count... count) const {

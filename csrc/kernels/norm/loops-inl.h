@@ -2,6 +2,7 @@
 //
 // A loop is given a pass. pass.bind(coefficients) reads the coefficients of the channels at hand
 // and returns a step; step(offset) then handles one vector, or step(offset, count) part of one.
+// step.prefetch(offset) hints that the inputs there, which may be out of bounds, are wanted soon.
 #if defined(FOOTHILL_KERNELS_NORM_LOOPS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOOTHILL_KERNELS_NORM_LOOPS_INL_H_
 #undef FOOTHILL_KERNELS_NORM_LOOPS_INL_H_
@@ -19,6 +20,10 @@ static_assert(kLanes <= kShortestRun);
 
 // Rows that share one load of their columns' coefficients.
 inline constexpr int64_t kRowsAtOnce = 4;
+
+HWY_INLINE void prefetch_to_l2(const void* address) {
+  __builtin_prefetch(address, 0, 2);
+}
 
 // Every lane belongs to one channel.
 struct OneChannel {
@@ -43,12 +48,17 @@ struct ChannelPerLane {
 template <class Pass>
 HWY_INLINE void map_block(const Block block, const Pass pass) {
   if (block.has_long_runs()) {
+    // This tile is in cache from the pass before, which leaves memory free to fetch the next.
+    const int64_t next_tile = block.channels * block.channel_stride;
     for (int64_t row = 0; row < block.rows; ++row) {
       for (int64_t channel = 0; channel < block.channels; ++channel) {
         const auto step = pass.bind(OneChannel{channel});
         const int64_t start = row * block.row_stride + channel * block.channel_stride;
         const int64_t last = start + block.length - kLanes;
-        for (int64_t at = start; at < last; at += kLanes) step(at);
+        for (int64_t at = start; at < last; at += kLanes) {
+          step.prefetch(at + next_tile);
+          step(at);
+        }
         step(last);
       }
     }
@@ -128,6 +138,33 @@ class Pieces {
   int64_t start_ = 0;
 };
 
+#if HWY_TARGET != HWY_SCALAR
+template <class D>
+HWY_INLINE void sum_even_and_odd_lanes(D d, hn::Vec<D> v, float& even, float& odd) {
+  if constexpr (hn::MaxLanes(D()) > 2) {
+    const hn::Half<D> half;
+    sum_even_and_odd_lanes(half, hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)), even,
+                           odd);
+  } else {
+    even = hn::GetLane(v);
+    odd = hn::GetLane(hn::Reverse2(d, v));
+  }
+}
+#endif
+
+// The lane sums of two vectors for the price of one, which matters when runs are short.
+template <class D>
+HWY_INLINE void sum_both([[maybe_unused]] D d, hn::Vec<D> a, hn::Vec<D> b, float& sum_a,
+                         float& sum_b) {
+#if HWY_TARGET == HWY_SCALAR
+  sum_a = hn::GetLane(a);
+  sum_b = hn::GetLane(b);
+#else
+  const auto pairs = hn::Add(hn::InterleaveLower(d, a, b), hn::InterleaveUpper(d, a, b));
+  sum_even_and_odd_lanes(d, pairs, sum_a, sum_b);
+#endif
+}
+
 // Sums one channel of a piece with long runs, which starts at `offset`.
 template <class Step>
 HWY_INLINE void sum_runs(const Block piece, int64_t offset, const Step step, float& plain,
@@ -155,8 +192,7 @@ HWY_INLINE void sum_runs(const Block piece, int64_t offset, const Step step, flo
     }
   }
   const VectorSums total = (a + b) + (c + e);
-  plain = sum_of_lanes(d, total.plain);
-  products = sum_of_lanes(d, total.products);
+  sum_both(d, total.plain, total.products, plain, products);
 }
 
 template <int64_t kRows, class Step, class... Count>
@@ -164,7 +200,10 @@ HWY_INLINE void add_to_columns(const Step step, int64_t at, int64_t row_stride, 
                                float* products, Count... count) {
   const FloatTag d;
   VectorSums sums{hn::Load(d, plain), hn::Load(d, products)};
-  for (int64_t row = 0; row < kRows; ++row) sums.add(step(at + row * row_stride, count...));
+  for (int64_t row = 0; row < kRows; ++row) {
+    step.prefetch(at + (row + 2 * kRowsAtOnce) * row_stride);
+    sums.add(step(at + row * row_stride, count...));
+  }
   hn::Store(sums.plain, d, plain);
   hn::Store(sums.products, d, products);
 }

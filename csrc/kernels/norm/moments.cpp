@@ -1,4 +1,5 @@
-// Each piece of a block is summed in float32 about a guess s of its mean. With d = x - s,
+// Each piece of a block is summed in float32 about a guess s: the mean so far, or at first that of
+// a few elements. With d = x - s,
 //   mean = s + sum(d) / n   and   m2 = sum(d^2) - sum(d)^2 / n.
 // The sums themselves show when that has lost accuracy. The piece, still in cache, is then done
 // again in float64, so unusual data costs time and never digits.
@@ -59,16 +60,23 @@ class Merge {
     total.count += count;
   }
 
+  // How much the total's m2 would grow.
+  template <class D>
+  HWY_INLINE hn::Vec<D> growth(D d, int64_t channel, hn::Vec<D> mean, hn::Vec<D> m2) const {
+    if (seen_ == 0) return m2;
+    const auto delta = hn::Sub(mean, hn::LoadU(d, &total_.mean[channel]));
+    return hn::MulAdd(hn::Mul(delta, delta), hn::Set(d, seen_ * weight_), m2);
+  }
+
   template <class D>
   HWY_INLINE void operator()(D d, int64_t channel, hn::Vec<D> mean, hn::Vec<D> m2) const {
     if (seen_ != 0) {
+      m2 = hn::Add(growth(d, channel, mean, m2), hn::LoadU(d, &total_.m2[channel]));
       const auto before = hn::LoadU(d, &total_.mean[channel]);
       const auto delta = hn::Sub(mean, before);
-      const auto step = hn::Mul(delta, hn::Set(d, weight_));
       // A difference of infinities would turn an infinite mean into NaN.
-      mean = hn::Add(before, hn::IfThenElse(hn::IsFinite(delta), step, mean));
-      m2 = hn::MulAdd(hn::Mul(delta, step), hn::Set(d, seen_),
-                      hn::Add(m2, hn::LoadU(d, &total_.m2[channel])));
+      mean = hn::Add(
+          before, hn::IfThenElse(hn::IsFinite(delta), hn::Mul(delta, hn::Set(d, weight_)), mean));
     }
     hn::StoreU(mean, d, &total_.mean[channel]);
     hn::StoreU(m2, d, &total_.m2[channel]);
@@ -88,6 +96,9 @@ struct Deviations {
   struct Step {
     const T* x;
     Floats guess;
+
+    // With a single input, the hardware's own prefetching is faster.
+    HWY_INLINE void prefetch(int64_t /*at*/) const {}
 
     template <class... Count>
     HWY_INLINE Terms operator()(int64_t at, Count... count) const {
@@ -113,17 +124,15 @@ HWY_INLINE Floats guess_columns(const T* x, const Block& piece, Count... count) 
   return hn::Mul(hn::Add(outer, inner), hn::Set(d, 0.25F));
 }
 
+// A guess for the first piece, from a few of its elements.
 template <class T>
-HWY_INLINE void sum_deviations(const T* x, const Block piece, PerChannel<float>& guess,
-                               PieceSums& sums) {
+HWY_INLINE void sample_means(const T* x, const Block piece, PerChannel<float>& guess) {
   const FloatTag d;
   if (piece.has_long_runs()) {
+    const int64_t last = (piece.rows - 1) * piece.row_stride + piece.length - kLanes;
     for (int64_t channel = 0; channel < piece.channels; ++channel) {
-      const int64_t start = channel * piece.channel_stride;
-      const Floats mean = hn::Mul(hn::SumOfLanes(d, load(d, x + start)), hn::Set(d, 1.0F / kLanes));
-      guess[channel] = hn::GetLane(mean);
-      sum_runs(piece, start, typename Deviations<T>::Step{x, mean}, sums.plain[channel],
-               sums.products[channel]);
+      const T* runs = x + channel * piece.channel_stride;
+      guess[channel] = sum_of_lanes(d, hn::Add(load(d, runs), load(d, runs + last))) / (2 * kLanes);
     }
     return;
   }
@@ -134,7 +143,6 @@ HWY_INLINE void sum_deviations(const T* x, const Block piece, PerChannel<float>&
   if (column < piece.channels) {
     store(guess_columns(x + column, piece, piece.channels - column), d, &guess[column]);
   }
-  sum_piece(piece, 0, Deviations<T>{x, guess}, sums);
 }
 
 // The sum down `rows` vectors of x - centre, or of its square.
@@ -167,7 +175,7 @@ double sum_runs_in_float64(const T* x, const Block& piece, double centre) {
 // Merges one vector of channels, of which `x` is the first, by two passes in float64.
 template <class D, class T>
 HWY_NOINLINE void merge_carefully(D d, const T* x, const Block& piece, int64_t channel,
-                                  const Merge& merge) {
+                                  const Merge merge) {
   const auto count = static_cast<double>(piece.channel_size());
   if (!piece.has_long_runs()) {
     const auto sum = sum_in_float64<false>(d, x, piece.rows, piece.row_stride, hn::Zero(d));
@@ -189,7 +197,7 @@ struct MergePiece {
   const Block& piece;
   const PerChannel<float>& guesses;
   const PieceSums& sums;
-  const Merge& merge;
+  Merge merge;
   double reciprocal_count;
 
   template <class D>
@@ -198,14 +206,16 @@ struct MergePiece {
     const auto sum = load_doubles(d, &sums.plain[channel]);
     const auto squares = load_doubles(d, &sums.products[channel]);
     const auto miss = hn::Mul(sum, hn::Set(d, reciprocal_count));
+    const auto mean = hn::Add(guess, miss);
     const auto m2 = hn::NegMulAdd(sum, miss, squares);
+    const auto growth = merge.growth(d, channel, mean, m2);
     // At most two bits cancelled, no square overflowed, and none that matters underflowed. A NaN
     // fails every comparison.
-    const auto well_centred = hn::Le(squares, hn::Mul(m2, hn::Set(d, 4.0)));
+    const auto well_centred = hn::Le(squares, hn::Mul(growth, hn::Set(d, 4.0)));
     const auto in_range = hn::And(hn::Le(squares, hn::Set(d, FLT_MAX)),
                                   hn::Ge(hn::MulAdd(guess, guess, squares), hn::Set(d, 0x1p-60)));
     if (HWY_LIKELY(hn::AllTrue(d, hn::And(well_centred, in_range)))) {
-      merge(d, channel, hn::Add(guess, miss), m2);
+      merge(d, channel, mean, m2);
     } else {
       merge_carefully(d, x + channel * piece.channel_stride, piece, channel, merge);
     }
@@ -219,7 +229,12 @@ void add_pieces(const T* x, const Block& block, Moments& total) {
   for (Pieces pieces(block); !pieces.done(); pieces.advance()) {
     const Block piece = pieces.piece();
     const T* start = x + pieces.offset();
-    sum_deviations(start, piece, guess, sums);
+    if (total.count == 0) {
+      sample_means(start, piece, guess);
+    } else {
+      for (int64_t i = 0; i < piece.channels; ++i) guess[i] = static_cast<float>(total.mean[i]);
+    }
+    sum_piece(piece, 0, Deviations<T>{start, guess}, sums);
     const Merge merge(piece.channel_size(), total);
     const double reciprocal_count = 1.0 / static_cast<double>(piece.channel_size());
     for_each_channel(piece.channels,
