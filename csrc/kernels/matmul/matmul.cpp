@@ -31,11 +31,11 @@ hwy::AlignedFreeUniquePtr<float[]> allocate(int64_t floats) {
 
 // Pages that a thread's products never reach are never touched.
 struct Scratch {
-  static constexpr int64_t kA = kRowsPackedTogether * (kMaxSlice + kMaxLanes);
+  static constexpr int64_t kA = kRowsPackedTogether * (kMaxSlice + 3 * kMaxLanes);
   static constexpr int64_t kB = kMaxBlockOfB + kMaxBlockColumns;
-  static_assert(kA >= kMaxStreamRows * (kMaxStreamSlice + kMaxLanes));
+  static_assert(kA >= kMaxStreamRows * (kMaxStreamSlice + 3 * kMaxLanes));
 
-  hwy::AlignedFreeUniquePtr<float[]> memory = allocate(kA + kB + kMaxPartialSums);
+  hwy::AlignedFreeUniquePtr<float[]> memory = allocate(kA + kB + kMaxPartialSums + kMaxLanes);
   float* a = memory.get();
   float* b = a + kA;
   float* sums = b + kB;
@@ -227,7 +227,8 @@ class Worker {
 
   void load_a(const Block& block) {
     a_ = scratch_.a;
-    a_stride_ = round_up(words(block.columns), kMaxLanes) | kMaxLanes;  // Never a power of two.
+    // Room for a reader's last vector, and an odd number of cache lines.
+    a_stride_ = round_up(words(block.columns) + kMaxLanes, kMaxLanes) | kMaxLanes;
     if (p_.a == nullptr) {
       if (block.columns == 0) return;
       if (plan_.method == Method::kStreaming) std::fill_n(scratch_.a, block.rows * a_stride_, 0.0F);

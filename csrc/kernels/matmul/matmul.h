@@ -26,8 +26,9 @@ struct MatmulShape {
 // Callbacks run on several threads at once, and must not call matmul() themselves.
 //
 // A reader writes element (r, c) of a block of an operand to to[r * stride + c]. `to` is aligned
-// to a vector, and each row has room for whole vectors; any padding written should be zero. Blocks
-// of the right operand have at most kMaxPanelWidth columns. A block may be read more than once.
+// to a vector, and each row has room for whole vectors; any padding written should be zero. Rows of
+// the left operand have room for one vector more. Blocks of the right one have at most
+// kMaxPanelWidth columns. A block may be read more than once.
 using BlockReader = std::function<void(const Block& block, float* to, int64_t stride)>;
 
 // A writer receives each finished sum exactly once, in rows that are readable to whole vectors.

@@ -1,0 +1,168 @@
+// The lanes of a vector are neighbouring windows. They fall into a few *runs*, evenly spaced in
+// memory, which are the same for every channel and tap. So a vector costs one load for each run,
+// and a mask for the lanes that are in the padding.
+#include "kernels/convolution/windows.h"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/convolution/windows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE {
+
+using IntTag = hn::RebindToSigned<FloatTag>;
+using Ints = hn::Vec<IntTag>;
+
+HWY_INLINE Ints ints(int64_t value) {
+  return hn::Set(IntTag(), static_cast<int32_t>(value));
+}
+
+// Walks over the columns of the matrix.
+struct Cursor {
+  int64_t image;
+  Extent at;
+
+  Cursor(const Extent& grid, int64_t column)
+      : image(column / volume(grid)),
+        at{column / (grid[2] * grid[1]) % grid[0], column / grid[2] % grid[1], column % grid[2]} {}
+
+  void advance_in_row(const Extent& grid, int64_t count) {
+    at[2] += count;
+    for (int axis = 2; axis >= 0 && at[axis] == grid[axis]; --axis) {
+      at[axis] = 0;
+      ++(axis == 0 ? image : at[axis - 1]);
+    }
+  }
+};
+
+struct Lanes {
+  Ints origin[3];           // Of each lane's window.
+  Floats members[kLanes];   // Of each run, as a mask.
+  int64_t offsets[kLanes];  // Of the element that lane 0 would have in each run.
+  int64_t runs = 0;
+
+  HWY_INLINE Lanes(const Windows& w, Cursor& cursor, int64_t count) {
+    const IntTag di;
+    const Ints lane_index = hn::Iota(di, 0);
+    const int64_t image_size = w.groups * w.channels * volume(w.extent);
+    for (Ints& axis : origin) axis = hn::Zero(di);
+    for (int64_t lane = 0, length = 0; lane < count; lane += length) {
+      length = std::min(count - lane, w.grid[2] - cursor.at[2]);
+      const int64_t z = cursor.at[0] * w.step[0];
+      const int64_t y = cursor.at[1] * w.step[1];
+      const int64_t x = (cursor.at[2] - lane) * w.step[2];
+      const auto in_row = hn::AndNot(hn::FirstN(di, lane), hn::FirstN(di, lane + length));
+      origin[0] = hn::IfThenElse(in_row, ints(z), origin[0]);
+      origin[1] = hn::IfThenElse(in_row, ints(y), origin[1]);
+      origin[2] =
+          hn::IfThenElse(in_row, hn::Add(ints(x), hn::Mul(lane_index, ints(w.step[2]))), origin[2]);
+
+      const int64_t offset = cursor.image * image_size + (z * w.extent[1] + y) * w.extent[2] + x;
+      const Floats mask = hn::BitCast(FloatTag(), hn::VecFromMask(di, in_row));
+      if (runs > 0 && offsets[runs - 1] == offset) {
+        members[runs - 1] = hn::Or(members[runs - 1], mask);
+      } else {
+        offsets[runs] = offset;
+        members[runs++] = mask;
+      }
+      cursor.advance_in_row(w.grid, length);
+    }
+  }
+
+  HWY_INLINE Floats inside(const Extent& extent, const Extent& tap) const {
+    const hn::RebindToUnsigned<FloatTag> du;
+    const auto within = [&](int axis) HWY_ATTR {
+      return hn::Lt(hn::BitCast(du, hn::Add(origin[axis], ints(tap[axis]))),
+                    hn::BitCast(du, ints(extent[axis])));
+    };
+    const auto all = hn::And(within(0), hn::And(within(1), within(2)));
+    return hn::BitCast(FloatTag(), hn::VecFromMask(du, all));
+  }
+};
+
+// data[offset + lane * step], where that is one of `size` elements.
+template <class T>
+HWY_NOINLINE void copy_lanes(const T* data, int64_t size, int64_t offset, int64_t step, T* lanes) {
+  for (int64_t lane = 0; lane < kLanes; ++lane, offset += step) {
+    lanes[lane] = offset >= 0 && offset < size ? data[offset] : T{};
+  }
+}
+
+// kStep is the step if that is 1 or 2, and otherwise 0.
+template <int kStep, class T>
+HWY_INLINE Floats load_run(const T* data, int64_t size, int64_t offset, int64_t step) {
+  const FloatTag d;
+  if constexpr (kStep != 0) {
+    if (HWY_LIKELY(offset >= 0 && offset + kStep * kLanes <= size)) {
+      const Floats first = load(d, data + offset);
+#if HWY_TARGET != HWY_SCALAR
+      if constexpr (kStep == 2) return hn::ConcatEven(d, load(d, data + offset + kLanes), first);
+#endif
+      return first;
+    }
+  }
+  T lanes[kLanes];
+  copy_lanes(data, size, offset, step, lanes);
+  return load(d, lanes);
+}
+
+template <int kStep, class T>
+void read_windows_of(const Windows& w, const Block& block, float* to, int64_t stride) {
+  const FloatTag d;
+  const T* data = w.images.as<T>();
+  const int64_t plane = volume(w.extent);
+  const int64_t size = w.batch * w.groups * w.channels * plane;
+  const int64_t step = w.step[2];
+  const int64_t taps = std::ssize(w.taps);
+  const int64_t rows = block.rows;
+  const int64_t first_tap = block.row % taps;
+  const int64_t first_plane = (block.batch * w.channels + block.row / taps) * plane;
+
+  Cursor cursor(w.grid, block.column);
+  for (int64_t column = 0; column < block.columns; column += kLanes) {
+    const Lanes lanes(w, cursor, std::min(kLanes, block.columns - column));
+    for (int64_t first_row = 0; first_row < std::min(taps, rows); ++first_row) {
+      const bool wraps = first_tap + first_row >= taps;
+      const Extent& tap = w.taps[first_tap + first_row - (wraps ? taps : 0)];
+      const Floats inside = lanes.inside(w.extent, tap);
+      const int64_t shift = first_plane + (wraps ? plane : 0) +
+                            (tap[0] * w.extent[1] + tap[1]) * w.extent[2] + tap[2];
+      for (int64_t run = 0; run < lanes.runs; ++run) {
+        const Floats mask = hn::And(inside, lanes.members[run]);
+        int64_t offset = shift + lanes.offsets[run];
+        for (int64_t row = first_row; row < rows; row += taps, offset += plane) {
+          float* place = to + row * stride + column;
+          const Floats v = hn::And(mask, load_run<kStep>(data, size, offset, step));
+          hn::StoreU(run == 0 ? v : hn::Or(v, hn::LoadU(d, place)), d, place);
+        }
+      }
+    }
+  }
+}
+
+void read_any_windows(const Windows& windows, const Block& block, float* to, int64_t stride) {
+  with_element_type(windows.images.precision, [&]<class T>(T) {
+    if (windows.step[2] == 1) return read_windows_of<1, T>(windows, block, to, stride);
+    if (windows.step[2] == 2) return read_windows_of<2, T>(windows, block, to, stride);
+    read_windows_of<0, T>(windows, block, to, stride);
+  });
+}
+
+}  // namespace foothill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foothill::kernels {
+
+HWY_EXPORT(read_any_windows);
+
+void read_windows(const Windows& windows, const Block& block, float* to, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(read_any_windows)(windows, block, to, stride);
+}
+
+}  // namespace foothill::kernels
+#endif

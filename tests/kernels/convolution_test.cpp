@@ -1,0 +1,163 @@
+#include "kernels/convolution/convolution.h"
+
+#include <algorithm>
+#include <random>
+
+#include "harness.h"
+
+namespace foothill::kernels {
+namespace {
+
+FOOTHILL_TEST_SUITE(Convolution);
+
+// Small integers sum exactly in float32, so each result must be the correctly rounded one.
+struct Tensor {
+  Array array;
+  std::vector<double> values;
+
+  Tensor(Precision precision, int64_t size, std::mt19937& random)
+      : array(precision, size), values(size) {
+    for (int64_t i = 0; i < size; ++i) {
+      values[i] = static_cast<double>(random() % 15) - 7;
+      array.set(i, values[i]);
+    }
+  }
+};
+
+template <class Kernel>
+void expect_result(Precision precision, const std::vector<double>& exact, const Kernel& kernel) {
+  Array actual(precision, std::ssize(exact));
+  Array rounded(precision, 1);
+  kernel(actual.output());
+  for (int64_t i = 0; i < actual.size(); ++i) {
+    rounded.set(0, exact[i]);
+    ASSERT_TRUE(close(actual[i], rounded[0], 0)) << "at " << i;
+  }
+}
+
+// The position in the input that an output position and a tap meet, or -1 in the padding.
+int64_t meeting_point(const ConvolutionShape& s, int64_t output, int64_t tap) {
+  int64_t position = 0;
+  int64_t scale = 1;
+  for (int axis = 2; axis >= 0; --axis) {
+    const int64_t at = output % s.output[axis] * s.stride[axis] - s.padding[axis] +
+                       tap % s.kernel[axis] * s.dilation[axis];
+    if (at < 0 || at >= s.input[axis]) return -1;
+    position += at * scale;
+    scale *= s.input[axis];
+    output /= s.output[axis];
+    tap /= s.kernel[axis];
+  }
+  return position;
+}
+
+std::vector<double> broadcast(const Tensor* bias, int64_t size, int64_t positions) {
+  std::vector<double> result(size);
+  for (int64_t i = 0; i < size && bias != nullptr; ++i) {
+    result[i] = bias->values[i / positions % bias->values.size()];
+  }
+  return result;
+}
+
+// Checks all four passes. `poison` is put in the middle of the input.
+void check(ConvolutionShape s, Precision precision, bool with_bias, int64_t thread_count,
+           double poison = 0) {
+  for (int axis = 0; axis < 3; ++axis) {
+    const int64_t span = s.dilation[axis] * (s.kernel[axis] - 1) + 1;
+    s.input[axis] = std::max(s.input[axis], span - 2 * s.padding[axis]);
+    s.output[axis] = (s.input[axis] + 2 * s.padding[axis] - span) / s.stride[axis] + 1;
+  }
+  const int64_t ins = s.groups * s.in_channels;
+  const int64_t outs = s.groups * s.out_channels;
+  const int64_t taps = volume(s.kernel);
+  const int64_t positions = volume(s.output);
+  std::mt19937 random(positions);
+  Tensor x(precision, s.batch * ins * volume(s.input), random);
+  x.array.set(x.array.size() / 2, x.values[x.array.size() / 2] = poison);
+  const Tensor w(precision, outs * s.in_channels * taps, random);
+  const Tensor dy(precision, s.batch * outs * positions, random);
+  const Tensor y_bias(precision, outs, random);
+  const Tensor x_bias(precision, ins, random);
+
+  auto y = broadcast(with_bias ? &y_bias : nullptr, dy.array.size(), positions);
+  auto dx = broadcast(with_bias ? &x_bias : nullptr, x.array.size(), volume(s.input));
+  std::vector<double> dw(w.array.size());
+  std::vector<double> db(outs);
+  for (int64_t o = 0; o < dy.array.size(); ++o) {
+    const int64_t out = o / positions % outs;
+    const int64_t channel = o / positions / outs * ins + out / s.out_channels * s.in_channels;
+    db[out] += dy.values[o];
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const int64_t position = meeting_point(s, o % positions, tap);
+      for (int64_t in = 0; in < s.in_channels && position >= 0; ++in) {
+        const int64_t i = (channel + in) * volume(s.input) + position;
+        const int64_t k = (out * s.in_channels + in) * taps + tap;
+        y[o] += x.values[i] * w.values[k];
+        dx[i] += dy.values[o] * w.values[k];
+        dw[k] += dy.values[o] * x.values[i];
+      }
+    }
+  }
+
+  const Threads threads = test_threads(thread_count);
+  const auto optional = [&](const Tensor& bias) {
+    return with_bias ? bias.array.input() : Input{};
+  };
+  expect_result(precision, y, [&](Output to) {
+    convolve(s, x.array.input(), w.array.input(), optional(y_bias), to, threads);
+  });
+  expect_result(precision, dx, [&](Output to) {
+    convolve_transposed(s, dy.array.input(), w.array.input(), optional(x_bias), to, threads);
+  });
+  expect_result(precision, dw, [&](Output to) {
+    convolution_weight_gradient(s, x.array.input(), dy.array.input(), to, threads);
+  });
+  expect_result(precision, db, [&](Output to) {
+    convolution_bias_gradient(s.batch, outs, positions, dy.array.input(), to, threads);
+  });
+}
+
+TEST_P(Convolution, RandomGeometries) {
+  std::mt19937 random(3);
+  const auto up_to = [&](int limit) { return static_cast<int64_t>(1 + random() % limit); };
+  for (int trial = 0; trial < 200; ++trial) {
+    SCOPED_TRACE(trial);
+    ConvolutionShape s{up_to(3), up_to(2), up_to(5), up_to(8)};
+    const int64_t rank = up_to(3);
+    for (int64_t axis = 3 - rank; axis < 3; ++axis) {
+      s.input[axis] = up_to(rank == 1 ? 70 : rank == 2 ? 18 : 6);
+      s.kernel[axis] = up_to(3);
+      s.stride[axis] = up_to(2) == 1 ? 1 : up_to(4);
+      s.padding[axis] = up_to(3) - 1;
+      s.dilation[axis] = up_to(2);
+    }
+    ASSERT_NO_FATAL_FAILURE(check(s, kPrecisions[trial % 3], trial % 2 == 0, up_to(3)));
+  }
+}
+
+TEST_P(Convolution, PointwiseOnSmallAndLargeImages) {
+  for (const Precision precision : kPrecisions) {
+    check({5, 2, 19, 7, {1, 7, 7}}, precision, true, 2);
+    check({4, 1, 5, 9, {1, 23, 25}}, precision, true, 2);
+    check({1, 1, 6, 7, {1, 16, 32}}, precision, false, 1);
+  }
+}
+
+TEST_P(Convolution, SeveralSlicesOfDepth) {
+  for (const Precision precision : {Precision::kFloat32, Precision::kBFloat16}) {
+    check({2, 1, 120, 7, {1, 5, 7}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, precision, true, 2);
+    check({2, 1, 7, 120, {1, 5, 7}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, precision, false, 2);
+    check({9, 1, 2, 7, {1, 31, 33}, {}, {1, 3, 3}, {1, 2, 2}, {0, 1, 1}}, precision, false, 2);
+    check({1, 1, 2, 3, {1, 1, 640}, {}, {1, 1, 600}}, precision, true, 1);
+  }
+}
+
+TEST_P(Convolution, NanReachesOnlyItsWindows) {
+  for (const Precision precision : kPrecisions) {
+    check({2, 1, 3, 7, {1, 7, 7}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, precision, true, 1,
+          std::nan(""));
+  }
+}
+
+}  // namespace
+}  // namespace foothill::kernels
