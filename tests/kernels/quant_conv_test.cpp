@@ -140,6 +140,53 @@ TEST_P(QuantConv, Int8IsExactAtTheExtremes) {
   }
 }
 
+// Multiples of 1/8 up to 2, whose products float32 sums exactly in any order.
+std::vector<uint8_t> coarse_codes(Dice& dice, Code format, int64_t count,
+                                  std::vector<float>& values) {
+  values = dice.integers<float>(count, -16, 16);
+  for (float& value : values) value /= 8;
+  std::vector<uint8_t> codes(count);
+  encode({values.data()}, {codes.data(), format}, count);
+  return codes;
+}
+
+TEST_P(QuantConv, Float8IsExactWhereItsSumsAre) {
+  Dice dice(6);
+  for (int trial = 0; trial < 80; ++trial) {
+    SCOPED_TRACE(trial);
+    const QuantConvShape deep = {2, 2, 131, 13, {9, 3, 1, 1}, {8, 3, 1, 1}};
+    const QuantConvShape shape = trial < 2 ? deep : random_shape(dice);
+    const Code format = trial % 2 == 0 ? Code::kHiFloat8 : Code::kE4M3;
+    const Threads threads = test_threads(1 + trial % 5);
+    std::vector<float> x;
+    std::vector<float> w;
+    const auto x_codes = coarse_codes(dice, format, shape.input_size(), x);
+    const auto w_codes = coarse_codes(dice, format, weight_size(shape), w);
+    const auto bias = dice.reals(dice.between(0, 1) * shape.groups * shape.filters, -5, 5);
+    std::vector<int64_t> scale(shape.groups * shape.filters);
+    for (int64_t& word : scale) word = pack_scale(dice.reals(1, -2, 2)[0]);
+    std::vector<float> packed(packed_float8_conv_bytes(shape) / 4, NAN);
+    pack_float8_conv(shape, {w_codes.data(), format}, packed.data(), threads);
+
+    const Precision precision = kPrecisions[trial % 3];
+    Array y(precision, output_size(shape));
+    std::vector<uint8_t> y_codes(y.size());
+    Float8Conv conv = {shape,         {x_codes.data(), format},
+                       packed.data(), data_or_null(bias),
+                       scale.data(),  y.output()};
+    float8_conv(conv, threads);
+    conv.hifloat8_output = y_codes.data();
+    float8_conv(conv, threads);
+    for (int64_t i = 0; i < y.size(); ++i) {
+      const int64_t filter = filter_of(shape, i);
+      const auto sum = static_cast<float>(reference_sum(shape, x.data(), w.data(), 0.0F, i));
+      const float expected = (sum + (bias.empty() ? 0 : bias[filter])) * scale_of(scale[filter]);
+      ASSERT_EQ(y[i], rounded_to(precision, expected)) << "output " << i;
+      ASSERT_EQ(value_of(Code::kHiFloat8, y_codes[i]), nearest_hifloat8(expected));
+    }
+  }
+}
+
 TEST(PackedScale, MatchesPublishedValues) {
   EXPECT_EQ(pack_scale(1), 70369809530880);
   EXPECT_EQ(pack_scale(0.1F), 70369781006336);

@@ -100,5 +100,58 @@ TEST_P(QuantMatmul, Int8IsExactAtTheExtremes) {
   }
 }
 
+TEST_P(QuantMatmul, WeightOnlyMatchesFloat64) {
+  Dice dice(7);
+  for (int trial = 0; trial < 48; ++trial) {
+    SCOPED_TRACE(trial);
+    const Threads threads = test_threads(1 + trial % 5);
+    const Code format =
+        std::array{Code::kInt8, Code::kInt4, Code::kHiFloat8, Code::kE2M1}[trial % 4];
+    const Precision precision = kPrecisions[trial % 3];
+    const int64_t m = dice.between(1, 14);
+    const int64_t k = 2 * dice.between(1, trial % 7 == 0 ? 700 : 60);
+    const int64_t n = 2 * dice.between(1, 80);
+    const int64_t group_size = dice.between(0, 1) == 0 ? k : 32;
+    const Array x = dice.array(precision, m * k, 1);
+    const Array scale = dice.array(precision, divide_up(k, group_size) * n, 0.1F);
+    const Array offset = dice.array(precision, dice.between(0, 1) * scale.size(), 3);
+    const Array bias = dice.array(precision, dice.between(0, 1) * n, 3);
+    const auto bytes = dice.integers<uint8_t>(k * n * bits_of(format) / 8, 0,
+                                              format == Code::kHiFloat8 ? 0x5F : 0xFF);
+    const CodeMatrix b = {{bytes.data(), format}, k, n, dice.between(0, 1) == 0};
+    std::vector<uint8_t> panels(packed_weight_only_bytes(k, n));
+    pack_weight_only(b, panels.data(), threads);
+    Array y(precision, m * n);
+    weight_only_matmul({m,
+                        k,
+                        n,
+                        {x.input(), k},
+                        panels.data(),
+                        format,
+                        group_size,
+                        scale.input(),
+                        offset.input(),
+                        bias.input(),
+                        y.output()},
+                       threads);
+
+    auto w = values_of(b, bytes);
+    for (int64_t i = 0; i < k * n; ++i) {
+      const int64_t at = i / n / group_size * n + i % n;
+      w[i] = (w[i] + (offset.size() == 0 ? 0 : offset[at])) * scale[at];
+    }
+    for (int64_t i = 0; i < m * n; ++i) {
+      double sum = bias.size() == 0 ? 0 : bias[i % n];
+      double magnitude = std::abs(sum);
+      for (int64_t j = 0; j < k; ++j) {
+        const double product = x[i / n * k + j] * w[j * n + i % n];
+        sum += product;
+        magnitude += std::abs(product);
+      }
+      ASSERT_TRUE(close(y[i], sum, std::abs(sum) * rounding_error(precision) + 1e-6 * magnitude));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace foothill::kernels

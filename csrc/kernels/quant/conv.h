@@ -61,7 +61,7 @@ void int8_conv(const Int8Conv& conv, const Threads& threads = {});
 // Products are exact and sums are float32. Padding is zero.
 struct Float8Conv {
   QuantConvShape shape;
-  CodeInput input;  // HiFloat8 or an FP8 format.
+  CodeInput input;  // HiFloat8 or E4M3.
   const void* packed_weight = nullptr;
   const float* bias = nullptr;  // Optional.
   const int64_t* scale = nullptr;

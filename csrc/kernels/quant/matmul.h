@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/buffer.h"
+#include "kernels/matmul/matrix.h"
 #include "kernels/quant/codes.h"
 #include "kernels/threads.h"
 
@@ -39,5 +40,25 @@ struct Int8Matmul {
 int64_t packed_int8_matrix_bytes(int64_t k, int64_t n);
 void pack_int8_matrix(const CodeMatrix& b, void* packed, const Threads& threads = {});
 void int8_matmul(const Int8Matmul& matmul, const Threads& threads = {});
+
+// x * ((weight + offset) * scale) + bias, in float32. Row i of the weight takes row i / group_size
+// of the scale and the offset, which have n columns.
+struct WeightOnlyMatmul {
+  int64_t m = 0;
+  int64_t k = 0;
+  int64_t n = 0;
+  InputMatrix x;
+  const void* packed_weight = nullptr;
+  Code code = Code::kInt8;  // Any of eight bits or fewer.
+  int64_t group_size = 1;
+  Input scale;
+  Input offset;  // Optional.
+  Input bias;    // Optional.
+  Output output;
+};
+
+int64_t packed_weight_only_bytes(int64_t k, int64_t n);
+void pack_weight_only(const CodeMatrix& weight, void* packed, const Threads& threads = {});
+void weight_only_matmul(const WeightOnlyMatmul& job, const Threads& threads = {});
 
 }  // namespace foothill::kernels

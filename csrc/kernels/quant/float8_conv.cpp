@@ -1,0 +1,171 @@
+// The floating-point matmul does the work: decoded filters are its rows, and its columns are
+// decoded from the image a panel at a time.
+#include <algorithm>
+#include <cstdint>
+
+#include "kernels/convert.h"
+#include "kernels/matmul/matmul.h"
+#include "kernels/quant/conv.h"
+#include "kernels/quant/packed_scale.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/quant/float8_conv.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/quant/depthwise-inl.h"
+#include "kernels/quant/window-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE {
+namespace {
+
+// Never a power of two, at which the rows of a tile would share cache sets.
+int64_t filter_stride(const QuantConvShape& shape) {
+  return round_up(shape.channels * shape.taps(), kMaxLanes) | kMaxLanes;
+}
+
+// The output stage, for `count` results of one filter.
+void scale_sums(const Float8Conv& conv, const float* sums, int64_t count, int64_t filter,
+                int64_t at) {
+  const FloatTag d;
+  const Floats bias = hn::Set(d, conv.bias == nullptr ? 0 : conv.bias[filter]);
+  const Floats scale = hn::Set(d, scale_of(conv.scale[filter]));
+  const auto write = [&](int64_t length, const auto& put) HWY_ATTR {
+    if (length < kLanes)
+      return put(hn::Mul(hn::Add(load(d, sums, length), bias), scale), 0, length);
+    for (int64_t next = 0; next < length; next += kLanes) {
+      const int64_t i = std::min(next, length - kLanes);
+      put(hn::Mul(hn::Add(load(d, sums + i), bias), scale), i, kLanes);
+    }
+  };
+  if (conv.hifloat8_output != nullptr) {
+    return write(
+        count, [to = conv.hifloat8_output + at](Floats v, int64_t i, int64_t lanes) HWY_ATTR {
+          const hn::Rebind<uint8_t, WordTag> d8;
+          const auto codes = narrow_to_bytes(HiFloat8Codec::encode(v));
+          lanes == kLanes ? hn::StoreU(codes, d8, to + i) : store_first(codes, d8, to + i, lanes);
+        });
+  }
+  with_element_type(conv.output.precision, [&]<class T>(T) {
+    write(count, [d, to = conv.output.as<T>() + at](Floats v, int64_t i, int64_t lanes) HWY_ATTR {
+      lanes == kLanes ? store(v, d, to + i) : store(v, d, to + i, lanes);
+    });
+  });
+}
+
+// Row k of the right operand is channel k / taps, at tap k % taps.
+template <class Codec, class Reader>
+HWY_NOINLINE void gather_panel(const QuantConvShape shape, const Reader read, const Block& block,
+                               float* to, int64_t stride) {
+  Window windows[kMaxPanelWidth / kLanes];
+  open_windows(shape, block.column, block.columns, windows);
+  const int64_t taps = shape.taps();
+  const int64_t plane = shape.input_plane();
+  for (int64_t row = 0; row < std::min(taps, block.rows); ++row) {
+    const int64_t k = block.row + row;
+    const Tap tap(shape, k % taps / shape.x.kernel, k % shape.x.kernel);
+    const int64_t first_plane = (block.batch * shape.channels + k / taps) * plane;
+    const int64_t channels = divide_up(block.rows - row, taps);
+    const auto read_value = [&](int64_t position, int64_t channel) HWY_ATTR {
+      return hn::BitCast(WordTag(), Codec::decode(read(position + first_plane + channel * plane)));
+    };
+    for (int64_t i = 0; i < block.columns; i += kLanes) {
+      gather_tap(shape, windows[i / kLanes], tap, read_value, splat_word(0), channels,
+                 reinterpret_cast<int32_t*>(to + row * stride + i), taps * stride);
+    }
+  }
+}
+
+template <class Codec>
+struct Float8Arithmetic {
+  static HWY_INLINE Floats add(Floats sum, Words bytes, Floats weight) {
+    return hn::MulAdd(Codec::decode(bytes), weight, sum);
+  }
+};
+
+template <class Codec>
+void convolve_with(const Float8Conv& conv, const Threads& threads) {
+  const QuantConvShape& shape = conv.shape;
+  const auto* weights = static_cast<const float*>(conv.packed_weight);
+  if (shape.is_depthwise()) {
+    const auto finish = [&](const float* sums, int64_t count, int64_t filter, int64_t at) {
+      scale_sums(conv, sums, count, filter, at);
+    };
+    return depthwise::convolve<Float8Arithmetic<Codec>>(shape, conv.input.data, 0, weights, finish,
+                                                        threads);
+  }
+  const int64_t plane = shape.output_plane();
+  const auto gather = [&](const Block& block, float* to, int64_t stride) {
+    with_byte_reader(conv.input.data, shape, [&](const auto& read) {
+      gather_panel<Codec>(shape, read, block, to, stride);
+    });
+  };
+  const auto finish = [&](const Block& block, const float* sums, int64_t stride) {
+    for_each_image(
+        shape, plane, block.column, block.columns, [&](int64_t done, int64_t length, int64_t at) {
+          for (int64_t row = 0; row < block.rows; ++row) {
+            const int64_t filter = block.batch * shape.filters + block.row + row;
+            scale_sums(conv, sums + row * stride + done, length, filter, at + filter * plane);
+          }
+        });
+  };
+  const int64_t stride = filter_stride(shape);
+  matmul({shape.groups, shape.filters, shape.channels * shape.taps(), shape.batch * plane},
+         InputMatrix{{weights}, stride, 1, shape.filters * stride}, BlockReader(gather),
+         BlockWriter(finish), threads);
+}
+
+}  // namespace
+
+int64_t float8_conv_bytes(const QuantConvShape& shape) {
+  if (shape.is_depthwise()) return depthwise::packed_bytes(shape);
+  return shape.groups * shape.filters * filter_stride(shape) * 4;
+}
+
+void pack_float8_filters(const QuantConvShape& shape, CodeInput weight, float* packed,
+                         const Threads& threads) {
+  if (shape.is_depthwise()) {
+    const auto value = [&](int64_t i) {
+      float decoded = 0;
+      decode(weight + i, {&decoded}, 1);
+      return decoded;
+    };
+    return depthwise::pack(shape, value, packed);
+  }
+  const int64_t depth = shape.channels * shape.taps();
+  const int64_t stride = filter_stride(shape);
+  threads.split(shape.groups * shape.filters, (1 << 15) / stride, [&](int64_t begin, int64_t end) {
+    for (int64_t f = begin; f < end; ++f) decode(weight + f * depth, {packed + f * stride}, depth);
+  });
+}
+
+void convolve_float8(const Float8Conv& conv, const Threads& threads) {
+  if (conv.input.code == Code::kHiFloat8) return convolve_with<HiFloat8Codec>(conv, threads);
+  convolve_with<E4M3Codec>(conv, threads);
+}
+
+}  // namespace foothill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foothill::kernels {
+
+HWY_EXPORT(float8_conv_bytes);
+HWY_EXPORT(pack_float8_filters);
+HWY_EXPORT(convolve_float8);
+
+int64_t packed_float8_conv_bytes(const QuantConvShape& shape) {
+  return HWY_DYNAMIC_DISPATCH(float8_conv_bytes)(shape);
+}
+
+void pack_float8_conv(const QuantConvShape& shape, CodeInput weight, void* packed,
+                      const Threads& threads) {
+  HWY_DYNAMIC_DISPATCH(pack_float8_filters)(shape, weight, static_cast<float*>(packed), threads);
+}
+
+void float8_conv(const Float8Conv& conv, const Threads& threads) {
+  HWY_DYNAMIC_DISPATCH(convolve_float8)(conv, threads);
+}
+
+}  // namespace foothill::kernels
+#endif
