@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cassert>
 #include <limits>
-#include <new>
 
 #include "kernels/matmul/panels.h"
 
@@ -23,19 +22,13 @@ constexpr int64_t kMaxPartialSums = 256 << 10;
 constexpr int64_t kRowsPackedTogether = 48;  // Whole tiles and, for transposing, whole vectors.
 constexpr int64_t kWorkPerThread = 1 << 17;  // Multiply-adds that repay waking a thread.
 
-hwy::AlignedFreeUniquePtr<float[]> allocate(int64_t floats) {
-  auto memory = hwy::AllocateAligned<float>(std::max<int64_t>(floats, 1));
-  if (!memory) throw std::bad_alloc();
-  return memory;
-}
-
 // Pages that a thread's products never reach are never touched.
 struct Scratch {
   static constexpr int64_t kA = kRowsPackedTogether * (kMaxSlice + 3 * kMaxLanes);
   static constexpr int64_t kB = kMaxBlockOfB + kMaxBlockColumns;
   static_assert(kA >= kMaxStreamRows * (kMaxStreamSlice + 3 * kMaxLanes));
 
-  hwy::AlignedFreeUniquePtr<float[]> memory = allocate(kA + kB + kMaxPartialSums + kMaxLanes);
+  AlignedFloats memory = allocate_floats(kA + kB + kMaxPartialSums + kMaxLanes);
   float* a = memory.get();
   float* b = a + kA;
   float* sums = b + kB;
@@ -336,7 +329,7 @@ PackedMatrix::PackedMatrix(const MatmulShape& shape, const Operand& b, const Thr
     : depth_(shape.depth),
       width_(tile_geometry().panel_width),
       batch_stride_(shape.batch == 1 ? 0 : depth_ * round_up(shape.columns, width_)),
-      panels_(allocate(shape.batch * depth_ * round_up(shape.columns, width_))) {
+      panels_(allocate_floats(shape.batch * depth_ * round_up(shape.columns, width_))) {
   if (depth_ == 0) return;
   const int64_t panels = divide_up(shape.columns, width_);
   threads.split(shape.batch * panels, kMaxBlockOfB / panel_stride(), [&](int64_t i, int64_t end) {

@@ -4,8 +4,6 @@
 // how a convolution reads its image, or a quantised product its weights, with no full-size copy.
 #pragma once
 
-#include <hwy/aligned_allocator.h>
-
 #include <cstdint>
 #include <functional>
 #include <variant>
@@ -57,7 +55,7 @@ class PackedMatrix {
   int64_t depth_;
   int64_t width_;
   int64_t batch_stride_;
-  hwy::AlignedFreeUniquePtr<float[]> panels_;
+  AlignedFloats panels_;
 };
 
 // The result must not overlap an operand. With the default `threads` it all runs on the calling

@@ -1,7 +1,11 @@
 // Strided batches of matrices, and the copying of their blocks to and from dense float32.
 #pragma once
 
+#include <hwy/aligned_allocator.h>
+
+#include <algorithm>
 #include <cstdint>
+#include <new>
 
 #include "kernels/buffer.h"
 
@@ -52,6 +56,14 @@ struct Destination {
 
 // No instruction set has vectors of more floats.
 inline constexpr int64_t kMaxLanes = 16;
+
+using AlignedFloats = hwy::AlignedFreeUniquePtr<float[]>;
+
+inline AlignedFloats allocate_floats(int64_t count) {
+  AlignedFloats memory = hwy::AllocateAligned<float>(std::max<int64_t>(count, 1));
+  if (!memory) throw std::bad_alloc();
+  return memory;
+}
 
 // Widens a block to rows that lie `stride` floats apart. Each row is padded with zeros to whole
 // vectors, so a stride of round_up(block.columns, kMaxLanes) is always enough.

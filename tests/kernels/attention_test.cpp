@@ -1,0 +1,148 @@
+#include "kernels/attention/attention.h"
+
+#include <algorithm>
+#include <random>
+
+#include "harness.h"
+
+namespace foothill::kernels {
+namespace {
+
+FOOTHILL_TEST_SUITE(FlashAttention);
+
+// [batch, rows, heads, columns], as a transformer lays it out.
+struct Tensor {
+  int64_t heads;
+  int64_t rows;
+  int64_t columns;
+  Array array;
+  std::vector<double> values;
+
+  Tensor(Precision precision, int64_t batch, int64_t heads, int64_t rows, int64_t columns)
+      : heads(heads),
+        rows(rows),
+        columns(columns),
+        array(precision, batch * heads * rows * columns),
+        values(array.size()) {}
+
+  void set(int64_t i, double value) {
+    array.set(i, value);
+    values[i] = array[i];
+  }
+  double* row(int64_t batch, int64_t head, int64_t index) {
+    return &values[((batch * rows + index) * heads + head) * columns];
+  }
+  template <class Void>
+  Heads<Void> view(Buffer<Void> data) const {
+    return {{data, heads * columns, 1, rows * heads * columns}, columns};
+  }
+  InputHeads input() const { return view(array.input()); }
+  OutputHeads output() { return view(array.output()); }
+
+  // The kernel wrote `array`, and the reference `values`.
+  void verify(const char* name) const {
+    for (int64_t i = 0; i < array.size(); ++i) {
+      const double rounding = std::abs(values[i]) * rounding_error(array.input().precision);
+      ASSERT_TRUE(close(array[i], values[i], rounding + 2e-5)) << name << " at " << i;
+    }
+  }
+};
+
+struct Case {
+  int64_t batch, heads, key_heads, queries, keys, features;
+  bool causal;
+  bool masked;
+};
+
+double dot(const double* a, const double* b, int64_t count) {
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += a[i] * b[i];
+  return sum;
+}
+
+void add_scaled(double* to, double factor, const double* from, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) to[i] += factor * from[i];
+}
+
+void check(const Case& c, Precision precision, int64_t threads) {
+  const Tensor like_query(precision, c.batch, c.heads, c.queries, c.features);
+  const Tensor like_key(precision, c.batch, c.key_heads, c.keys, c.features);
+  Tensor q = like_query, dy = like_query, y = like_query, dq = like_query;
+  Tensor k = like_key, v = like_key, dk = like_key, dv = like_key;
+  Tensor mask(precision, c.batch, c.heads, c.queries, c.keys);
+  Tensor log_sum_exp(Precision::kFloat32, c.batch, c.heads, c.queries, 1);
+  Tensor exact_y(Precision::kFloat32, c.batch, c.heads, c.queries, c.features);
+
+  std::mt19937 random(c.keys);
+  std::normal_distribution<double> normal;
+  for (Tensor* t : {&q, &k, &v, &dy}) {
+    for (int64_t i = 0; i < t->array.size(); ++i) t->set(i, normal(random));
+  }
+  // The first query sees nothing, and the second nothing until after a whole tile of keys.
+  for (int64_t i = 0; i < mask.array.size() && c.masked; ++i) {
+    mask.set(i,
+             i < c.keys + 520 * (c.keys > 520) || random() % 4 == 0 ? -HUGE_VAL : normal(random));
+  }
+
+  const float scale = 0.3F;
+  for (int64_t job = 0; job < c.batch * c.heads * c.queries; ++job) {
+    const int64_t n = job / c.queries / c.heads, h = job / c.queries % c.heads, i = job % c.queries;
+    const int64_t kh = h / (c.heads / c.key_heads);
+    std::vector<double> p(c.causal ? std::min(i + 1, c.keys) : c.keys);
+    double sum = 0;
+    for (int64_t j = 0; j < std::ssize(p); ++j) {
+      p[j] =
+          std::exp(scale * dot(q.row(n, h, i), k.row(n, kh, j), c.features) + mask.row(n, h, i)[j]);
+      sum += p[j];
+    }
+    if (sum == 0) continue;
+    *log_sum_exp.row(n, h, i) = std::log(sum);
+    for (int64_t j = 0; j < std::ssize(p); ++j) {
+      add_scaled(y.row(n, h, i), p[j] /= sum, v.row(n, kh, j), c.features);
+    }
+    const double mean = dot(dy.row(n, h, i), y.row(n, h, i), c.features);
+    for (int64_t j = 0; j < std::ssize(p); ++j) {
+      const double ds = scale * p[j] * (dot(dy.row(n, h, i), v.row(n, kh, j), c.features) - mean);
+      add_scaled(dv.row(n, kh, j), p[j], dy.row(n, h, i), c.features);
+      add_scaled(dk.row(n, kh, j), ds, q.row(n, h, i), c.features);
+      add_scaled(dq.row(n, h, i), ds, k.row(n, kh, j), c.features);
+    }
+  }
+  for (int64_t i = 0; i < y.array.size(); ++i) exact_y.set(i, y.values[i]);
+
+  const Attention attention{
+      c.batch,    c.heads,   c.key_heads, c.queries, c.keys,
+      c.features, q.input(), k.input(),   v.input(), c.masked ? mask.input() : InputHeads{},
+      scale,      c.causal};
+  attend(attention, y.output(), log_sum_exp.output(), test_threads(threads));
+  y.verify("output");
+  log_sum_exp.verify("log_sum_exp");
+  attend_backward(
+      attention,
+      {exact_y.input(), log_sum_exp.input(), dy.input(), dq.output(), dk.output(), dv.output()},
+      test_threads(threads));
+  dq.verify("grad_query");
+  dk.verify("grad_key");
+  dv.verify("grad_value");
+}
+
+TEST_P(FlashAttention, SmallShapes) {
+  for (const Precision precision : kPrecisions) {
+    for (const bool causal : {false, true}) {
+      for (const bool masked : {false, true}) {
+        check({2, 4, 2, 7, 19, 16, causal, masked}, precision, 1);
+        check({1, 2, 2, 21, 5, 19, causal, masked}, precision, 2);
+        check({2, 3, 1, 1, 70, 32, causal, masked}, precision, 2);
+        check({1, 1, 1, 1, 1, 1, causal, masked}, precision, 1);
+      }
+    }
+  }
+}
+
+TEST_P(FlashAttention, SeveralTiles) {
+  check({1, 2, 2, 100, 530, 8, false, true}, Precision::kBFloat16, 3);
+  check({1, 1, 1, 590, 560, 4, true, false}, Precision::kFloat32, 2);
+}
+
+}  // namespace
+}  // namespace foothill::kernels
