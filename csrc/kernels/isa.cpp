@@ -59,6 +59,10 @@ std::string current_isa() {
   return name_of(best_first(runnable_targets() & ~targets_above_cap).front());
 }
 
+void check_isa(std::string_view name) {
+  if (!name.empty()) target_named(name);
+}
+
 void cap_isa(std::string_view name) {
   const int64_t runnable = runnable_targets();
   targets_above_cap = name.empty() ? 0 : runnable & (target_named(name) - 1);

@@ -12,9 +12,11 @@ std::vector<std::string> available_isas();
 
 std::string current_isa();
 
-// Makes the kernels use nothing better than `name`, in any letter case; empty lifts the cap.
-// Throws std::invalid_argument, listing the choices, if this build has no such instruction set.
-// No kernel may be running.
+// Throws std::invalid_argument, listing the choices, unless `name` is empty or an instruction set
+// of this build, in any letter case.
+void check_isa(std::string_view name);
+
+// Makes the kernels use nothing better than `name`; empty lifts the cap. No kernel may be running.
 void cap_isa(std::string_view name);
 
 }  // namespace foothill::kernels

@@ -23,7 +23,7 @@ class OnEveryIsa : public testing::TestWithParam<std::string> {
 
 // Declares a suite whose TEST_P cases run once for each instruction set of this processor.
 #define FOOTHILL_TEST_SUITE(Suite)                                          \
-  using Suite = OnEveryIsa;                                                 \
+  using Suite = OnEveryIsa; /* NOLINT(bugprone-macro-parentheses) */        \
   INSTANTIATE_TEST_SUITE_P(Isa, Suite, testing::ValuesIn(available_isas()), \
                            [](const auto& isa) { return isa.param; })
 
