@@ -1,0 +1,62 @@
+#include "runtime/backend.h"
+
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "runtime/allocators.h"
+#include "runtime/device.h"
+#include "runtime/errors.h"
+#include "runtime/generator.h"
+#include "runtime/memory.h"
+#include "runtime/pinned.h"
+#include "runtime/storage.h"
+
+namespace foothill::runtime {
+namespace {
+
+class Hooks final : public at::PrivateUse1HooksInterface {
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return device_count() > 0; }
+  bool hasPrimaryContext(c10::DeviceIndex /*device*/) const override { return devices_in_use(); }
+  c10::DeviceIndex deviceCount() const override { return device_count(); }
+  c10::DeviceIndex getCurrentDevice() const override { return current_device(); }
+
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex device) const override {
+    return default_generator(device);
+  }
+  at::Generator getNewGenerator(c10::DeviceIndex device) const override {
+    return new_generator(device);
+  }
+
+  c10::Allocator* getPinnedMemoryAllocator() const override { return pinned_allocator(); }
+  bool isPinnedPtr(const void* data) const override { return is_pinned(data); }
+
+  c10::Device getDeviceFromPtr(void* data) const override {
+    return {kNpu, memory::owner(data).value_or(current_device())};
+  }
+
+  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
+    TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+    c10::DataPtr data = device_allocator(storage.device().index())->allocate(bytes);
+    const size_t kept = std::min(bytes, storage.nbytes());
+    if (kept != 0) std::memcpy(data.mutable_get(), storage.data(), kept);
+    storage.set_data_ptr(std::move(data));
+    storage.set_nbytes(bytes);
+  }
+};
+
+}  // namespace
+
+void register_backend() {
+  c10::register_privateuse1_backend("npu");
+  register_device_guard();
+  register_allocators();
+  register_pinned_allocator();
+  register_storage();
+  at::RegisterPrivateUse1HooksInterface(new Hooks);
+}
+
+}  // namespace foothill::runtime

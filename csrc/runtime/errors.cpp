@@ -1,0 +1,106 @@
+#include "runtime/errors.h"
+
+#include <c10/util/Exception.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <ctime>
+#include <iomanip>
+#include <iostream>
+#include <map>
+#include <mutex>
+#include <set>
+#include <sstream>
+
+#include "runtime/device.h"
+#include "runtime/machine.h"
+
+namespace foothill::runtime {
+namespace {
+
+std::string_view variable(const char* name, std::string_view otherwise) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : otherwise;
+}
+
+bool warnings_are_on() {
+  const auto deprecated_spelling = variable("TORCH_NPU_DISABLED_WARNING", "0");
+  return variable("TORCH_NPU_WARNING_DISABLE", deprecated_spelling) != "1" &&
+         variable("RANK", "0") == "0";
+}
+
+}  // namespace
+
+std::string_view error_reason(int code) {
+  static const std::map<int, std::string_view> reasons{
+      {0, "success"},
+      {1, "invalid parameter"},
+      {2, "invalid type"},
+      {3, "invalid value"},
+      {4, "invalid pointer"},
+      {5, "internal error"},
+      {6, "memory error"},
+      {7, "feature not supported"},
+      {8, "resource not found"},
+      {9, "resource unavailable"},
+      {10, "system call failed"},
+      {11, "timeout error"},
+      {12, "permission error"},
+      {100, "call acl api failed"},
+      {200, "call hccl api failed"},
+      {300, "call ge api failed"},
+      {999, "applicaiton exception"}};  // The card spells it so.
+  return reasons.at(code % 1000);
+}
+
+std::string error_trailer(int code) {
+  static const std::map<int, std::string_view> modules{{0, "PTA"},   {1, "OPS"},  {2, "DIST"},
+                                                       {3, "GRAPH"}, {4, "PROF"}, {99, "UNKNOWN"}};
+  if (code == kNoCode || variable("TORCH_NPU_COMPACT_ERROR_OUTPUT", "0") == "1") return "";
+
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  std::ostringstream text;
+  text << "\n[ERROR] " << std::put_time(&local, "%Y-%m-%d-%H:%M:%S") << " (PID:" << getpid()
+       << ", Device:" << int{current_device()} << ", RankID:" << variable("RANK", "-1") << ") ERR"
+       << std::setfill('0') << std::setw(5) << code << ' ' << modules.at(code / 1000) << ' '
+       << error_reason(code);
+  return text.str();
+}
+
+void fail(std::string_view op, ErrorCode code, const std::string& reason) {
+  TORCH_CHECK(false, op, ": ", reason, error_trailer(code));
+}
+
+void refuse(std::string_view op, ErrorCode code, const std::string& reason) {
+  if (!settings().lenient) fail(op, code, reason);
+  warn_once(c10::str("The card would refuse ", op, ": ", reason));
+}
+
+void require(std::string_view op, const chips::Capability& capability, ErrorCode code) {
+  if (supports(capability)) return;
+  refuse(op, code,
+         c10::str(settings().chip.name, " does not support ", capability.what,
+                  "; chips that do: ", chips::family_names(capability.families)));
+}
+
+void not_implemented(const std::string& what) {
+  TORCH_CHECK_NOT_IMPLEMENTED(false, "Foothill does not implement ", what);
+}
+
+void fail_on_mixed_devices(std::string_view op, std::string_view argument, c10::Device found,
+                           c10::Device expected) {
+  fail(op, kOpsParam,
+       c10::str("Expected all tensors to be on the same device, but found at least two devices, ",
+                expected, " and ", found, "! (argument ", argument, " is on ", found, ")"));
+}
+
+void warn_once(const std::string& text) {
+  static auto* const mutex = new std::mutex;
+  static auto* const seen = new std::set<std::string>;
+  const std::scoped_lock lock(*mutex);
+  if (seen->insert(text).second && warnings_are_on()) std::cerr << "Warning: " + text + "\n";
+}
+
+}  // namespace foothill::runtime

@@ -1,0 +1,40 @@
+// Each device's memory: its cache, its capacity and its statistics. Thread-safe.
+#pragma once
+
+#include <c10/core/CachingDeviceAllocator.h>
+
+#include <cstddef>
+#include <optional>
+
+namespace foothill::runtime::memory {
+
+// Throws torch.OutOfMemoryError if the device or the host has no room. `bytes` is not zero.
+void* allocate(c10::DeviceIndex device, size_t bytes);
+
+// The same cache, for what a CPU kernel allocates while it serves the device. Its temporaries would
+// not exist on a card, so scratch does not count as allocated unless it is claimed.
+void* allocate_scratch(c10::DeviceIndex device, size_t bytes);
+
+// Counts a scratch block as allocated, or throws torch.OutOfMemoryError. False if `data` is not the
+// start of one on that device.
+bool claim_scratch(c10::DeviceIndex device, const void* data);
+
+// False if `data` was not allocated here.
+bool release(void* data);
+
+// The device whose block starts at `data`.
+std::optional<c10::DeviceIndex> owner(const void* data);
+
+void empty_cache();
+
+// Limits allocations to this share of the device's capacity.
+void set_fraction(c10::DeviceIndex device, double fraction);
+double fraction(c10::DeviceIndex device);
+
+size_t free_bytes(c10::DeviceIndex device);
+
+c10::CachingDeviceAllocator::DeviceStats stats(c10::DeviceIndex device);
+void reset_peak_stats(c10::DeviceIndex device);
+void reset_accumulated_stats(c10::DeviceIndex device);
+
+}  // namespace foothill::runtime::memory

@@ -1,0 +1,101 @@
+#include "runtime/pinned.h"
+
+#include <ATen/core/CachingHostAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
+#include <pthread.h>
+
+#include <map>
+#include <mutex>
+
+#include "runtime/device.h"
+
+namespace foothill::runtime {
+namespace {
+
+class PinnedAllocator final : public at::HostAllocator {
+ public:
+  static PinnedAllocator& instance() {
+    static PinnedAllocator* const allocator = [] {
+      // DataLoader forks its workers while its pinning thread runs.
+      const auto unlock = [] { instance().mutex_.unlock(); };
+      pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+      return new PinnedAllocator;
+    }();
+    return *allocator;
+  }
+
+  c10::DataPtr allocate(size_t bytes) override {
+    void* data = c10::alloc_cpu(bytes);
+    if (data != nullptr) {
+      const std::scoped_lock lock(mutex_);
+      ranges_.emplace(static_cast<const char*>(data), bytes);
+      stats_.allocations.increase(1);
+      stats_.allocated_bytes.increase(bytes);
+    }
+    return {data, data, release, c10::DeviceType::CPU};
+  }
+
+  bool contains(const char* address) {
+    const std::scoped_lock lock(mutex_);
+    const auto range = ranges_.lower_bound(address);
+    return range != ranges_.end() && address < range->first + range->second;
+  }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+  bool record_event(void* data, void* /*context*/, c10::Stream /*stream*/) override {
+    return contains(static_cast<const char*>(data));
+  }
+  void empty_cache() override {}  // Nothing is cached.
+
+  at::HostStats get_stats() override {
+    const std::scoped_lock lock(mutex_);
+    at::HostStats stats = stats_;
+    stats.active_requests = stats.allocations;
+    stats.active_bytes = stats.allocated_bytes;
+    return stats;
+  }
+  void reset_accumulated_stats() override {
+    const std::scoped_lock lock(mutex_);
+    stats_.allocations.reset_accumulated();
+    stats_.allocated_bytes.reset_accumulated();
+  }
+  void reset_peak_stats() override {
+    const std::scoped_lock lock(mutex_);
+    stats_.allocations.reset_peak();
+    stats_.allocated_bytes.reset_peak();
+  }
+
+ private:
+  static void release(void* data) {
+    PinnedAllocator& self = instance();
+    {
+      const std::scoped_lock lock(self.mutex_);
+      self.stats_.allocations.decrease(1);
+      self.stats_.allocated_bytes.decrease(
+          self.ranges_.extract(static_cast<const char*>(data)).mapped());
+    }
+    c10::free_cpu(data);
+  }
+
+  std::mutex mutex_;
+  std::map<const char*, size_t, std::greater<>> ranges_;  // Highest start first.
+  at::HostStats stats_;
+};
+
+}  // namespace
+
+c10::Allocator* pinned_allocator() {
+  return &PinnedAllocator::instance();
+}
+
+bool is_pinned(const void* data) {
+  return PinnedAllocator::instance().contains(static_cast<const char*>(data));
+}
+
+void register_pinned_allocator() {
+  at::setHostAllocator(kNpu, &PinnedAllocator::instance());
+}
+
+}  // namespace foothill::runtime

@@ -1,0 +1,68 @@
+#include "runtime/storage.h"
+
+#include <c10/core/impl/COW.h>
+
+#include <utility>
+
+#include "runtime/allocators.h"
+#include "runtime/device.h"
+
+namespace foothill::runtime {
+
+// PyTorch calls a storage's materializer once, before the next mutable access. Version counters
+// would miss writes through `.data`, the storage itself and fused optimizers.
+NpuStorage::Image NpuStorage::image(std::type_index type, std::vector<int64_t> key,
+                                    c10::function_ref<Image()> build) {
+  // Copy-on-write needs the one materializer slot.
+  if (c10::impl::cow::is_cow_data_ptr(data_ptr())) return build();
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const CachedImage& cached : images_) {
+      if (cached.type == type && cached.key == key) return cached.image;
+    }
+  }
+  Image image = build();
+
+  // Enough for every expert of a stacked weight, yet a bound when views keep changing.
+  constexpr size_t kMaxImages = 256;
+  const std::scoped_lock lock(mutex_);
+  if (images_.size() == kMaxImages) images_.erase(images_.begin());
+  images_.push_back({type, std::move(key), image});
+  if (!has_materializer()) {
+    set_materializer([](StorageImpl* self) { static_cast<NpuStorage*>(self)->drop_images(); });
+  }
+  return image;
+}
+
+void NpuStorage::drop_images() {
+  const std::scoped_lock lock(mutex_);
+  if (images_.empty()) return;
+  images_.clear();
+  clear_materializer();
+}
+
+void NpuStorage::release_resources() {
+  drop_images();
+  StorageImpl::release_resources();
+}
+
+c10::Storage make_storage(c10::DataPtr data, size_t bytes) {
+  c10::Allocator* allocator = device_allocator(data.device().index());
+  return c10::Storage(c10::make_intrusive<NpuStorage>(c10::StorageImpl::use_byte_size_t(),
+                                                      static_cast<int64_t>(bytes), std::move(data),
+                                                      allocator, /*resizable=*/true));
+}
+
+void register_storage() {
+  c10::SetStorageImplCreate(
+      kNpu,
+      [](c10::StorageImpl::use_byte_size_t tag, c10::SymInt bytes, c10::DataPtr data,
+         c10::Allocator* allocator, bool resizable) -> c10::intrusive_ptr<c10::StorageImpl> {
+        if (data == nullptr) data = allocator->allocate(bytes.expect_int());
+        allocator = device_allocator(resolve_device(data.device().index()));
+        return c10::make_intrusive<NpuStorage>(tag, std::move(bytes), std::move(data), allocator,
+                                               resizable);
+      });
+}
+
+}  // namespace foothill::runtime
