@@ -1,0 +1,193 @@
+// Making, viewing, resizing and copying npu tensors: what cannot be delegated, since it is about
+// the storage itself.
+#include "ops/tensors.h"
+
+#include <ATen/CPUFunctions.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/native/TensorFactories.h>
+#include <ATen/ops/_lazy_clone_native.h>
+#include <ATen/ops/copy_native.h>
+#include <torch/library.h>
+
+#include <cstring>
+
+#include "delegate/aliases.h"
+#include "kernels/convert.h"
+#include "ops/buffers.h"
+#include "ops/call.h"
+#include "runtime/allocators.h"
+#include "runtime/device.h"
+#include "runtime/storage.h"
+
+namespace foothill::ops {
+namespace {
+
+using c10::DispatchKey;
+using std::optional;
+
+Tensor over_new_storage(size_t bytes, at::ScalarType dtype, c10::DeviceIndex device) {
+  return at::detail::make_tensor<c10::TensorImpl>(
+      runtime::make_storage(runtime::device_allocator(device)->allocate(bytes), bytes),
+      c10::DispatchKeySet(DispatchKey::PrivateUse1), c10::scalarTypeToTypeMeta(dtype));
+}
+
+// The checks and the last step that both factories share.
+template <class Make>
+Tensor factory(optional<at::Device> device, optional<bool> pin_memory, const Make& make) {
+  if (pin_memory.value_or(false)) {
+    runtime::fail("empty", kOpsParam, "Only dense CPU tensors can be pinned");
+  }
+  Tensor tensor = make(runtime::resolve_device(device).index());
+  const at::Context& context = at::globalContext();
+  if (context.deterministicAlgorithms() && context.deterministicFillUninitializedMemory()) {
+    at::native::fill_empty_deterministic_(tensor);
+  }
+  return tensor;
+}
+
+Tensor empty(at::IntArrayRef sizes, optional<at::ScalarType> dtype, optional<at::Layout> /*layout*/,
+             optional<at::Device> device, optional<bool> pin_memory,
+             optional<at::MemoryFormat> memory_format) {
+  return factory(device, pin_memory, [&](c10::DeviceIndex index) {
+    Tensor tensor = empty_npu(sizes, c10::dtype_or_default(dtype), index);
+    if (memory_format && memory_format != at::MemoryFormat::Contiguous) {
+      tensor.unsafeGetTensorImpl()->empty_tensor_restride(*memory_format);
+    }
+    return tensor;
+  });
+}
+
+Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides, optional<at::ScalarType> dtype,
+                     optional<at::Layout> /*layout*/, optional<at::Device> device,
+                     optional<bool> pin_memory) {
+  return factory(device, pin_memory, [&](c10::DeviceIndex index) {
+    at::detail::check_size_nonnegative(sizes);
+    const at::ScalarType type = c10::dtype_or_default(dtype);
+    Tensor tensor = over_new_storage(
+        at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(type)), type, index);
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+    return tensor;
+  });
+}
+
+// Forward-mode differentiation stands these in for zero gradients. They have no memory.
+Tensor efficient_zero(at::IntArrayRef sizes, optional<at::ScalarType> dtype,
+                      optional<at::Layout> /*layout*/, optional<at::Device> device,
+                      optional<bool> /*pin_memory*/) {
+  const at::ScalarType type = c10::dtype_or_default(dtype);
+  at::detail::check_size_nonnegative(sizes);
+  Tensor zero = at::detail::make_tensor<c10::TensorImpl>(
+      runtime::make_storage(
+          {nullptr, runtime::resolve_device(device)},
+          at::detail::computeStorageNbytesContiguous(sizes, c10::elementSize(type))),
+      c10::DispatchKeySet({DispatchKey::PrivateUse1, DispatchKey::ZeroTensor}),
+      c10::scalarTypeToTypeMeta(type));
+  zero.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
+  return zero;
+}
+
+Tensor& detach_storage(Tensor& self) {
+  return at::cpu::set_(self, empty_npu({0}, self.scalar_type(), self.device().index()).storage());
+}
+
+// Copy-on-write needs the storage's one write callback, which cached images hold.
+Tensor lazy_clone(const Tensor& self) {
+  if (auto* storage = runtime::NpuStorage::of(self)) storage->drop_images();
+  return at::native::_lazy_clone(self);
+}
+
+// Whether element i of one tensor's memory goes to element i of the other's.
+bool is_flat_copy(const Tensor& to, const Tensor& from) {
+  const auto is_simple = [](const Tensor& tensor) {
+    return (tensor.is_cpu() || tensor.is_privateuseone()) && !tensor.is_conj() &&
+           !tensor.is_neg() && !tensor._is_zerotensor() && !tensor.is_quantized();
+  };
+  return is_simple(to) && is_simple(from) && to.sizes() == from.sizes() && to.numel() != 0 &&
+         !to.is_alias_of(from) &&
+         (to.is_contiguous() ? from.is_contiguous()
+                             : to.strides() == from.strides() && to.is_non_overlapping_and_dense());
+}
+
+Tensor& copy(Tensor& self, const Tensor& source, bool /*non_blocking*/) {
+  if (is_flat_copy(self, source)) {
+    if (self.scalar_type() == source.scalar_type()) {
+      auto* to = static_cast<char*>(self.mutable_data_ptr());
+      const auto* from = static_cast<const char*>(source.const_data_ptr());
+      constexpr int64_t kGrainBytes = 1 << 17;
+      at::parallel_for(
+          0, self.numel() * self.element_size(), kGrainBytes,
+          [&](int64_t begin, int64_t end) { std::memmove(to + begin, from + begin, end - begin); });
+      return self;
+    }
+    if (is_kernel_float(self.scalar_type()) && is_kernel_float(source.scalar_type())) {
+      const kernels::Output to = write(self);
+      kernels::convert(read(source), to, self.numel(), torch_threads());
+      return self;
+    }
+  }
+  delegate::Aliases aliases((self.is_privateuseone() ? self : source).device().index());
+  Tensor to = self.is_privateuseone() ? aliases.to_cpu(self, delegate::Access::kWrite) : self;
+  const Tensor from =
+      source.is_privateuseone() ? aliases.to_cpu(source, delegate::Access::kRead) : source;
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  at::native::copy_(to, from);
+  return self;
+}
+
+// Without this, Module.to() replaces its Parameter objects, and silently unties tied weights.
+bool has_compatible_shallow_copy_type(const Tensor& self, const Tensor& from) {
+  const auto is_dense = [](const Tensor& tensor) {
+    const c10::DispatchKeySet keys = tensor.key_set();
+    return keys.has(DispatchKey::CPU) || keys.has(DispatchKey::PrivateUse1);
+  };
+  return (is_dense(self) && is_dense(from)) ||
+         self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
+}
+
+}  // namespace
+
+Tensor empty_npu(at::IntArrayRef sizes, at::ScalarType dtype, c10::DeviceIndex device) {
+  at::detail::check_size_nonnegative(sizes);
+  Tensor tensor = over_new_storage(
+      at::detail::computeStorageNbytesContiguous(sizes, c10::elementSize(dtype)), dtype, device);
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
+  return tensor;
+}
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+  m.impl("empty.memory_format", TORCH_FN(empty));
+  m.impl("empty_strided", TORCH_FN(empty_strided));
+  m.impl("_efficientzerotensor", TORCH_FN(efficient_zero));
+  m.impl("copy_", TORCH_FN(copy));
+  m.impl("_lazy_clone", TORCH_FN(lazy_clone));
+  m.impl("set_", TORCH_FN(detach_storage));
+  m.impl("record_stream", [](Tensor& /*self*/, at::Stream /*stream*/) {});
+
+  // These CPU kernels touch only metadata, or go through the storage's own allocator.
+  m.impl("as_strided", TORCH_FN(at::cpu::as_strided));
+  m.impl("view", TORCH_FN(at::cpu::view));
+  m.impl("_reshape_alias", TORCH_FN(at::cpu::_reshape_alias));
+  m.impl("unfold", TORCH_FN(at::cpu::unfold));
+  m.impl("view_as_real", TORCH_FN(at::cpu::view_as_real));
+  m.impl("view_as_complex", TORCH_FN(at::cpu::view_as_complex));
+  m.impl("resize_", TORCH_FN(at::cpu::resize_));
+  m.impl("_local_scalar_dense", TORCH_FN(at::cpu::_local_scalar_dense));
+  m.impl("set_.source_Storage", [](Tensor& self, at::Storage source) -> Tensor& {
+    return at::cpu::set_(self, std::move(source));
+  });
+  m.impl("set_.source_Storage_storage_offset",
+         [](Tensor& self, at::Storage source, int64_t offset, at::IntArrayRef sizes,
+            at::IntArrayRef strides) -> Tensor& {
+           return at::cpu::set_(self, std::move(source), offset, sizes, strides);
+         });
+  m.impl("set_.source_Tensor",
+         [](Tensor& self, const Tensor& source) -> Tensor& { return at::cpu::set_(self, source); });
+
+  m.impl("_has_compatible_shallow_copy_type", TORCH_FN(has_compatible_shallow_copy_type));
+}
+
+TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) {
+  m.impl("_has_compatible_shallow_copy_type", TORCH_FN(has_compatible_shallow_copy_type));
+}
+
+}  // namespace foothill::ops
