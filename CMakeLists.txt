@@ -13,7 +13,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-add_compile_options(-Wall -Wextra)
+add_compile_options(-Wall -Wextra -fno-semantic-interposition)
 
 # One target for each folder of csrc/, made of every source in it.
 function(foothill_layer name)
@@ -31,3 +31,42 @@ if(FOOTHILL_TESTS)
   enable_testing()
   add_subdirectory(tests/kernels)
 endif()
+
+if(FOOTHILL_KERNELS_ONLY)
+  return()
+endif()
+
+include(cmake/torch.cmake)
+foothill_layer(chips)
+foothill_layer(runtime foothill_chips foothill_torch)
+foothill_layer(delegate foothill_runtime)
+foothill_layer(ops foothill_delegate foothill_kernels)
+# PyTorch's headers cost about ten seconds in each source that parses them.
+target_precompile_headers(foothill_ops PRIVATE
+  <ATen/ATen.h> <torch/library.h> <torch/csrc/autograd/custom_function.h>)
+
+# The device and its operators, with no Python in them.
+add_library(foothill SHARED)
+target_link_libraries(foothill
+  PRIVATE foothill_kernels foothill_chips foothill_runtime foothill_delegate foothill_ops
+  PUBLIC foothill_torch)
+target_include_directories(foothill PUBLIC csrc)
+
+function(foothill_python_module name folder)
+  file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/csrc/bindings/${folder}/*.cpp")
+  Python_add_library(${name} MODULE WITH_SOABI ${sources})
+  set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  target_compile_options(${name} PRIVATE -O1)
+  target_link_libraries(${name} PRIVATE ${ARGN})
+endfunction()
+
+foothill_python_module(_C native foothill foothill_torch_python)
+foothill_python_module(_chips chips foothill_chips foothill_highway foothill_torch_headers)
+target_sources(_chips PRIVATE csrc/kernels/isa.cpp)
+target_compile_definitions(_chips PRIVATE
+  FOOTHILL_TORCH_VERSION="${TORCH_VERSION}" FOOTHILL_HIGHWAY_VERSION="${hwy_VERSION}")
+
+set_target_properties(foothill _C _chips PROPERTIES
+  INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib;$<TARGET_FILE_DIR:hwy::hwy>")
+install(TARGETS foothill _C _chips LIBRARY DESTINATION foothill)
+install(FILES src/foothill.pth DESTINATION .)

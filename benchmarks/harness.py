@@ -1,0 +1,82 @@
+"""Times Foothill beside its peers.
+
+Machines are noisy and their speed drifts. So each round runs every contender once, in rotating
+order, and a speed-up is the median of the rounds' own ratios.
+"""
+
+import dataclasses
+import gc
+import statistics
+import time
+from collections.abc import Callable
+
+Run = Callable[[], object]
+
+SAMPLE_SECONDS = 0.002
+MIN_ROUNDS = 5
+
+
+@dataclasses.dataclass
+class Case:
+    family: str  # Cases of one family and peer share a geometric mean.
+    name: str
+    foothill: Run
+    peers: dict[str, Run]
+    # Raises if Foothill's result is wrong. It may return a remark, such as the peers' errors.
+    check: Callable[[], str | None]
+    # What no kernel could beat, such as a copy of the same bytes. Shown as multiples of its time.
+    limits: dict[str, Run] = dataclasses.field(default_factory=dict)
+    flops: float | None = None
+
+
+@dataclasses.dataclass
+class Result:
+    family: str
+    name: str
+    seconds: float
+    speedups: dict[str, float]
+    times_limit: dict[str, float]
+    gflops: float | None
+    remark: str | None
+
+
+def _seconds_per_call(run, calls):
+    start = time.perf_counter()
+    for _ in range(calls):
+        run()
+    return (time.perf_counter() - start) / calls
+
+
+def _calls_per_sample(run):
+    run()
+    return max(1, int(SAMPLE_SECONDS / _seconds_per_call(run, 1)))
+
+
+def measure(case, budget_seconds):
+    remark = case.check()
+    contenders = [case.foothill, *case.peers.values(), *case.limits.values()]
+    calls = [_calls_per_sample(run) for run in contenders]
+    samples = [[] for _ in contenders]
+    gc.collect()
+    deadline = time.perf_counter() + budget_seconds
+    while len(samples[0]) < MIN_ROUNDS or time.perf_counter() < deadline:
+        first = len(samples[0])
+        for turn in range(len(contenders)):
+            i = (first + turn) % len(contenders)
+            samples[i].append(_seconds_per_call(contenders[i], calls[i]))
+
+    own, *others = samples
+    ratios = iter(
+        statistics.median(theirs / ours for theirs, ours in zip(other, own, strict=True))
+        for other in others
+    )
+    seconds = statistics.median(own)
+    return Result(
+        case.family,
+        case.name,
+        seconds,
+        speedups={peer: next(ratios) for peer in case.peers},
+        times_limit={limit: 1 / next(ratios) for limit in case.limits},
+        gflops=case.flops and case.flops / seconds / 1e9,
+        remark=remark,
+    )

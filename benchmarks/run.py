@@ -1,0 +1,106 @@
+"""Checks each kernel's result, then times it beside PyTorch's CPU kernel.
+
+Each bench_<suite>.py here has a `cases()` generator of `harness.Case`.
+"""
+
+import argparse
+import dataclasses
+import importlib
+import json
+import platform
+import re
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+from harness import measure
+from rich.console import Console
+from rich.table import Table
+
+import foothill
+
+SUITES = sorted(
+    path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py")
+)
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)} (default: all)")
+    parser.add_argument("-k", default="", metavar="REGEX", help="only cases that match")
+    parser.add_argument("--seconds", type=float, default=0.4, help="time to spend on each case")
+    parser.add_argument("--isa", help="the best instruction set that Foothill may use")
+    parser.add_argument("--threads", type=int)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"unknown suite {', '.join(unknown)}; choose from {', '.join(SUITES)}")
+    return options
+
+
+def processor():
+    cpuinfo = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return found[1] if found else platform.machine()
+
+
+def describe(result):
+    parts = [f"{ratio:6.2f}x {peer}" for peer, ratio in result.speedups.items()]
+    parts += [f"{ratio:.2f}x the time of {limit}" for limit, ratio in result.times_limit.items()]
+    if result.gflops:
+        parts.append(f"{result.gflops:.0f} GFLOP/s")
+    if result.remark:
+        parts.append(result.remark)
+    return f"  {result.name:<44}{result.seconds * 1e3:10.4f} ms  {', '.join(parts)}"
+
+
+def summary(results):
+    speedups = defaultdict(list)
+    for result in results:
+        for peer, ratio in result.speedups.items():
+            speedups[result.family, peer].append(ratio)
+    table = Table("Family", "Peer", box=None, pad_edge=False)
+    for title in ("Cases", "Speed-up", "Worst"):
+        table.add_column(title, justify="right")
+    for (family, peer), ratios in speedups.items():
+        mean = statistics.geometric_mean(ratios)
+        table.add_row(family, peer, str(len(ratios)), f"{mean:.2f}x", f"{min(ratios):.2f}x")
+    return table
+
+
+def main():
+    options = parse_arguments()
+    foothill.enable("A2", isa=options.isa)
+    import torch
+
+    from foothill import _C
+
+    if options.threads:
+        torch.set_num_threads(options.threads)
+    machine = (
+        f"{processor()}, {_C.current_isa()}, {torch.get_num_threads()} threads, "
+        f"PyTorch {torch.__version__}"
+    )
+    print(machine)
+
+    results = []
+    for suite in options.suites or SUITES:
+        torch.manual_seed(0)
+        _C.switch_chip("A2", False)
+        for case in importlib.import_module(f"bench_{suite}").cases():
+            if not re.search(options.k, f"{case.family} {case.name}"):
+                continue
+            if not results or results[-1].family != case.family:
+                print(f"\n{case.family}")
+            results.append(measure(case, options.seconds))
+            print(describe(results[-1]), flush=True)
+
+    print("\nGeometric means; above 1 Foothill is faster.")
+    Console(width=120).print(summary(results))
+    if options.json:
+        rows = [dataclasses.asdict(result) for result in results]
+        options.json.write_text(json.dumps({"machine": machine, "results": rows}, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

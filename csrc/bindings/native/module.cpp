@@ -1,0 +1,60 @@
+// foothill._C: what Python needs beyond torch.ops and torch.accelerator.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/Generator.h>
+
+#include "kernels/isa.h"
+#include "ops/initialize.h"
+#include "runtime/device.h"
+#include "runtime/errors.h"
+#include "runtime/generator.h"
+#include "runtime/machine.h"
+#include "runtime/memory.h"
+
+namespace py = pybind11;
+
+namespace foothill::bindings {
+namespace {
+
+void bind_machine(py::module_& m) {
+  m.def("chip_name", [] { return runtime::settings().chip.name; });
+  m.def("soc_version", [] { return runtime::settings().chip.soc_version; });
+  m.def("device_memory", [] { return runtime::settings().memory; });
+  m.def("supports_bfloat16", [] { return runtime::supports(chips::kBFloat16); });
+  m.def("supports_inf_nan", [] { return runtime::supports(chips::kInfNan); });
+  m.def("switch_chip", runtime::switch_chip);
+
+  m.def("jit_compile", [] { return runtime::options().jit_compile.load(); });
+  m.def("set_jit_compile", runtime::set_jit_compile);
+  m.def("set_allow_internal_format", runtime::set_allow_internal_format);
+  m.def("mm_bmm_nd", [] { return runtime::options().mm_bmm_nd.load(); });
+  m.def("set_mm_bmm_nd", [](bool enabled) { runtime::options().mm_bmm_nd = enabled; });
+
+  m.def("available_isas", kernels::available_isas);
+  m.def("current_isa", kernels::current_isa);
+  m.def("cap_isa", kernels::cap_isa);
+}
+
+void bind_devices(py::module_& m) {
+  m.def("device_count", [] { return int{runtime::device_count()}; });
+  m.def("devices_in_use", runtime::devices_in_use);
+  m.def("current_device", [] { return int{runtime::current_device()}; });
+  m.def("default_generator", [](c10::DeviceIndex device) {
+    return py::reinterpret_steal<py::object>(THPGenerator_Wrap(runtime::default_generator(device)));
+  });
+  m.def("memory_fraction", runtime::memory::fraction);
+  m.def("set_memory_fraction", runtime::memory::set_fraction);
+}
+
+}  // namespace
+}  // namespace foothill::bindings
+
+PYBIND11_MODULE(_C, m) {
+  // It runs a backward, and PyTorch forbids that under the interpreter lock.
+  m.def("initialize", foothill::initialize, py::call_guard<py::gil_scoped_release>());
+  m.def("error_trailer", foothill::runtime::error_trailer);
+  m.def("error_reason", foothill::runtime::error_reason);
+  m.def("warn_once", foothill::runtime::warn_once);
+  foothill::bindings::bind_machine(m);
+  foothill::bindings::bind_devices(m);
+}

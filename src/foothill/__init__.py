@@ -1,0 +1,22 @@
+"""An `npu` device and a drop-in `torch_npu` for PyTorch, on any CPU.
+
+Importing this package changes nothing, and does not import PyTorch. `enable()` switches it on.
+"""
+
+import importlib
+from typing import Any
+
+from foothill._activation import enable, is_enabled
+
+__version__ = "0.1.0"
+
+# Public names that need PyTorch, and the modules that hold them.
+_ON_DEMAND: dict[str, str] = {}
+
+__all__ = ["enable", "is_enabled", *_ON_DEMAND]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module 'foothill' has no attribute '{name}'")
+    return getattr(importlib.import_module(_ON_DEMAND[name]), name)

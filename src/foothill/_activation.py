@@ -1,0 +1,116 @@
+"""Switching Foothill on.
+
+Libraries change behaviour as soon as they can find `torch_npu`. So that package and its metadata
+live in `compat/`, which joins `sys.path` only on request. PyTorch then finds the entry point there
+and loads the device, as it does for the real package.
+
+`foothill.pth` imports this at interpreter start-up when FOOTHILL_CHIP is set: keep it light.
+"""
+
+import importlib
+import os
+import sys
+
+DEFAULT_CHIP = "Ascend910B1"
+_COMPAT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "compat")
+
+
+def is_enabled() -> bool:
+    """Whether `import torch_npu` gives Foothill's in this process."""
+    return _COMPAT in sys.path
+
+
+def enable(
+    chip: str | None = None,
+    *,
+    devices: int | None = None,
+    memory: int | str | None = None,
+    lenient: bool | None = None,
+    isa: str | None = None,
+) -> None:
+    """Gives this process, and those it starts, the `npu` device and `torch_npu`.
+
+    An argument that is left out keeps the value of its FOOTHILL_* environment variable.
+
+    Args:
+        chip: A SoC name such as "Ascend910B4", or a family: A2, A3, 910A, 310P, 310B or 950.
+        devices: How many devices there are.
+        memory: Each device's capacity, in bytes or as text such as "1GiB".
+        lenient: Whether to warn and go on where the card would refuse.
+        isa: The best instruction set that the kernels may use, such as "avx2".
+
+    Raises:
+        ValueError: If a setting is malformed.
+        RuntimeError: If the device is already loaded with other settings, or the real
+            `torch_npu` is.
+    """
+    _refuse_to_replace_real_package()
+    requested = {
+        "FOOTHILL_CHIP": (os.environ.get("FOOTHILL_CHIP") or DEFAULT_CHIP)
+        if chip is None
+        else chip,
+        "FOOTHILL_DEVICES": devices,
+        "FOOTHILL_MEMORY": memory,
+        "FOOTHILL_LENIENT": lenient,
+        "FOOTHILL_ISA": isa,
+    }
+    _change_settings({name: str(value) for name, value in requested.items() if value is not None})
+    expose()
+    if "torch" in sys.modules:
+        autoload()
+
+
+def expose() -> None:
+    """Puts `torch_npu` on the path, ahead of a real one."""
+    if not is_enabled():
+        sys.path.insert(0, _COMPAT)
+
+
+def autoload() -> None:
+    """PyTorch's entry point. It does nothing if `import torch_npu` is what is importing PyTorch."""
+    importlib.import_module("torch_npu")
+
+
+def _refuse_to_replace_real_package() -> None:
+    loaded = sys.modules.get("torch_npu")
+    if loaded is not None and not str(getattr(loaded, "__file__", "")).startswith(_COMPAT):
+        raise RuntimeError(
+            f"Foothill cannot start: another torch_npu is already imported ({loaded!r}). "
+            "Switch Foothill on before `import torch`, or set FOOTHILL_CHIP."
+        )
+
+
+def _effective_settings() -> dict[str, object]:
+    from foothill import _chips
+
+    settings = _chips.read_settings()
+    return {
+        "chip": settings.chip.name,
+        "devices": _chips.visible_devices(),
+        "memory": settings.memory,
+        "lenient": settings.lenient,
+        "isa": settings.isa.lower(),
+    }
+
+
+def _change_settings(variables: dict[str, str]) -> None:
+    """Sets all of the environment variables, or raises and sets none."""
+    if not variables["FOOTHILL_CHIP"]:
+        raise ValueError("chip must not be empty; `foothill info` lists the choices")
+    in_force = _effective_settings() if "torch_npu" in sys.modules else None
+    before = {name: os.environ.get(name) for name in variables}
+    try:
+        os.environ.update(variables)
+        wanted = _effective_settings()
+        if in_force not in (None, wanted):
+            raise RuntimeError(
+                f"The npu device is already loaded with {in_force}, and cannot become {wanted}. "
+                "Call foothill.enable() before `import torch`, or start another process."
+            )
+    except (ValueError, RuntimeError):
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        raise

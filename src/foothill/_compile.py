@@ -1,0 +1,83 @@
+"""Lets `torch.compile` use its CPU code generator for npu tensors, whose memory is the host's.
+
+Importing the compiler takes seconds, so each registration waits until PyTorch imports the module
+that holds its registry.
+"""
+
+import importlib.abc
+import importlib.machinery
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+
+
+def register_on_first_use() -> None:
+    _after_import("torch._dynamo.device_interface", _register_interface)
+    _after_import("torch._inductor.graph", _register_code_generator)
+
+
+def _register_interface() -> None:
+    from torch._dynamo.device_interface import CpuInterface, register_interface_for_device
+
+    class NpuInterface(CpuInterface):
+        device: Any = torch.get_device_module("npu").device
+        is_bf16_supported: Any = staticmethod(torch.get_device_module("npu").is_bf16_supported)
+
+    register_interface_for_device("npu", NpuInterface)
+
+
+def _register_code_generator() -> None:
+    from torch._inductor import config
+    from torch._inductor.codegen import common, cpp, cpu_device_op_overrides, wrapper
+
+    class Wrapper(wrapper.PythonWrapperCodegen):
+        @staticmethod
+        def create(is_subgraph: bool, *args: Any, **kwargs: Any) -> wrapper.PythonWrapperCodegen:
+            return SubgraphWrapper(*args, **kwargs) if is_subgraph else Wrapper()
+
+        def _generate_kernel_call_helper(self, *args: Any, **kwargs: Any) -> Any:
+            kwargs["device"] = torch.device("cpu")
+            return super()._generate_kernel_call_helper(*args, **kwargs)
+
+    class SubgraphWrapper(Wrapper, wrapper.SubgraphPythonWrapperCodegen):
+        pass
+
+    common.register_backend_for_device("npu", cpp.CppScheduling, Wrapper)
+    common.register_device_op_overrides("npu", cpu_device_op_overrides.CpuDeviceOpOverrides())
+    # These passes assume that every device but the CPU is a GPU, and crash the C++ scheduler.
+    config.loop_reindexing_after_fusion = False
+    config.loop_ordering_after_fusion = False
+
+
+def _after_import(name: str, action: Callable[[], None]) -> None:
+    if name in sys.modules:
+        action()
+    else:
+        sys.meta_path.insert(0, _ImportWatcher(name, action))
+
+
+class _ImportWatcher(importlib.abc.MetaPathFinder):
+    def __init__(self, name: str, action: Callable[[], None]) -> None:
+        self._name = name
+        self._action = action
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if fullname != self._name:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(fullname, path, target)
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_then_act(module: ModuleType) -> None:
+            execute(module)
+            sys.meta_path.remove(self)
+            self._action()
+
+        spec.loader.exec_module = execute_then_act  # type: ignore[method-assign]
+        return spec

@@ -1,0 +1,67 @@
+"""The `foothill` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import foothill
+from foothill.cli import info, run
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="foothill", description="Run PyTorch programs written for Ascend cards on the CPU."
+    )
+    parser.add_argument("--version", action="version", version=f"foothill {foothill.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    run_parser = commands.add_parser(
+        "run",
+        help="run a Python program with the npu device",
+        usage="foothill run [options] (script.py | -m module | -c code) [argument ...]",
+        description="Run a Python program with the npu device. Options come before the program; "
+        "all that follows it is the program's own.",
+        allow_abbrev=False,
+    )
+    info_parser = commands.add_parser(
+        "info", help="show the chips, the instruction set in use and the versions"
+    )
+    for command in (run_parser, info_parser):
+        _add_settings(command)
+
+    own, program = run.split_command_line(
+        run_parser, sys.argv[1:] if arguments is None else arguments
+    )
+    options = parser.parse_args(own)
+    command = commands.choices[options.command]
+    try:
+        foothill.enable(
+            options.chip,
+            devices=options.devices,
+            memory=options.memory,
+            lenient=options.lenient,
+            isa=options.isa,
+        )
+    except ValueError as error:
+        command.error(str(error))
+    if command is info_parser:
+        return info.show()
+    if not program:
+        command.error("name a script, or a module with -m")
+    run.become(program)
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--chip", help="A2 (the default), A3, 910A, 310P, 310B, 950, or a SoC name: Ascend910B4"
+    )
+    parser.add_argument("--devices", type=int, metavar="N", help="how many devices (default: 2)")
+    parser.add_argument(
+        "--memory", metavar="SIZE", help="capacity of each, such as 1GiB (default: the card's)"
+    )
+    parser.add_argument(
+        "--lenient",
+        action="store_true",
+        default=None,
+        help="warn and go on where the card would refuse",
+    )
+    parser.add_argument("--isa", help="the best instruction set to use, such as avx2")

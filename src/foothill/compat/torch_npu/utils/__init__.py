@@ -1,0 +1,1 @@
+from foothill.npu.utils import get_cann_version

@@ -1,0 +1,56 @@
+"""Ascend's error codes, for errors raised from Python. Append one to the message:
+
+raise ValueError("what is wrong" + pta_error(ErrCode.VALUE))
+"""
+
+import enum
+
+from foothill import _C
+
+
+class ErrCode(enum.Enum):
+    SUCCESS = 0
+    PARAM = 1
+    TYPE = 2
+    VALUE = 3
+    PTR = 4
+    INTERNAL = 5
+    MEMORY = 6
+    NOT_SUPPORT = 7
+    NOT_FOUND = 8
+    UNAVAIL = 9
+    SYSCALL = 10
+    TIMEOUT = 11
+    PERMISSION = 12
+    ACL = 100
+    HCCL = 200
+    GE = 300
+    EXCEPT = 999
+
+    @property
+    def code(self) -> int:
+        return self.value
+
+    @property
+    def msg(self) -> str:
+        return _C.error_reason(self.value)
+
+
+def pta_error(error: ErrCode) -> str:
+    return _C.error_trailer(error.code)
+
+
+def ops_error(error: ErrCode) -> str:
+    return _C.error_trailer(1000 + error.code)
+
+
+def dist_error(error: ErrCode) -> str:
+    return _C.error_trailer(2000 + error.code)
+
+
+def graph_error(error: ErrCode) -> str:
+    return _C.error_trailer(3000 + error.code)
+
+
+def prof_error(error: ErrCode) -> str:
+    return _C.error_trailer(4000 + error.code)

@@ -1,0 +1,24 @@
+"""This package is `torch.npu`, and `torch_npu.npu`, once Foothill is on."""
+
+from typing import Any
+
+from foothill.npu import _utils, amp, memory, random, streams, utils  # noqa: F401
+from foothill.npu.amp.autocast_mode import (  # noqa: F401
+    get_autocast_dtype,
+    is_autocast_enabled,
+    set_autocast_dtype,
+    set_autocast_enabled,
+)
+from foothill.npu.devices import *  # noqa: F403
+from foothill.npu.memory import *  # noqa: F403
+from foothill.npu.npu_config import *  # noqa: F403
+from foothill.npu.random import *  # noqa: F403
+from foothill.npu.streams import *  # noqa: F403
+from foothill.npu.tensor_types import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    # Looked up afresh, because the device count may change until a device is used.
+    if name == "default_generators":
+        return random.default_generators()
+    raise AttributeError(f"module 'torch.npu' has no attribute '{name}'")

@@ -1,0 +1,6 @@
+"""Mixed precision. The lists of which operator runs in which dtype are in csrc/ops/autocast.cpp."""
+
+from foothill.npu.amp.autocast_mode import autocast, custom_bwd, custom_fwd
+from foothill.npu.amp.grad_scaler import GradScaler
+
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]

@@ -1,0 +1,142 @@
+"""The card's options.
+
+`jitCompile`, `ALLOW_INTERNAL_FORMAT` and `MM_BMM_ND_ENABLE` change what operators do. The others
+tune a card's speed, debugging or float32 precision: they are checked and have no effect, and
+float32 stays float32.
+"""
+
+import enum
+from collections.abc import Callable, Collection
+from typing import Any
+
+from foothill import _C
+from foothill.errors import ErrCode, pta_error
+
+__all__ = [
+    "CubeMathType",
+    "config",
+    "conv",
+    "get_mm_bmm_format_nd",
+    "is_jit_compile_false",
+    "matmul",
+    "set_compile_mode",
+    "set_mm_bmm_format_nd",
+    "set_option",
+]
+
+_SWITCH = ("enable", "disable")
+
+# Each option's values, or None if it takes any.
+_CHOICES: dict[str, Collection[str] | None] = {
+    "ACL_AICORE_NUM": [str(count) for count in range(1, 33)],
+    "ACL_DEBUG_DIR": None,
+    "ACL_OPTYPELIST_FOR_IMPLMODE": None,
+    "ACL_OP_COMPILER_CACHE_DIR": None,
+    "ACL_OP_COMPILER_CACHE_MODE": ["disable", "enable", "force"],
+    "ACL_OP_DEBUG_LEVEL": [str(level) for level in range(5)],
+    "ACL_OP_DEBUG_OPTION": None,
+    "ACL_OP_SELECT_IMPL_MODE": ["high_performance", "high_precision"],
+    "ACL_PRECISION_MODE": ["allow_fp32_to_fp16", "must_keep_origin_dtype"],
+    "ALLOW_CONV_HF32": _SWITCH,
+    "ALLOW_INTERNAL_FORMAT": _SWITCH,
+    "ALLOW_MATMUL_HF32": _SWITCH,
+    "CUBE_MATH_TYPE": None,
+    "FORCE_ACLNN_OP_LIST": None,
+    "MM_BMM_ND_ENABLE": _SWITCH,
+    "NPU_FUZZY_COMPILE_BLACKLIST": None,
+    "OP_HOOK_ENABLE": _SWITCH,
+    "STRONG_CONSISTENCY": _SWITCH,
+    "autotune": _SWITCH,
+    "autotunegraphdumppath": None,
+    "jitCompile": _SWITCH,
+    "mdldumpconfigpath": None,
+    "mdldumpswitch": _SWITCH,
+}
+
+_linear_weights_stay_nd = True
+
+
+def set_mm_bmm_format_nd(is_nd: bool = True) -> None:
+    global _linear_weights_stay_nd
+    _linear_weights_stay_nd = bool(is_nd)
+
+
+def get_mm_bmm_format_nd() -> bool:
+    return _linear_weights_stay_nd
+
+
+def _set_mm_bmm_nd(enabled: bool) -> None:
+    _C.set_mm_bmm_nd(enabled)
+    set_mm_bmm_format_nd(enabled)
+
+
+def set_compile_mode(jit_compile: bool = False) -> None:
+    """On, operators that have both kernel generations behave as the older one does."""
+    _C.set_jit_compile(bool(jit_compile))
+
+
+def is_jit_compile_false() -> bool:
+    return not _C.jit_compile()
+
+
+class CubeMathType(enum.IntEnum):
+    KEEP_DTYPE = 0
+    ALLOW_FP32_DOWN_PRECISION = 1
+    USE_FP16 = 2
+    USE_HF32 = 3
+    USE_FP32_ADD = 4
+    FORCE_GRP_ACC_FOR_FP32 = 4
+
+
+class _Config:
+    """Its one setting can be assigned but not read, as with the real package."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "allow_internal_format":
+            _C.set_allow_internal_format(bool(value))
+
+
+class _Precision:
+    def __init__(self, allow_hf32: bool) -> None:
+        self.allow_hf32 = allow_hf32
+        self.cube_math_type: CubeMathType | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        kind = {"allow_hf32": bool, "cube_math_type": CubeMathType | None}.get(name, object)
+        if not isinstance(value, kind):  # type: ignore[arg-type]
+            raise TypeError(
+                f"{name} must be {getattr(kind, '__name__', 'a CubeMathType')}, but got {value!r}"
+                + pta_error(ErrCode.TYPE)
+            )
+        super().__setattr__(name, value)
+
+
+config = _Config()
+matmul = _Precision(allow_hf32=False)
+conv = _Precision(allow_hf32=True)
+
+_SWITCHES: dict[str, Callable[[bool], None]] = {
+    "ALLOW_CONV_HF32": lambda enabled: setattr(conv, "allow_hf32", enabled),
+    "ALLOW_INTERNAL_FORMAT": _C.set_allow_internal_format,
+    "ALLOW_MATMUL_HF32": lambda enabled: setattr(matmul, "allow_hf32", enabled),
+    "MM_BMM_ND_ENABLE": _set_mm_bmm_nd,
+    "jitCompile": _C.set_jit_compile,
+}
+
+
+def set_option(option: dict[str, Any]) -> None:
+    """Sets all of the options or none. Like the real one, it turns the caller's values to text."""
+    if not isinstance(option, dict):
+        raise TypeError("npu option must be a dict." + pta_error(ErrCode.PARAM))
+    for key, value in option.items():
+        if key not in _CHOICES:
+            raise RuntimeError(f"invalid npu option name:{key}" + pta_error(ErrCode.PARAM))
+        choices = _CHOICES[key]
+        if choices is not None and str(value) not in choices:
+            raise ValueError(
+                f"value of {key} should be in {list(choices)} but got {value}"
+                + pta_error(ErrCode.PARAM)
+            )
+    option.update({key: str(value) for key, value in option.items()})
+    for key in option.keys() & _SWITCHES.keys():
+        _SWITCHES[key](option[key] == "enable")

@@ -1,0 +1,47 @@
+"""The software version that Foothill reports, and overflow checks."""
+
+import math
+import re
+
+import torch
+
+from foothill import _C
+from foothill.npu.devices import get_soc_version, is_bf16_supported, synchronize
+
+__all__ = [
+    "get_cann_version",
+    "get_soc_version",
+    "is_bf16_supported",
+    "is_support_inf_nan",
+    "npu_check_overflow",
+    "synchronize",
+]
+
+CANN_VERSION = "9.1.0"
+
+
+def get_cann_version(module: str = "CANN") -> str:
+    """Every component of the vendor's toolkit reports the same version."""
+    return CANN_VERSION
+
+
+def _is_gte_cann_version(version: str, module: str = "CANN") -> bool:
+    return _version_key(get_cann_version(module)) >= _version_key(version)
+
+
+def _version_key(version: str) -> list[int]:
+    """Orders 8.1.RC1 after 8.0.0 and before 8.1.0."""
+    match = re.match(r"(\d+)\.(\d+)(?:\.(\D*)(\d+))?", version)
+    if match is None:
+        raise ValueError(f"a CANN version looks like 8.1.0 or 8.1.RC1, but got '{version}'")
+    return [int(match[1]), int(match[2]), 0 if match[3] else 1, int(match[4] or 0)]
+
+
+def is_support_inf_nan() -> bool:
+    return _C.supports_inf_nan()
+
+
+def npu_check_overflow(grad: torch.Tensor | float) -> bool:
+    """Whether a number, or a tensor's float32 sum, is infinite or NaN."""
+    total = grad.detach().float().sum().item() if isinstance(grad, torch.Tensor) else grad
+    return not math.isfinite(total)

@@ -1,0 +1,38 @@
+"""Helpers that the tests share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import torch
+
+from foothill import _C
+
+ROOT = Path(__file__).resolve().parent.parent
+FLOATS = [torch.float32, torch.float16, torch.bfloat16]
+
+
+def use_chip(name, *, lenient=False):
+    """Becomes this chip, with its default options, until the test ends."""
+    _C.switch_chip(name, lenient)
+
+
+def run(command, *, env=None, check=True, **options):
+    """Runs a command with Foothill off, unless `env` switches it on."""
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("FOOTHILL_")}
+    result = subprocess.run(
+        [str(word) for word in command],
+        env=clean | (env or {}),
+        capture_output=True,
+        text=True,
+        **{"timeout": 300, **options},
+    )
+    if check:
+        assert result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def run_python(code, **options):
+    return run([sys.executable, "-c", textwrap.dedent(code)], **options)
