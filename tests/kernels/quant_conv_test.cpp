@@ -27,10 +27,6 @@ QuantConvShape random_shape(Dice& dice) {
           .x = random_axis(dice, 40)};
 }
 
-int64_t weight_size(const QuantConvShape& s) {
-  return s.groups * s.filters * s.channels * s.taps();
-}
-
 int64_t output_size(const QuantConvShape& s) {
   return s.batch * s.groups * s.filters * s.output_plane();
 }
@@ -95,7 +91,7 @@ Int8Case random_case(Dice& dice, const QuantConvShape& shape, bool small) {
   const int64_t filters = shape.groups * shape.filters;
   Int8Case test = {shape,
                    dice.integers<int8_t>(shape.input_size(), -bound, bound - 1),
-                   dice.integers<int8_t>(weight_size(shape), -bound, bound - 1),
+                   dice.integers<int8_t>(shape.weight_size(), -bound, bound - 1),
                    static_cast<int8_t>(dice.between(-bound, bound - 1)),
                    dice.integers<int32_t>(dice.between(0, 1) * filters, -900, 900),
                    {}};
@@ -120,6 +116,8 @@ TEST_P(QuantConv, Int8IsExactAcrossStripsAndThreads) {
                                    {1, 1, 64, 37, {14}, {14}},
                                    {70, 2, 33, 9, {1}, {1}},
                                    {2, 20, 1, 1, {30, 3, 1, 1}, {31, 3, 1, 1}},
+                                   {1, 2, 1, 2, {70, 3, 2, 1}, {150, 2, 1, 1}},
+                                   {1, 3, 1, 1, {40, 33, 5, 1}, {40, 33}},
                                    {1, 1, 0, 5, {3}, {3}}};
   for (const QuantConvShape& shape : shapes) {
     for (const int64_t threads : {1, 4}) random_case(dice, shape, threads == 1).check(threads);
@@ -132,7 +130,7 @@ TEST_P(QuantConv, Int8IsExactAtTheExtremes) {
     for (const auto& [x, w] : {std::pair<int8_t, int8_t>{-128, -128}, {127, -128}, {127, 127}}) {
       const QuantConvShape shape = {1, 1, channels, 2, {2, 3, 1, 1}, {3, 3, 1, 1}};
       Int8Case test = {
-          shape, std::vector(shape.input_size(), x),   std::vector(weight_size(shape), w), x,
+          shape, std::vector(shape.input_size(), x),   std::vector(shape.weight_size(), w), x,
           {},    {pack_scale(1), pack_scale(0x1p-16F)}};
       test.bias = {static_cast<int32_t>(int64_t{7} - test.sum(0)), 0};
       test.check(2);
@@ -161,7 +159,7 @@ TEST_P(QuantConv, Float8IsExactWhereItsSumsAre) {
     std::vector<float> x;
     std::vector<float> w;
     const auto x_codes = coarse_codes(dice, format, shape.input_size(), x);
-    const auto w_codes = coarse_codes(dice, format, weight_size(shape), w);
+    const auto w_codes = coarse_codes(dice, format, shape.weight_size(), w);
     const auto bias = dice.reals(dice.between(0, 1) * shape.groups * shape.filters, -5, 5);
     std::vector<int64_t> scale(shape.groups * shape.filters);
     for (int64_t& word : scale) word = pack_scale(dice.reals(1, -2, 2)[0]);

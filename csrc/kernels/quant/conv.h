@@ -36,8 +36,17 @@ struct QuantConvShape {
   int64_t output_plane() const { return y.outputs() * x.outputs(); }
   int64_t input_size() const { return batch * groups * channels * input_plane(); }
 
-  // With one channel to a group there is no matrix product to speak of.
-  bool is_depthwise() const { return channels == 1 && filters < 4; }
+  int64_t weight_size() const { return groups * filters * channels * taps(); }
+
+  // With one channel to a group there is no matrix product to speak of, and a kernel of its own
+  // serves. That one sums in float32, which holds 1024 products of int8 exactly, and it keeps
+  // every row and column that the kernel passes over.
+  bool is_depthwise() const {
+    const auto compact = [](const ConvAxis& axis) {
+      return axis.stride <= 4 && (axis.kernel - 1) * axis.dilation < 64;
+    };
+    return channels == 1 && filters < 4 && taps() <= 1024 && compact(y) && compact(x);
+  }
 };
 
 // Sums are exact, and wrap if they leave int32.
@@ -51,8 +60,8 @@ struct Int8Conv {
   Float16* output = nullptr;
 };
 
-// The packed form depends on the weight's shape, the groups and the instruction set. It needs the
-// alignment of int32.
+// The packed form depends on the weight's shape, the groups, is_depthwise() and the instruction
+// set. It needs the alignment of int32.
 int64_t packed_int8_conv_bytes(const QuantConvShape& shape);
 void pack_int8_conv(const QuantConvShape& shape, const int8_t* weight, void* packed,
                     const Threads& threads = {});

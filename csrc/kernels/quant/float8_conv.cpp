@@ -3,26 +3,20 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "kernels/convert.h"
 #include "kernels/matmul/matmul.h"
 #include "kernels/quant/conv.h"
+#include "kernels/quant/depthwise.h"
 #include "kernels/quant/packed_scale.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/quant/float8_conv.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/quant/depthwise-inl.h"
 #include "kernels/quant/window-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 namespace {
-
-// Never a power of two, at which the rows of a tile would share cache sets.
-int64_t filter_stride(const QuantConvShape& shape) {
-  return round_up(shape.channels * shape.taps(), kMaxLanes) | kMaxLanes;
-}
 
 // The output stage, for `count` results of one filter.
 void scale_sums(const Float8Conv& conv, const float* sums, int64_t count, int64_t filter,
@@ -77,13 +71,6 @@ HWY_NOINLINE void gather_panel(const QuantConvShape shape, const Reader read, co
 }
 
 template <class Codec>
-struct Float8Arithmetic {
-  static HWY_INLINE Floats add(Floats sum, Words bytes, Floats weight) {
-    return hn::MulAdd(Codec::decode(bytes), weight, sum);
-  }
-};
-
-template <class Codec>
 void convolve_with(const Float8Conv& conv, const Threads& threads) {
   const QuantConvShape& shape = conv.shape;
   const auto* weights = static_cast<const float*>(conv.packed_weight);
@@ -91,8 +78,7 @@ void convolve_with(const Float8Conv& conv, const Threads& threads) {
     const auto finish = [&](const float* sums, int64_t count, int64_t filter, int64_t at) {
       scale_sums(conv, sums, count, filter, at);
     };
-    return depthwise::convolve<Float8Arithmetic<Codec>>(shape, conv.input.data, 0, weights, finish,
-                                                        threads);
+    return depthwise_sums(shape, conv.input, 0, weights, finish, threads);
   }
   const int64_t plane = shape.output_plane();
   const auto gather = [&](const Block& block, float* to, int64_t stride) {
@@ -117,28 +103,6 @@ void convolve_with(const Float8Conv& conv, const Threads& threads) {
 
 }  // namespace
 
-int64_t float8_conv_bytes(const QuantConvShape& shape) {
-  if (shape.is_depthwise()) return depthwise::packed_bytes(shape);
-  return shape.groups * shape.filters * filter_stride(shape) * 4;
-}
-
-void pack_float8_filters(const QuantConvShape& shape, CodeInput weight, float* packed,
-                         const Threads& threads) {
-  if (shape.is_depthwise()) {
-    const auto value = [&](int64_t i) {
-      float decoded = 0;
-      decode(weight + i, {&decoded}, 1);
-      return decoded;
-    };
-    return depthwise::pack(shape, value, packed);
-  }
-  const int64_t depth = shape.channels * shape.taps();
-  const int64_t stride = filter_stride(shape);
-  threads.split(shape.groups * shape.filters, (1 << 15) / stride, [&](int64_t begin, int64_t end) {
-    for (int64_t f = begin; f < end; ++f) decode(weight + f * depth, {packed + f * stride}, depth);
-  });
-}
-
 void convolve_float8(const Float8Conv& conv, const Threads& threads) {
   if (conv.input.code == Code::kHiFloat8) return convolve_with<HiFloat8Codec>(conv, threads);
   convolve_with<E4M3Codec>(conv, threads);
@@ -150,17 +114,21 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foothill::kernels {
 
-HWY_EXPORT(float8_conv_bytes);
-HWY_EXPORT(pack_float8_filters);
 HWY_EXPORT(convolve_float8);
 
 int64_t packed_float8_conv_bytes(const QuantConvShape& shape) {
-  return HWY_DYNAMIC_DISPATCH(float8_conv_bytes)(shape);
+  return shape.groups * shape.filters * filter_stride(shape) * 4;
 }
 
 void pack_float8_conv(const QuantConvShape& shape, CodeInput weight, void* packed,
                       const Threads& threads) {
-  HWY_DYNAMIC_DISPATCH(pack_float8_filters)(shape, weight, static_cast<float*>(packed), threads);
+  const int64_t depth = shape.channels * shape.taps();
+  const int64_t stride = filter_stride(shape);
+  threads.split(shape.groups * shape.filters, (1 << 15) / stride, [&](int64_t begin, int64_t end) {
+    for (int64_t f = begin; f < end; ++f) {
+      decode(weight + f * depth, Output{packed} + f * stride, depth);
+    }
+  });
 }
 
 void float8_conv(const Float8Conv& conv, const Threads& threads) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "kernels/quant/conv.h"
+#include "kernels/quant/depthwise.h"
 #include "kernels/quant/grid.h"
 #include "kernels/quant/packed_scale.h"
 
@@ -13,7 +14,6 @@
 #define HWY_TARGET_INCLUDE "kernels/quant/int8_conv.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/quant/depthwise-inl.h"
 #include "kernels/quant/int8_core-inl.h"
 #include "kernels/quant/window-inl.h"
 
@@ -27,15 +27,24 @@ int64_t depth_of(const QuantConvShape& shape) {
   return shape.taps() * divide_up(shape.channels, kPerWord);
 }
 
+HWY_INLINE Words load_sums(const int32_t* sums) {
+  return hn::LoadU(WordTag(), sums);
+}
+
+HWY_INLINE Words load_sums(const float* sums) {
+  return hn::NearestInt(hn::LoadU(FloatTag(), sums));
+}
+
 // The output stage, for `count` results of one filter.
-HWY_INLINE void dequantize_sums(const Int8Conv& conv, const int32_t* sums, int64_t count,
+template <class Sum>
+HWY_INLINE void dequantize_sums(const Int8Conv& conv, const Sum* sums, int64_t count,
                                 int64_t filter, int64_t at) {
   const FloatTag d;
   const Words bias = splat_word(conv.bias == nullptr ? 0 : conv.bias[filter]);
   const Floats scale = hn::Set(d, scale_of(conv.scale[filter]));
   Float16* to = conv.output + at;
   const auto result = [&](int64_t i) HWY_ATTR {
-    return hn::Mul(hn::ConvertTo(d, hn::Add(hn::LoadU(WordTag(), sums + i), bias)), scale);
+    return hn::Mul(hn::ConvertTo(d, hn::Add(load_sums(sums + i), bias)), scale);
   };
   if (count < kLanes) return store(result(0), d, to, count);
   for (int64_t i = 0; i < count - kLanes; i += kLanes) store(result(i), d, to + i);
@@ -98,10 +107,23 @@ void convolve_share(const Int8Conv& conv, TileSpan panels, TileSpan vectors) {
     });
     const int32_t* weights = static_cast<const int32_t*>(conv.packed_weight) +
                              group * divide_up(shape.filters, kTileRows) * panel_words(depth);
+    const int64_t position = first % plane;
+    const Float16* output =
+        conv.output + (first - position) * shape.groups * shape.filters + position;
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       const int64_t rows = std::min<int64_t>(kTileRows, shape.filters - panel * kTileRows);
       const int64_t top = group * shape.filters + panel * kTileRows;
-      multiply_strip(weights + panel * panel_words(depth), rows, columns.get(), count, depth, sums);
+      // The hardware does not foresee these short writes to many planes.
+      const auto prefetch_output = [&](int64_t column) {
+        if (position + column >= plane) return;
+        for (int64_t row = top; row < top + rows; ++row) {
+          for (int64_t i = 0; i < kTileColumns; i += 32) {
+            __builtin_prefetch(output + row * plane + column + i, 1);
+          }
+        }
+      };
+      multiply_strip(weights + panel * panel_words(depth), rows, columns.get(), count, depth, sums,
+                     prefetch_output);
       for_each_image(shape, plane, first, count,
                      [&](int64_t done, int64_t length, int64_t at) HWY_ATTR {
                        for (int64_t row = 0; row < rows; ++row) {
@@ -113,27 +135,17 @@ void convolve_share(const Int8Conv& conv, TileSpan panels, TileSpan vectors) {
   }
 }
 
-// Both factors lie in the upper int16 of their lanes, and the lower half of the weight is zero.
-struct Int8Arithmetic {
-  static int32_t prepare(int8_t weight) { return weight * 65536; }
-
-  static HWY_INLINE Words add(Words sum, Words bytes, Words weight) {
-    return add_pair_products(sum, hn::ShiftRight<8>(hn::ShiftLeft<24>(bytes)), weight);
-  }
-};
-
 }  // namespace
 
 int64_t int8_conv_bytes(const QuantConvShape& shape) {
-  if (shape.is_depthwise()) return depthwise::packed_bytes(shape);
+  if (shape.is_depthwise()) return shape.weight_size() * 4;
   return shape.groups * divide_up(shape.filters, kTileRows) * panel_words(depth_of(shape)) * 4;
 }
 
 void pack_int8_filters(const QuantConvShape& shape, const int8_t* weight, int32_t* packed,
                        const Threads& threads) {
   if (shape.is_depthwise()) {
-    return depthwise::pack(
-        shape, [&](int64_t i) { return Int8Arithmetic::prepare(weight[i]); }, packed);
+    return decode({reinterpret_cast<const uint8_t*>(weight)}, {packed}, shape.weight_size());
   }
   const int64_t panels = divide_up(shape.filters, kTileRows);
   const int64_t words = panel_words(depth_of(shape));
@@ -150,11 +162,10 @@ void pack_int8_filters(const QuantConvShape& shape, const int8_t* weight, int32_
 void convolve_int8(const Int8Conv& conv, const Threads& threads) {
   const QuantConvShape& shape = conv.shape;
   if (shape.is_depthwise()) {
-    const auto finish = [&](const int32_t* sums, int64_t count, int64_t filter, int64_t at)
+    const auto finish = [&](const float* sums, int64_t count, int64_t filter, int64_t at)
                             HWY_ATTR { dequantize_sums(conv, sums, count, filter, at); };
-    return depthwise::convolve<Int8Arithmetic>(shape, conv.input, conv.padding_value,
-                                               static_cast<const int32_t*>(conv.packed_weight),
-                                               finish, threads);
+    return depthwise_sums(shape, {reinterpret_cast<const uint8_t*>(conv.input)}, conv.padding_value,
+                          static_cast<const float*>(conv.packed_weight), finish, threads);
   }
   const TileGrid grid = {
       .rows = divide_up(shape.filters, kTileRows),

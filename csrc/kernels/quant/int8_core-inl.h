@@ -87,7 +87,8 @@ HWY_INLINE Words add_pair_products(Words sum, Words a, Words b) {
 
 // In assembly on x86, because older Highway has no VNNI product, and because GCC otherwise starts
 // many products at once and spills the sums.
-HWY_INLINE void accumulate(Words& sum, Words columns, Words row) {
+template <class V>
+HWY_INLINE void accumulate(V& sum, V columns, V row) {
 #if FOOTHILL_VNNI
   asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(columns.raw), "v"(row.raw));
 #elif HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
@@ -101,8 +102,9 @@ HWY_INLINE void accumulate(Words& sum, Words columns, Words row) {
 }
 
 // A row panel is [1 + depth][kTileRows] words, of which the first are the rows' starting values.
+// It ends with room to load its last step as a vector of eight.
 constexpr int64_t panel_words(int64_t depth) {
-  return (1 + depth) * kTileRows;
+  return (1 + depth) * kTileRows + (8 - kTileRows);
 }
 
 // Packs up to kTileRows rows of [channels][taps] values as [taps][channels], each tap padded with
@@ -164,6 +166,26 @@ HWY_NOINLINE void multiply_tile(const int32_t* panel, const Word* columns, int64
   }
 }
 
+// One column alone, with the rows along the lanes instead: for the few columns that would leave
+// most of a vector idle.
+template <class D>
+HWY_NOINLINE void multiply_column(D d, const int32_t* panel, const int32_t* column, int64_t depth,
+                                  int32_t* HWY_RESTRICT sums) {
+  hn::Vec<D> totals[4] = {hn::LoadU(d, panel), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
+  const auto add = [&](int64_t k, auto& total) HWY_ATTR {
+    accumulate(total, hn::Set(d, column[k * kTileColumns]),
+               hn::LoadU(d, panel + (k + 1) * kTileRows));
+  };
+  int64_t k = 0;
+  for (; k + 4 <= depth; k += 4) {
+    for (int i = 0; i < 4; ++i) add(k + i, totals[i]);
+  }
+  for (; k < depth; ++k) add(k, totals[0]);
+  HWY_ALIGN int32_t lanes[8];
+  hn::Store(hn::Add(hn::Add(totals[0], totals[1]), hn::Add(totals[2], totals[3])), d, lanes);
+  for (int r = 0; r < kTileRows; ++r) sums[r * kStripColumns] = lanes[r];
+}
+
 // The output stages read whole vectors from any column, hence the spare one.
 struct StripSums {
   HWY_ALIGN int32_t values[kTileRows * kStripColumns + kLanes] = {};
@@ -172,13 +194,22 @@ struct StripSums {
 };
 
 // Multiplies `rows` rows of one panel by `count` columns, which lie in consecutive panels.
-template <class Word, int kRows = kTileRows>
+// `before_tile(column)` lets the caller spread its prefetches over the work.
+template <int kRows = kTileRows, class Word, class BeforeTile>
 void multiply_strip(const int32_t* panel, int64_t rows, const Word* columns, int64_t count,
-                    int64_t depth, StripSums& sums) {
+                    int64_t depth, StripSums& sums, const BeforeTile& before_tile) {
   if constexpr (kRows > 1) {
     constexpr int kFewer = kRows > 4 ? 4 : kRows / 2;
     if (rows <= kFewer) {
-      return multiply_strip<Word, kFewer>(panel, rows, columns, count, depth, sums);
+      return multiply_strip<kFewer>(panel, rows, columns, count, depth, sums, before_tile);
+    }
+  }
+  if constexpr (kLanes >= 8 && kRows == kTileRows && std::is_same_v<Word, int32_t>) {
+    for (; count % kLanes != 0 && count % kLanes <= kLanes / 4; --count) {
+      const int64_t within = (count - 1) % kTileColumns;
+      multiply_column(hn::CappedTag<int32_t, 8>(), panel,
+                      columns + (count - 1 - within) * depth + within, depth,
+                      sums.values + count - 1);
     }
   }
   for (int64_t first = 0; first < count; first += kTileColumns) {
@@ -186,6 +217,7 @@ void multiply_strip(const int32_t* panel, int64_t rows, const Word* columns, int
     const auto multiply = vectors == 1   ? multiply_tile<kRows, 1, Word>
                           : vectors == 2 ? multiply_tile<kRows, 2, Word>
                                          : multiply_tile<kRows, kTileVectors, Word>;
+    before_tile(first);
     multiply(panel, columns + first * depth, depth, sums.values + first);
   }
 }

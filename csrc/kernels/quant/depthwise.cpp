@@ -1,0 +1,147 @@
+// A band of rows is decoded once, with its padding, and split into one plane for each phase of the
+// strides. A tap is then a fixed distance in the band, and the sums need no masks.
+#include "kernels/quant/depthwise.h"
+
+#include <algorithm>
+#include <vector>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/quant/depthwise.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/quant/window-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kBandOutputs = 2048;
+constexpr int64_t kStep = 4 * kLanes;  // Four sums at once hide the latency of each.
+
+struct Band {
+  int64_t rows;        // Of output.
+  int64_t extra_rows;  // That the kernel reaches, in each phase.
+  int64_t pitch;
+  int64_t phase_size;
+
+  explicit Band(const QuantConvShape& shape)
+      : extra_rows((shape.y.kernel - 1) * shape.y.dilation / shape.y.stride),
+        pitch(shape.x.outputs() + (shape.x.kernel - 1) * shape.x.dilation / shape.x.stride) {
+    const int64_t bands =
+        divide_up(shape.y.outputs(), std::max(kBandOutputs / pitch, extra_rows + 1));
+    rows = divide_up(shape.y.outputs(), bands);
+    phase_size = (rows + extra_rows + 1) * pitch + kStep;
+  }
+};
+
+// Each row's last vector spills into the next row, which is written after it.
+template <class Codec, class Reader>
+HWY_NOINLINE void fill_band(const QuantConvShape shape, const Band band, const Reader read,
+                            int64_t plane, int64_t top, int64_t rows, float padding, float* to) {
+  const FloatTag d;
+  const Floats outside = hn::Set(d, padding);
+  const auto stride = static_cast<int32_t>(shape.x.stride);
+  const Words steps = hn::Mul(hn::Iota(WordTag(), 0), splat_word(stride));
+  const Words last = splat_word(static_cast<int32_t>(shape.x.size - 1));
+  for (int64_t y_phase = 0; y_phase < shape.y.stride; ++y_phase) {
+    for (int64_t x_phase = 0; x_phase < stride; ++x_phase, to += band.phase_size) {
+      for (int64_t row = 0; row < rows + band.extra_rows; ++row) {
+        const int64_t y = (top + row) * shape.y.stride + y_phase - shape.y.padding;
+        const bool has_row = y >= 0 && y < shape.y.size;
+        for (int64_t i = 0; i < band.pitch; i += kLanes) {
+          Floats values = outside;
+          if (has_row) {
+            const int64_t left = i * stride + x_phase - shape.x.padding;
+            const Words x = hn::Add(steps, splat_word(static_cast<int32_t>(left)));
+            const auto inside = hn::Gt(hn::Or(x, hn::Sub(last, x)), splat_word(-1));
+            values = hn::IfThenElse(hn::RebindMask(d, inside),
+                                    Codec::decode(read(plane + y * shape.x.size + left)), outside);
+          }
+          hn::StoreU(values, d, to + row * band.pitch + i);
+        }
+      }
+    }
+  }
+}
+
+void sum_taps(const float* band, const std::vector<int64_t>& distances, const float* weights,
+              int64_t count, float* HWY_RESTRICT sums) {
+  const FloatTag d;
+  for (int64_t i = 0; i < count; i += kStep) {
+    Floats total[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
+    for (size_t tap = 0; tap < distances.size(); ++tap) {
+      const Floats weight = hn::Set(d, weights[tap]);
+      const float* from = band + distances[tap] + i;
+      for (int v = 0; v < 4; ++v) {
+        total[v] = hn::MulAdd(hn::LoadU(d, from + v * kLanes), weight, total[v]);
+      }
+    }
+    for (int v = 0; v < 4; ++v) hn::StoreU(total[v], d, sums + i + v * kLanes);
+  }
+}
+
+}  // namespace
+
+void sum_bands(const QuantConvShape& shape, CodeInput input, float padding, const float* weights,
+               const SumWriter& write, const Threads& threads) {
+  const FloatTag d;
+  const Band band(shape);
+  const int64_t height = shape.y.outputs();
+  const int64_t width = shape.x.outputs();
+  const int64_t bands = divide_up(height, band.rows);
+  std::vector<int64_t> distances;
+  for (int64_t tap = 0; tap < shape.taps(); ++tap) {
+    const int64_t y = tap / shape.x.kernel * shape.y.dilation;
+    const int64_t x = tap % shape.x.kernel * shape.x.dilation;
+    const int64_t phase = y % shape.y.stride * shape.x.stride + x % shape.x.stride;
+    distances.push_back(phase * band.phase_size + y / shape.y.stride * band.pitch +
+                        x / shape.x.stride);
+  }
+  const int64_t grain = (1 << 17) / (band.phase_size * (shape.taps() + 8));
+  threads.split(
+      shape.batch * shape.groups * bands, grain, [&](int64_t begin, int64_t end) HWY_ATTR {
+        std::vector<float> memory((shape.y.stride * shape.x.stride + 2) * band.phase_size);
+        float* spaced = memory.data();
+        float* sums = spaced + band.phase_size;
+        float* values = sums + band.phase_size;
+        for (int64_t job = begin; job < end; ++job) {
+          const int64_t plane = job / bands;
+          const int64_t top = job % bands * band.rows;
+          const int64_t rows = std::min(band.rows, height - top);
+          with_byte_reader(input.data, shape, [&](const auto& read) {
+            const auto fill = [&]<class Codec>(Codec) {
+              fill_band<Codec>(shape, band, read, plane * shape.input_plane(), top, rows, padding,
+                               values);
+            };
+            if (input.code == Code::kInt8) return fill(IntegerCodec<Code::kInt8>{});
+            input.code == Code::kHiFloat8 ? fill(HiFloat8Codec{}) : fill(E4M3Codec{});
+          });
+          for (int64_t f = 0; f < shape.filters; ++f) {
+            const int64_t filter = plane % shape.groups * shape.filters + f;
+            sum_taps(values, distances, weights + filter * shape.taps(), rows * band.pitch, spaced);
+            for (int64_t row = 0; row < rows; ++row) {
+              for (int64_t i = 0; i < width; i += kLanes) {
+                hn::StoreU(hn::LoadU(d, spaced + row * band.pitch + i), d, sums + row * width + i);
+              }
+            }
+            write(sums, rows * width, filter, ((plane * shape.filters + f) * height + top) * width);
+          }
+        }
+      });
+}
+
+}  // namespace foothill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foothill::kernels {
+
+HWY_EXPORT(sum_bands);
+
+void depthwise_sums(const QuantConvShape& shape, CodeInput input, float padding,
+                    const float* weights, const SumWriter& write, const Threads& threads) {
+  HWY_DYNAMIC_DISPATCH(sum_bands)(shape, input, padding, weights, write, threads);
+}
+
+}  // namespace foothill::kernels
+#endif

@@ -1,0 +1,27 @@
+// Convolution with filters decoded to float32: their layout, and the depthwise kernel. Private to
+// this folder.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "kernels/quant/conv.h"
+
+namespace foothill::kernels {
+
+// Decoded filters lie this many floats apart. The rows of a matmul tile would share cache sets if
+// it were a power of two.
+inline int64_t filter_stride(const QuantConvShape& shape) {
+  const int64_t depth = shape.channels * shape.taps();
+  return shape.is_depthwise() ? depth : round_up(depth, 16) | 16;
+}
+
+// Receives `count` consecutive sums of one filter, readable to whole vectors, and their place in
+// the output.
+using SumWriter = std::function<void(const float* sums, int64_t count, int64_t filter, int64_t at)>;
+
+// `weights` are the decoded filters. With int8, the sums are exact.
+void depthwise_sums(const QuantConvShape& shape, CodeInput input, float padding,
+                    const float* weights, const SumWriter& write, const Threads& threads);
+
+}  // namespace foothill::kernels
