@@ -13,6 +13,7 @@
 #include <sstream>
 
 #include "runtime/device.h"
+#include "runtime/findings.h"
 #include "runtime/machine.h"
 
 namespace foothill::runtime {
@@ -74,6 +75,11 @@ void fail(std::string_view op, ErrorCode code, const std::string& reason) {
 }
 
 void refuse(std::string_view op, ErrorCode code, const std::string& reason) {
+  refuse(op, code, reason, "");
+}
+
+void refuse(std::string_view op, ErrorCode code, const std::string& reason, std::string_view fix) {
+  record_finding(FindingKind::kRefusal, op, reason, fix);
   if (!settings().lenient) fail(op, code, reason);
   warn_once(c10::str("The card would refuse ", op, ": ", reason));
 }

@@ -1,0 +1,52 @@
+// What a run would have met on a card, for `foothill run` and the pytest plugin to report.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace foothill::runtime {
+
+// Gravest first, in the order of foothill.report.model.Kind.
+enum class FindingKind : uint8_t {
+  kRefusal,
+  kCpuFallback,
+  kUndocumentedDtype,
+  kPrecisionChange,
+  kUpstreamDefect,
+  kFormatConversion,
+  kHostSync,
+};
+
+// Equal findings from one source line are counted together, so keep sizes and values out of the
+// text where possible.
+struct Finding {
+  FindingKind kind;
+  std::string_view op;
+  std::string_view detail;  // What the card does, as a clause: "float64 becomes float32".
+  std::string_view fix;     // What to do about it, as a sentence. May be empty.
+};
+
+// Runs on the thread that met the finding.
+using FindingListener = void (*)(const Finding&);
+extern std::atomic<FindingListener> finding_listener;
+
+// Ask before putting a finding's text together.
+inline bool recording_findings() {
+  return finding_listener.load(std::memory_order_relaxed) != nullptr;
+}
+
+// The listener takes Python's interpreter lock, so the caller must hold no lock of its own.
+inline void record_finding(FindingKind kind, std::string_view op, std::string_view detail,
+                           std::string_view fix = "") {
+  if (const FindingListener listener = finding_listener.load(std::memory_order_acquire)) {
+    listener({kind, op, detail, fix});
+  }
+}
+
+// The refuse() of errors.h, with advice for the report.
+enum ErrorCode : int;
+void refuse(std::string_view op, ErrorCode code, const std::string& reason, std::string_view fix);
+
+}  // namespace foothill::runtime
