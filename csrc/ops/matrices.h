@@ -1,0 +1,50 @@
+// What the operators built on the matmul kernel share.
+#pragma once
+
+#include <ATen/Context.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/cpu/Utils.h>
+
+#include "kernels/matmul/matmul.h"
+#include "ops/buffers.h"
+#include "runtime/machine.h"
+
+namespace foothill::ops {
+
+// The last three axes as [batch, rows, columns]. Axes that are missing or of length 1 broadcast.
+template <class Void>
+kernels::Matrix<Void> as_matrices(const at::Tensor& tensor, kernels::Buffer<Void> data) {
+  if (!tensor.defined()) return {};
+  const at::IntArrayRef sizes = tensor.sizes();
+  const at::IntArrayRef strides = tensor.strides();
+  const auto stride = [&](size_t from_end) -> int64_t {
+    const size_t axis = sizes.size() - from_end;
+    return from_end > sizes.size() || sizes[axis] == 1 ? 0 : strides[axis];
+  };
+  return {data, stride(2), stride(1), stride(3)};
+}
+
+inline kernels::InputMatrix read_matrices(const at::Tensor& tensor) {
+  return as_matrices(tensor, read(tensor));
+}
+
+inline kernels::OutputMatrix write_matrices(const at::Tensor& tensor) {
+  return as_matrices(tensor, write(tensor));
+}
+
+// PyTorch reaches Intel's matrix unit through oneDNN. It too accumulates in float32, and on enough
+// rows it is several times as fast as any vector code.
+inline bool suits_amx(at::ScalarType dtype, int64_t rows, int64_t depth, int64_t columns) {
+  static const auto has = [](const char* feature) {
+    const auto features = at::cpu::get_cpu_capabilities();
+    const auto found = features.find(feature);
+    return found != features.end() && found->second.toBool() && at::hasMKLDNN() &&
+           runtime::settings().isa.empty() && at::cpu::init_amx();
+  };
+  static const bool bfloat16 = has("amx_bf16");
+  static const bool float16 = has("amx_fp16");
+  return (dtype == at::kBFloat16 ? bfloat16 : dtype == at::kHalf && float16) &&
+         std::min({rows, columns}) > 8 && depth >= 32 && at::globalContext().userEnabledMkldnn();
+}
+
+}  // namespace foothill::ops
