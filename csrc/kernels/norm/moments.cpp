@@ -124,15 +124,22 @@ HWY_INLINE Floats guess_columns(const T* x, const Block& piece, Count... count) 
   return hn::Mul(hn::Add(outer, inner), hn::Set(d, 0.25F));
 }
 
+HWY_INLINE Floats median(Floats a, Floats b, Floats c) {
+  return hn::Max(hn::Min(a, b), hn::Min(hn::Max(a, b), c));
+}
+
 // A guess for the first piece, from a few of its elements.
 template <class T>
 HWY_INLINE void sample_means(const T* x, const Block piece, PerChannel<float>& guess) {
   const FloatTag d;
   if (piece.has_long_runs()) {
+    const int64_t middle = piece.rows / 2 * piece.row_stride + (piece.length - kLanes) / 2;
     const int64_t last = (piece.rows - 1) * piece.row_stride + piece.length - kLanes;
     for (int64_t channel = 0; channel < piece.channels; ++channel) {
       const T* runs = x + channel * piece.channel_stride;
-      guess[channel] = sum_of_lanes(d, hn::Add(load(d, runs), load(d, runs + last))) / (2 * kLanes);
+      // An outlier in the guess would leave its rounding error in every deviation.
+      const Floats typical = median(load(d, runs), load(d, runs + middle), load(d, runs + last));
+      guess[channel] = sum_of_lanes(d, typical) / kLanes;
     }
     return;
   }
