@@ -30,6 +30,8 @@ inline constexpr Capability kInternalFormatsByDefault{"internal formats by defau
 
 // Normalisation.
 inline constexpr Capability kGroupNormSwish{"npu_group_norm_swish", kA2 | kA3, "manual: npu_group_norm_swish"};
+inline constexpr Capability kGroupNormSilu{"npu_group_norm_silu", k310P | kA2 | k950, "manual and tests: npu_group_norm_silu"};
+inline constexpr Capability kPromotedSiluStatistics{"npu_group_norm_silu statistics in the parameters' dtype", k950, "KernelNpuOutputDtype.cpp"};
 
 // Matmul.
 
