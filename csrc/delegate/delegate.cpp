@@ -34,8 +34,9 @@ bool holds(const c10::Argument& argument, c10::TypeKind kind) {
 bool is_cpu_only_composite(const c10::OperatorName& name) {
   static const std::set<std::string_view> names{
       "aten::convolution",    "aten::_convolution", "aten::convolution_backward",
-      "aten::conj_physical_", "aten::addr_",        "aten::_batch_norm_no_update"};
-  return name.overload_name.empty() && names.contains(name.name);
+      "aten::conj_physical_", "aten::addr_",        "aten::_batch_norm_no_update",
+      "aten::mode.values"};
+  return names.contains(c10::toString(name));
 }
 
 // Operators of other libraries. The card runs these on the CPU too.

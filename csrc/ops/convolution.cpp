@@ -2,6 +2,7 @@
 // valid is delegated, and gets PyTorch's result or error.
 #include "kernels/convolution/convolution.h"
 
+#include <ATen/core/Tensor.h>
 #include <ATen/ops/convolution_backward_ops.h>
 #include <ATen/ops/convolution_ops.h>
 #include <c10/util/generic_math.h>

@@ -1,6 +1,7 @@
 // The fused kernel behind scaled_dot_product_attention. PyTorch chooses it as on the CPU, and its
 // rules are the CPU's: a call that is not plainly valid is delegated.
 #include <ATen/ExpandUtils.h>
+#include <ATen/core/Tensor.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward_ops.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_ops.h>
 #include <ATen/ops/empty_like.h>
