@@ -255,16 +255,21 @@ BlockReader reader_of(const Matrices& m) {
   };
 }
 
+Operand operand_of(const Matrices& m, int form) {
+  const Operand forms[] = {m.input(), reader_of(m), BFloat16Reader{reader_of(m)}};
+  return forms[form];
+}
+
 TEST_P(Matmul, ReadsAndWritesThroughCallbacks) {
-  for (const MatmulShape& shape : {MatmulShape{2, 13, 530, 70}, {1, 2, 37, 9}, {1, 3, 0, 5}}) {
-    for (const bool b_in_memory : {false, true}) {
+  for (const MatmulShape& shape : {MatmulShape{2, 7, 531, 70}, {1, 2, 37, 9}, {1, 3, 0, 5}}) {
+    for (int forms = 0; forms < 9; ++forms) {
       Product p = product(shape, kBF16, kRowMajor, kColumnMajor);
       std::atomic<int64_t> written = 0;
       const BlockWriter writer = [&](const Block& block, const float* sums, int64_t stride) {
         written += block.rows * block.columns;
         write_block(p.destination(), block, sums, stride);
       };
-      matmul(shape, reader_of(p.a), b_in_memory ? Operand(p.b.input()) : reader_of(p.b), writer,
+      matmul(shape, operand_of(p.a, forms / 3), operand_of(p.b, forms % 3), writer,
              test_threads(3));
       EXPECT_EQ(written, p.c.array().size());
       p.verify();

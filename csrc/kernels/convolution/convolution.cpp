@@ -57,6 +57,10 @@ Destination biased(const OutputMatrix& c, Input bias) {
   return {c, 1, 1, {bias, 1, 0}};
 }
 
+Operand operand_of(Input data, const BlockReader& read) {
+  return data.precision == Precision::kBFloat16 ? Operand(BFloat16Reader{read}) : Operand(read);
+}
+
 Windows forward_windows(const ConvolutionShape& s, Input input) {
   Windows windows{input, s.batch, s.groups, s.in_channels, s.input, s.output, s.stride, {}};
   for_each_index(s.kernel, [&](Extent tap) {
@@ -101,8 +105,8 @@ void multiply_windows(const InputMatrix& weights, const Windows& windows, const 
                                 sums + done, stride);
                   });
   };
-  matmul({windows.groups, to.channels, windows.rows(), windows.columns()}, weights, read, write,
-         threads);
+  matmul({windows.groups, to.channels, windows.rows(), windows.columns()}, weights,
+         operand_of(windows.images, read), write, threads);
 }
 
 // Input positions that are equal modulo the stride are reached by the same taps. So each such
@@ -140,26 +144,29 @@ Phase phase_at(const ConvolutionShape& s, const Extent& first) {
 template <class T>
 void exchange_channels(const ConvolutionShape& s, const Phase& phase, const T* weight, T* to,
                        const Threads& threads) {
-  constexpr int64_t kTogether = 8;  // Rows of the result that share the cache lines read.
+  constexpr int64_t kTogether = 16;  // Output channels whose cache lines stay in L1 meanwhile.
   const int64_t kernel = volume(s.kernel);
   const int64_t taps = std::ssize(phase.taps);
-  const int64_t depth = s.out_channels * taps;
-  threads.split(s.groups * s.in_channels, kCopyGrain / depth, [&](int64_t begin, int64_t end) {
-    for (; begin < end; begin += kTogether) {
-      for_each_line(begin, std::min(kTogether, end - begin), s.in_channels,
-                    [&](int64_t group, int64_t in, int64_t done, int64_t count) {
-                      for (int64_t out = 0; out < s.out_channels; ++out) {
-                        const T* from =
-                            weight + ((group * s.out_channels + out) * s.in_channels + in) * kernel;
-                        T* place = to + (begin + done) * depth + out * taps;
-                        for (int64_t i = 0; i < count; ++i, from += kernel, place += depth) {
-                          for (int64_t t = 0; t < taps; ++t)
-                            place[t] = from[phase.kernel_indices[t]];
-                        }
-                      }
-                    });
+  const auto copy_rows = [&](int64_t group, int64_t first_in, int64_t /*done*/, int64_t ins) {
+    for (int64_t out = 0; out < s.out_channels; out += kTogether) {
+      const int64_t outs = std::min(kTogether, s.out_channels - out);
+      for (int64_t in = first_in; in < first_in + ins; ++in) {
+        const T* from = weight + ((group * s.out_channels + out) * s.in_channels + in) * kernel;
+        T* place = to + ((group * s.in_channels + in) * s.out_channels + out) * taps;
+        for (int64_t i = 0; i < outs; ++i, from += s.in_channels * kernel) {
+          if (taps == kernel) {
+            place = std::copy_n(from, taps, place);
+          } else {
+            for (const int64_t index : phase.kernel_indices) *place++ = from[index];
+          }
+        }
+      }
     }
-  });
+  };
+  threads.split(s.groups * s.in_channels, kCopyGrain / (s.out_channels * taps),
+                [&](int64_t begin, int64_t end) {
+                  for_each_line(begin, end - begin, s.in_channels, copy_rows);
+                });
 }
 
 void fill_with_zeros(Output to, int64_t count, const Threads& threads) {
@@ -203,8 +210,8 @@ void correlate(const ConvolutionShape& s, const Windows& windows, Input grad_out
                  panel + done * stride, stride);
     }
   };
-  matmul({s.groups, s.out_channels, count, windows.rows()}, read_gradients,
-         is_pointwise(s) ? read_inputs : read_transposed,
+  matmul({s.groups, s.out_channels, count, windows.rows()}, operand_of(grad_output, read_gradients),
+         operand_of(windows.images, is_pointwise(s) ? read_inputs : read_transposed),
          Destination{planes(to, s.out_channels, windows.rows())}, threads);
 }
 

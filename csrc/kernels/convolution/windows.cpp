@@ -84,61 +84,81 @@ struct Lanes {
   }
 };
 
-// data[offset + lane * step], where that is one of `size` elements.
+// One run at one tap, through successive channels.
 template <class T>
-HWY_NOINLINE void copy_lanes(const T* data, int64_t size, int64_t offset, int64_t step, T* lanes) {
-  for (int64_t lane = 0; lane < kLanes; ++lane, offset += step) {
-    lanes[lane] = offset >= 0 && offset < size ? data[offset] : T{};
-  }
-}
+struct Fibre {
+  const T* data;
+  int64_t size;
+  int64_t step;
+  int64_t plane;
+  int64_t to_stride;
 
-// kStep is the step if that is 1 or 2, and otherwise 0.
-template <int kStep, class T>
-HWY_INLINE Floats load_run(const T* data, int64_t size, int64_t offset, int64_t step) {
-  const FloatTag d;
-  if constexpr (kStep != 0) {
-    if (HWY_LIKELY(offset >= 0 && offset + kStep * kLanes <= size)) {
-      const Floats first = load(d, data + offset);
+  // Whole vectors are loaded and then masked, so the caller checks that they are within the data.
+  template <int kStep, bool kMerge>
+  HWY_INLINE void copy_vectors(int64_t offset, int64_t channels, Floats mask, float* to) const {
+    const FloatTag d;
+    for (const T* from = data + offset; channels > 0; --channels, from += plane, to += to_stride) {
+      Floats v = load(d, from);
 #if HWY_TARGET != HWY_SCALAR
-      if constexpr (kStep == 2) return hn::ConcatEven(d, load(d, data + offset + kLanes), first);
+      if constexpr (kStep == 2) v = hn::ConcatEven(d, load(d, from + kLanes), v);
 #endif
-      return first;
+      v = hn::And(v, mask);
+      hn::StoreU(kMerge ? hn::Or(v, hn::LoadU(d, to)) : v, d, to);
     }
   }
-  T lanes[kLanes];
-  copy_lanes(data, size, offset, step, lanes);
-  return load(d, lanes);
-}
+
+  // For any step, and for the two ends of the data.
+  HWY_INLINE void copy_lanes(int64_t offset, Floats mask, bool merge, float* to) const {
+    const FloatTag d;
+    T lanes[kLanes];
+    for (int64_t lane = 0; lane < kLanes; ++lane, offset += step) {
+      lanes[lane] = offset >= 0 && offset < size ? data[offset] : T{};
+    }
+    const Floats v = hn::And(load(d, lanes), mask);
+    hn::StoreU(merge ? hn::Or(v, hn::LoadU(d, to)) : v, d, to);
+  }
+
+  // kStep is the step if that is 1 or 2, and otherwise 0.
+  template <int kStep>
+  HWY_INLINE void copy(int64_t offset, int64_t channels, Floats mask, bool merge, float* to) const {
+    for (; channels > 0 && (kStep == 0 || offset < 0);
+         --channels, offset += plane, to += to_stride) {
+      copy_lanes(offset, mask, merge, to);
+    }
+    while (channels > 0 && offset + (channels - 1) * plane + kStep * kLanes > size) {
+      --channels;
+      copy_lanes(offset + channels * plane, mask, merge, to + channels * to_stride);
+    }
+    if (merge) return copy_vectors<kStep, true>(offset, channels, mask, to);
+    copy_vectors<kStep, false>(offset, channels, mask, to);
+  }
+};
 
 template <int kStep, class T>
-void read_windows_of(const Windows& w, const Block& block, float* to, int64_t stride) {
-  const FloatTag d;
-  const T* data = w.images.as<T>();
-  const int64_t plane = volume(w.extent);
-  const int64_t size = w.batch * w.groups * w.channels * plane;
-  const int64_t step = w.step[2];
+void read_windows_of(const Windows& w, const Block block, float* to, int64_t stride) {
+  const Extent extent = w.extent;
+  const int64_t plane = volume(extent);
   const int64_t taps = std::ssize(w.taps);
-  const int64_t rows = block.rows;
+  const Fibre<T> fibre{w.images.as<T>(), w.batch * w.groups * w.channels * plane, w.step[2], plane,
+                       taps * stride};
   const int64_t first_tap = block.row % taps;
   const int64_t first_plane = (block.batch * w.channels + block.row / taps) * plane;
+  const int64_t whole_channels = block.rows / taps;
+  const int64_t extra_rows = block.rows % taps;
 
   Cursor cursor(w.grid, block.column);
   for (int64_t column = 0; column < block.columns; column += kLanes) {
     const Lanes lanes(w, cursor, std::min(kLanes, block.columns - column));
-    for (int64_t first_row = 0; first_row < std::min(taps, rows); ++first_row) {
-      const bool wraps = first_tap + first_row >= taps;
-      const Extent& tap = w.taps[first_tap + first_row - (wraps ? taps : 0)];
-      const Floats inside = lanes.inside(w.extent, tap);
-      const int64_t shift = first_plane + (wraps ? plane : 0) +
-                            (tap[0] * w.extent[1] + tap[1]) * w.extent[2] + tap[2];
+    for (int64_t row = 0; row < std::min(taps, block.rows); ++row) {
+      const bool wraps = first_tap + row >= taps;
+      const Extent& tap = w.taps[first_tap + row - (wraps ? taps : 0)];
+      const Floats inside = lanes.inside(extent, tap);
+      const int64_t shift =
+          first_plane + (wraps ? plane : 0) + (tap[0] * extent[1] + tap[1]) * extent[2] + tap[2];
       for (int64_t run = 0; run < lanes.runs; ++run) {
-        const Floats mask = hn::And(inside, lanes.members[run]);
-        int64_t offset = shift + lanes.offsets[run];
-        for (int64_t row = first_row; row < rows; row += taps, offset += plane) {
-          float* place = to + row * stride + column;
-          const Floats v = hn::And(mask, load_run<kStep>(data, size, offset, step));
-          hn::StoreU(run == 0 ? v : hn::Or(v, hn::LoadU(d, place)), d, place);
-        }
+        fibre.template copy<kStep>(shift + lanes.offsets[run], whole_channels + (row < extra_rows),
+                                   hn::And(inside, lanes.members[run]), run > 0,
+                                   to + row * stride + column);
       }
     }
   }

@@ -1,4 +1,4 @@
-// Blocking and threading. A job is one block of the result. For each slice of the depth it packs
+// A job is one block of the result. For each slice of the depth it packs
 // a block of B, which stays in L2, and runs strips of A, which stay in L1, across it.
 #include "kernels/matmul/matmul.h"
 
@@ -7,155 +7,95 @@
 #include <limits>
 
 #include "kernels/matmul/panels.h"
+#include "kernels/matmul/plan.h"
 
 namespace foothill::kernels {
 namespace {
 
-// Sizes are in 32-bit words.
-constexpr int64_t kMaxSlice = 512;
-constexpr int64_t kMaxStreamSlice = 4096;
-constexpr int64_t kMaxBlockOfB = 64 << 10;
-constexpr int64_t kMaxInPlaceB = 4 << 10;  // Fits L1 with room to spare.
-constexpr int64_t kMaxBlockColumns = 1024;
-constexpr int64_t kMaxStreamColumns = 4096;
-constexpr int64_t kMaxPartialSums = 256 << 10;
 constexpr int64_t kRowsPackedTogether = 48;  // Whole tiles and, for transposing, whole vectors.
-constexpr int64_t kWorkPerThread = 1 << 17;  // Multiply-adds that repay waking a thread.
+constexpr int64_t kStagedDepth = 256;
 
 // Pages that a thread's products never reach are never touched.
 struct Scratch {
   static constexpr int64_t kA = kRowsPackedTogether * (kMaxSlice + 3 * kMaxLanes);
   static constexpr int64_t kB = kMaxBlockOfB + kMaxBlockColumns;
+  static constexpr int64_t kStaged = kMaxPanelWidth * (kStagedDepth + kMaxLanes);
   static_assert(kA >= kMaxStreamRows * (kMaxStreamSlice + 3 * kMaxLanes));
 
-  AlignedFloats memory = allocate_floats(kA + kB + kMaxPartialSums + kMaxLanes);
+  AlignedFloats memory = allocate_floats(kA + kB + kStaged + kMaxPartialSums + kMaxLanes);
   float* a = memory.get();
   float* b = a + kA;
-  float* sums = b + kB;
+  float* staged = b + kB;  // What a reader gave, on its way to becoming pairs.
+  float* sums = staged + kStaged;
 };
 
-// Of each group of alternatives, exactly one is set.
-struct Problem {
-  MatmulShape shape;
-  const InputMatrix* a;
-  const BlockReader* a_reader;
-  const InputMatrix* b;
-  const BlockReader* b_reader;
-  const PackedMatrix* packed_b;
-  const Destination* destination;
-  const BlockWriter* writer;
-};
-
-enum class Method { kFloatPanels, kPairPanels, kInPlacePanels, kStreaming };
-
-struct Plan {
-  TileGeometry tile;
-  Method method;
-  bool a_in_place;
-  bool sums_in_place;  // The microkernel writes to the destination itself.
-  int64_t slice;       // In elements of depth.
-  int64_t block_rows;
-  int64_t block_columns;
-  int64_t threads;
-};
-
-bool has_unit_stride(const InputMatrix* m) {
-  return m != nullptr && (m->column_stride == 1 || m->row_stride == 1);
-}
-
-bool has_float_rows(const InputMatrix* m) {
-  return m != nullptr && m->data.precision == Precision::kFloat32 && m->column_stride == 1;
-}
-
-Method choose_method(const Problem& p, const TileGeometry& tile) {
-  const auto [batch, rows, depth, columns] = p.shape;
-  if (has_float_rows(p.b) && columns % tile.lanes == 0 && depth * p.b->row_stride <= kMaxInPlaceB) {
-    return Method::kInPlacePanels;
+Source source_of(const Operand& operand) {
+  if (const auto* exact = std::get_if<BFloat16Reader>(&operand)) {
+    return {.reader = &exact->read, .reads_bfloat16 = true};
   }
-  if (rows <= kMaxStreamRows && has_unit_stride(p.b)) return Method::kStreaming;
-  const auto can_pair = [](const InputMatrix* m) {
-    return has_unit_stride(m) && m->data.precision == Precision::kBFloat16;
-  };
-  return tile.has_pairs && can_pair(p.a) && can_pair(p.b) ? Method::kPairPanels
-                                                          : Method::kFloatPanels;
+  return {std::get_if<InputMatrix>(&operand), std::get_if<BlockReader>(&operand)};
 }
 
-bool can_sum_in_place(const Problem& p, const TileGeometry& tile) {
-  if (p.destination == nullptr) return false;
-  const auto& [c, alpha, beta, addend] = *p.destination;
-  const bool adds_to_itself = beta == 1 && addend.data.data == c.data.data &&
-                              addend.row_stride == c.row_stride && addend.column_stride == 1 &&
-                              addend.batch_stride == c.batch_stride;
-  return c.data.precision == Precision::kFloat32 && c.column_stride == 1 && alpha == 1 &&
-         p.shape.columns % tile.lanes == 0 && (!p.destination->has_addend() || adds_to_itself);
+InputMatrix start_of(const InputMatrix& matrix, const Block& block) {
+  return matrix.from(block.batch, block.row, block.column);
 }
 
-// The size of the pieces, each a multiple of `unit`, that cut `size` most evenly into `count`.
-int64_t piece_size(int64_t size, int64_t count, int64_t unit) {
-  return count == 1 ? size : round_up(divide_up(size, count), unit);
-}
-
-int64_t pieces_within(int64_t size, int64_t limit, int64_t unit) {
-  return size <= limit - unit ? 1 : divide_up(size, limit / unit * unit);
-}
-
-Plan make_plan(const Problem& p, const Threads& threads) {
-  const auto [batch, rows, depth, columns] = p.shape;
-  Plan plan{};
-  plan.tile = tile_geometry();
-  plan.method = choose_method(p, plan.tile);
-  const bool streaming = plan.method == Method::kStreaming;
-  const int64_t per_word = plan.method == Method::kPairPanels ? 2 : 1;
-  const int64_t width = plan.tile.panel_width;
-  plan.a_in_place = !streaming && has_float_rows(p.a);
-  plan.sums_in_place = can_sum_in_place(p, plan.tile);
-
-  const int64_t slice_limit = streaming ? kMaxStreamSlice : kMaxSlice * per_word;
-  const int64_t slices = pieces_within(depth, slice_limit, kMaxLanes * per_word);
-  plan.slice = piece_size(depth, slices, kMaxLanes * per_word);
-
-  const int64_t words = std::max<int64_t>(divide_up(plan.slice, per_word), 1);
-  const int64_t column_limit =
-      streaming ? kMaxStreamColumns / rows : std::min(kMaxBlockColumns, kMaxBlockOfB / words);
-  int64_t column_blocks = pieces_within(columns, column_limit, width);
-  int64_t row_blocks = 1;
-  if (slices > 1 && !plan.sums_in_place) {
-    const int64_t stride = round_up(piece_size(columns, column_blocks, width), kMaxLanes);
-    row_blocks = pieces_within(rows, kMaxPartialSums / stride, kTileRows);
+// Calls body(columns of the block, their panel) for each panel.
+template <class Body>
+void for_each_panel(const Block& block, const Panels<float>& panels, const Body& body) {
+  const int64_t width = panels.row_stride;
+  float* panel = panels.data;
+  for (int64_t done = 0; done < block.columns; done += width, panel += panels.panel_stride) {
+    const int64_t columns = std::min(width, block.columns - done);
+    body(Block{block.batch, block.row, block.column + done, block.rows, columns}, panel);
   }
-
-  // A product of few rows costs what its reading does. Cut the longer side, which repeats the least
-  // packing, until the threads' shares are even.
-  plan.threads = threads.parts(batch * std::max(rows, kTileRows) * depth * columns, kWorkPerThread);
-  for (int64_t jobs = batch * row_blocks * column_blocks;
-       jobs % plan.threads != 0 && jobs < 16 * plan.threads;
-       jobs = batch * row_blocks * column_blocks) {
-    const bool can_cut_rows = rows / row_blocks >= 2 * kTileRows;
-    const bool can_cut_columns = columns / column_blocks >= 2 * width;
-    if (!can_cut_rows && !can_cut_columns) break;
-    const bool cut_rows =
-        !can_cut_columns || (can_cut_rows && rows / row_blocks > columns / column_blocks);
-    ++(cut_rows ? row_blocks : column_blocks);
-  }
-  plan.block_rows = piece_size(rows, row_blocks, kTileRows);
-  plan.block_columns = piece_size(columns, column_blocks, width);
-  return plan;
 }
 
-void pack_panels(const InputMatrix* b, const BlockReader* reader, const Block& block,
-                 const Panels<float>& to) {
-  if (b != nullptr) {
-    return pack_floats(b->from(block.batch, block.row, block.column), block.rows, block.columns,
-                       to);
+void pack_float_panels(const Source& b, const Block& block, const Panels<float>& to) {
+  if (block.rows == 0) return;
+  if (b.matrix != nullptr) {
+    return pack_floats(start_of(*b.matrix, block), block.rows, block.columns, to);
+  }
+  for_each_panel(block, to, [&](const Block& part, float* panel) {
+    // Stale padding could hold subnormal numbers, which are slow to multiply.
+    if (part.columns % kMaxLanes != 0) std::fill_n(panel, part.rows * to.row_stride, 0.0F);
+    (*b.reader)(part, panel, to.row_stride);
+  });
+}
+
+// These two return the smallest magnitude, as pack_pairs() does.
+float pack_pair_panels(const Source& b, const Block& block, const Panels<float>& to,
+                       float* staged) {
+  if (b.matrix != nullptr) {
+    return pack_pairs(start_of(*b.matrix, block), block.rows, block.columns, Paired::kRows, to);
   }
   const int64_t width = to.row_stride;
-  float* panel = to.data;
-  for (int64_t done = 0; done < block.columns; done += width, panel += to.panel_stride) {
-    const int64_t columns = std::min(width, block.columns - done);
-    // Stale padding could hold subnormal numbers, which are slow to multiply.
-    if (columns % kMaxLanes != 0) std::fill_n(panel, block.rows * width, 0.0F);
-    (*reader)({block.batch, block.row, block.column + done, block.rows, columns}, panel, width);
+  float smallest = std::numeric_limits<float>::infinity();
+  for_each_panel(block, to, [&](Block part, float* panel) {
+    for (int64_t k = 0; k < block.rows; k += kStagedDepth) {
+      part.row = block.row + k;
+      part.rows = std::min(kStagedDepth, block.rows - k);
+      (*b.reader)(part, staged, width);
+      smallest = std::min(smallest, pack_pairs({{staged}, width}, part.rows, part.columns,
+                                               Paired::kRows, {panel + k / 2 * width, width, 0}));
+    }
+  });
+  return smallest;
+}
+
+float pack_pair_rows(const Source& a, const Block& block, Panels<float> to, float* staged) {
+  if (a.matrix != nullptr) {
+    return pack_pairs(start_of(*a.matrix, block), block.rows, block.columns, Paired::kColumns, to);
   }
+  constexpr int64_t kStride = kStagedDepth + kMaxLanes;
+  float smallest = std::numeric_limits<float>::infinity();
+  for (int64_t k = 0; k < block.columns; k += kStagedDepth, to.data += kStagedDepth / 2) {
+    const int64_t depth = std::min(kStagedDepth, block.columns - k);
+    (*a.reader)({block.batch, block.row, block.column + k, block.rows, depth}, staged, kStride);
+    smallest = std::min(smallest,
+                        pack_pairs({{staged}, kStride}, block.rows, depth, Paired::kColumns, to));
+  }
+  return smallest;
 }
 
 // The dot product reads and writes subnormal numbers as zero. It meets none if every product is at
@@ -192,28 +132,28 @@ class Worker {
 
   void load_b(const Block& block) {
     const int64_t width = plan_.tile.panel_width;
-    if (p_.packed_b != nullptr) {
-      b_ = {p_.packed_b->panel(block.batch, block.row, block.column), width,
-            p_.packed_b->panel_stride()};
+    if (p_.b.packed != nullptr) {
+      b_ = {p_.b.packed->panel(block.batch, block.row, block.column), width,
+            p_.b.packed->panel_stride()};
       return;
     }
-    if (p_.b != nullptr) unpacked_b_ = p_.b->from(block.batch, block.row, block.column);
+    if (p_.b.matrix != nullptr) unpacked_b_ = start_of(*p_.b.matrix, block);
     if (plan_.method == Method::kStreaming) return;
     if (plan_.method == Method::kInPlacePanels) {
       b_ = {unpacked_b_.data.as<float>(), unpacked_b_.row_stride, width};
       return;
     }
     // A broadcast block is still there from the previous job.
-    const Block source{p_.b != nullptr && p_.b->batch_stride == 0 ? 0 : block.batch, block.row,
-                       block.column, block.rows, block.columns};
+    Block source = block;
+    if (p_.b.matrix != nullptr && p_.b.matrix->batch_stride == 0) source.batch = 0;
     if (source == packed_block_) return;
     packed_block_ = source;
     // The spare row keeps the panels from sharing cache sets.
     const Panels<float> panels{scratch_.b, width, (words(block.rows) + 1) * width};
     if (plan_.method == Method::kPairPanels) {
-      smallest_b_ = pack_pairs(unpacked_b_, block.rows, block.columns, Paired::kRows, panels);
-    } else if (block.rows > 0) {
-      pack_panels(p_.b, p_.b_reader, block, panels);
+      smallest_b_ = pack_pair_panels(p_.b, block, panels, scratch_.staged);
+    } else {
+      pack_float_panels(p_.b, block, panels);
     }
     b_ = {panels.data, panels.row_stride, panels.panel_stride};
   }
@@ -222,21 +162,18 @@ class Worker {
     a_ = scratch_.a;
     // Room for a reader's last vector, and an odd number of cache lines.
     a_stride_ = round_up(words(block.columns) + kMaxLanes, kMaxLanes) | kMaxLanes;
-    if (p_.a == nullptr) {
-      if (block.columns == 0) return;
-      if (plan_.method == Method::kStreaming) std::fill_n(scratch_.a, block.rows * a_stride_, 0.0F);
-      return (*p_.a_reader)(block, scratch_.a, a_stride_);
-    }
-    const InputMatrix a = p_.a->from(block.batch, block.row, block.column);
     const Panels<float> rows{scratch_.a, a_stride_, plan_.tile.panel_width};
     if (plan_.a_in_place) {
-      a_ = a.data.as<float>();
-      a_stride_ = a.row_stride;
+      a_ = start_of(*p_.a.matrix, block).data.as<float>();
+      a_stride_ = p_.a.matrix->row_stride;
     } else if (plan_.method == Method::kPairPanels) {
-      const float smallest_a = pack_pairs(a, block.rows, block.columns, Paired::kColumns, rows);
-      arithmetic_ = pair_arithmetic(smallest_a, smallest_b_);
-    } else {
-      pack_floats(a, block.rows, block.columns, rows);
+      arithmetic_ =
+          pair_arithmetic(pack_pair_rows(p_.a, block, rows, scratch_.staged), smallest_b_);
+    } else if (p_.a.matrix != nullptr) {
+      pack_floats(start_of(*p_.a.matrix, block), block.rows, block.columns, rows);
+    } else if (block.columns > 0) {
+      if (plan_.method == Method::kStreaming) std::fill_n(scratch_.a, block.rows * a_stride_, 0.0F);
+      (*p_.a.reader)(block, scratch_.a, a_stride_);
     }
   }
 
@@ -335,9 +272,9 @@ PackedMatrix::PackedMatrix(const MatmulShape& shape, const Operand& b, const Thr
   threads.split(shape.batch * panels, kMaxBlockOfB / panel_stride(), [&](int64_t i, int64_t end) {
     for (; i < end; ++i) {
       const int64_t column = i % panels * width_;
-      pack_panels(std::get_if<InputMatrix>(&b), std::get_if<BlockReader>(&b),
-                  {i / panels, 0, column, depth_, std::min(width_, shape.columns - column)},
-                  {panels_.get() + i * panel_stride(), width_, panel_stride()});
+      pack_float_panels(source_of(b),
+                        {i / panels, 0, column, depth_, std::min(width_, shape.columns - column)},
+                        {panels_.get() + i * panel_stride(), width_, panel_stride()});
     }
   });
 }
@@ -348,30 +285,28 @@ bool PackedMatrix::suits_current_isa() const {
 
 void matmul(const MatmulShape& shape, const Operand& a, const Operand& b, const Result& result,
             const Threads& threads) {
-  Problem p{shape,
-            std::get_if<InputMatrix>(&a),
-            std::get_if<BlockReader>(&a),
-            std::get_if<InputMatrix>(&b),
-            std::get_if<BlockReader>(&b),
-            nullptr,
-            std::get_if<Destination>(&result),
+  Problem p{shape, source_of(a), source_of(b), std::get_if<Destination>(&result),
             std::get_if<BlockWriter>(&result)};
-  if (p.a == nullptr || p.b == nullptr || p.destination == nullptr) return solve(p, threads);
+  if (p.a.matrix == nullptr || p.b.matrix == nullptr || p.destination == nullptr)
+    return solve(p, threads);
 
   const bool transpose = is_better_transposed(shape, p.destination->c);
   if (transpose) std::swap(p.shape.rows, p.shape.columns);
-  const InputMatrix left = transpose ? p.b->transposed() : *p.a;
+  const InputMatrix left = transpose ? p.b.matrix->transposed() : *p.a.matrix;
   const InputMatrix right =
-      normalized(transpose ? p.a->transposed() : *p.b, shape.depth, p.shape.columns);
+      normalized(transpose ? p.a.matrix->transposed() : *p.b.matrix, shape.depth, p.shape.columns);
   const Destination destination = transpose ? p.destination->transposed() : *p.destination;
-  solve({p.shape, &left, nullptr, &right, nullptr, nullptr, &destination, nullptr}, threads);
+  solve({p.shape, {&left}, {&right}, &destination, nullptr}, threads);
 }
 
 void matmul(const MatmulShape& shape, const Operand& a, const PackedMatrix& b, const Result& result,
             const Threads& threads) {
   assert(b.suits_current_isa());
-  solve({shape, std::get_if<InputMatrix>(&a), std::get_if<BlockReader>(&a), nullptr, nullptr, &b,
-         std::get_if<Destination>(&result), std::get_if<BlockWriter>(&result)},
+  solve({shape,
+         source_of(a),
+         {.packed = &b},
+         std::get_if<Destination>(&result),
+         std::get_if<BlockWriter>(&result)},
         threads);
 }
 

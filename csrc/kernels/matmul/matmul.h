@@ -34,7 +34,13 @@ using BlockWriter = std::function<void(const Block& block, const float* sums, in
 
 inline constexpr int64_t kMaxPanelWidth = 64;
 
-using Operand = std::variant<InputMatrix, BlockReader>;
+// A reader that promises values which bfloat16 holds exactly. Some processors multiply those
+// faster.
+struct BFloat16Reader {
+  BlockReader read;
+};
+
+using Operand = std::variant<InputMatrix, BlockReader, BFloat16Reader>;
 using Result = std::variant<Destination, BlockWriter>;
 
 // A right operand widened to float32 and packed once, for products that would each pack it again.

@@ -56,21 +56,26 @@ HWY_INLINE float* column_of(const Panels<float>& panels, uint64_t column) {
 template <class Source>
 HWY_INLINE void lines_to_rows(Source& source, const Panels<float> to) {
   const FloatTag d;
-  for (int64_t line = 0; line < source.lines; ++line) {
-    const int64_t row = line * to.row_stride;
-    int64_t at = 0;
-    for (; at + kPanelWidth <= source.whole_length(); at += kPanelWidth) {
-      float* panel = column_of(to, at) + row;
+  const int64_t in_panels = source.whole_length() / kPanelWidth * kPanelWidth;
+  for (int64_t line = 0; line < source.lines && in_panels > 0; ++line) {
+    float* panel = to.data + line * to.row_stride;
+    for (int64_t at = 0; at < in_panels; at += kPanelWidth, panel += to.panel_stride) {
       unrolled<kTileVectors>([&](int64_t v) FOOTHILL_INLINE_LAMBDA {
         hn::StoreU(source.template words<true>(line, at + v * kLanes), d, panel + v * kLanes);
       });
     }
-    float* rest = column_of(to, at) + row;
-    for (; at + kLanes <= source.whole_length(); at += kLanes, rest += kLanes) {
-      hn::StoreU(source.template words<true>(line, at), d, rest);
-    }
-    if (at < source.length) hn::StoreU(source.template words<false>(line, at), d, rest);
   }
+  const auto copy_vectors = [&]<bool kWhole>(int64_t at) FOOTHILL_INLINE_LAMBDA {
+    float* place = column_of(to, at);
+    for (int64_t line = 0; line < source.lines; ++line, place += to.row_stride) {
+      hn::StoreU(source.template words<kWhole>(line, at), d, place);
+    }
+  };
+  int64_t at = in_panels;
+  for (; at + kLanes <= source.whole_length(); at += kLanes) {
+    copy_vectors.template operator()<true>(at);
+  }
+  if (at < source.length) copy_vectors.template operator()<false>(at);
 }
 
 template <class Source>
@@ -132,10 +137,16 @@ void pack_any_floats(const InputMatrix& from, int64_t rows, int64_t columns,
 
 using HalvesTag = hn::ScalableTag<uint16_t>;
 
-// Pairs are either neighbours along a line, or made from two lines.
-template <bool kAlongLines>
+template <bool kWhole, class D>
+HWY_INLINE hn::Vec<D> load_part(D d, const hn::TFromD<D>* from, int64_t count) {
+  return kWhole ? hn::LoadU(d, from) : load_first(d, from, count);
+}
+
+// Pairs are either neighbours along a line, or made from two lines. T is uint16_t for bfloat16, or
+// float for bfloat16 that has been widened.
+template <class T, bool kAlongLines>
 struct Pairs {
-  const uint16_t* data;
+  const T* data;
   int64_t line_stride;
   int64_t element_lines;
   int64_t element_length;
@@ -149,8 +160,7 @@ struct Pairs {
     const HalvesTag d16;
     hn::Vec<HalvesTag> pairs;
     if constexpr (kAlongLines) {
-      const uint16_t* from = data + line * line_stride + 2 * at;
-      pairs = kWhole ? hn::LoadU(d16, from) : load_first(d16, from, element_length - 2 * at);
+      pairs = neighbours<kWhole>(data + line * line_stride + 2 * at, element_length - 2 * at);
     } else {
       auto both = zero_extended<kWhole>(2 * line, at);
       if (2 * line + 1 < element_lines) {
@@ -163,23 +173,39 @@ struct Pairs {
   }
 
   template <bool kWhole>
+  static HWY_INLINE auto neighbours(const T* from, int64_t count) {
+    const HalvesTag d16;
+    if constexpr (std::is_same_v<T, float>) {
+      const int64_t beyond = std::max<int64_t>(count - kLanes, 0);
+      return hn::ConcatOdd(d16,
+                           hn::BitCast(d16, load_part<kWhole>(FloatTag(), from + kLanes, beyond)),
+                           hn::BitCast(d16, load_part<kWhole>(FloatTag(), from, count)));
+    } else {
+      return load_part<kWhole>(d16, from, count);
+    }
+  }
+
+  template <bool kWhole>
   HWY_INLINE auto zero_extended(int64_t line, int64_t at) const {
-    const BitsTag<BFloat16, FloatTag> d16;
-    const uint16_t* from = data + line * line_stride + at;
-    return hn::PromoteTo(hn::RebindToUnsigned<FloatTag>(),
-                         kWhole ? hn::LoadU(d16, from) : load_first(d16, from, length - at));
+    const hn::RebindToUnsigned<FloatTag> du;
+    const auto v =
+        load_part<kWhole>(hn::Rebind<T, FloatTag>(), data + line * line_stride + at, length - at);
+    if constexpr (std::is_same_v<T, float>) {
+      return hn::ShiftRight<16>(hn::BitCast(du, v));
+    } else {
+      return hn::PromoteTo(du, v);
+    }
   }
 
   int64_t whole_length() const { return kAlongLines ? element_length / 2 : length; }
 };
 
-template <bool kAlongLines>
+template <class T, bool kAlongLines>
 float pack_pairs_of_lines(const InputMatrix& from, int64_t rows, int64_t columns,
                           const Panels<float>& to) {
   const bool by_rows = from.column_stride == 1;
-  Pairs<kAlongLines> source{from.data.as<uint16_t>(),
-                            by_rows ? from.row_stride : from.column_stride,
-                            by_rows ? rows : columns, by_rows ? columns : rows};
+  Pairs<T, kAlongLines> source{from.data.as<T>(), by_rows ? from.row_stride : from.column_stride,
+                               by_rows ? rows : columns, by_rows ? columns : rows};
   if (by_rows) {
     lines_to_rows(source, to);
   } else {
@@ -191,9 +217,12 @@ float pack_pairs_of_lines(const InputMatrix& from, int64_t rows, int64_t columns
 
 float pack_any_pairs(const InputMatrix& from, int64_t rows, int64_t columns, Paired paired,
                      const Panels<float>& to) {
-  return (from.column_stride == 1) == (paired == Paired::kColumns)
-             ? pack_pairs_of_lines<true>(from, rows, columns, to)
-             : pack_pairs_of_lines<false>(from, rows, columns, to);
+  const auto pack = [&]<class T>(T) {
+    return (from.column_stride == 1) == (paired == Paired::kColumns)
+               ? pack_pairs_of_lines<T, true>(from, rows, columns, to)
+               : pack_pairs_of_lines<T, false>(from, rows, columns, to);
+  };
+  return from.data.precision == Precision::kFloat32 ? pack(float{}) : pack(uint16_t{});
 }
 
 #else

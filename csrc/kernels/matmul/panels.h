@@ -34,7 +34,8 @@ struct Panels {
 // Each of these packs the first rows and columns of a matrix, and pads to whole vectors with zeros.
 void pack_floats(const InputMatrix& from, int64_t rows, int64_t columns, const Panels<float>& to);
 
-// The matrix is bfloat16 with a stride of 1. Returns its smallest magnitude other than zero.
+// The matrix has a stride of 1, and bfloat16 values, which may have been widened to float32.
+// Returns its smallest magnitude other than zero.
 enum class Paired { kRows, kColumns };
 float pack_pairs(const InputMatrix& from, int64_t rows, int64_t columns, Paired paired,
                  const Panels<float>& to);

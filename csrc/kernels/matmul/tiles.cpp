@@ -53,17 +53,17 @@ HWY_INLINE void multiply_tile(const Strip& strip, const float* a, const float* b
     });
   }
 
-  const auto place = [&](int64_t i) FOOTHILL_INLINE_LAMBDA {
-    return sums + i / kVectors * sums_stride + i % kVectors * kLanes;
-  };
-  if (strip.accumulate) {
-    unrolled<kRows * kVectors>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
-      hn::StoreU(hn::Add(tile[i], hn::LoadU(d, place(i))), d, place(i));
+  // Hiding the pointer stops the compiler from working out, and spilling, every address up front.
+  asm("" : "+r"(sums));
+  const bool accumulate = strip.accumulate;
+  unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
+    unrolled<kVectors>([&](int64_t v) FOOTHILL_INLINE_LAMBDA {
+      float* place = sums + v * kLanes;
+      const Floats sum = tile[r * kVectors + v];
+      hn::StoreU(accumulate ? hn::Add(sum, hn::LoadU(d, place)) : sum, d, place);
     });
-  } else {
-    unrolled<kRows * kVectors>([&](int64_t i)
-                                   FOOTHILL_INLINE_LAMBDA { hn::StoreU(tile[i], d, place(i)); });
-  }
+    sums += sums_stride;
+  });
 }
 
 // Tiles of one size, side by side.

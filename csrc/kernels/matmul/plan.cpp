@@ -1,0 +1,115 @@
+#include "kernels/matmul/plan.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace foothill::kernels {
+namespace {
+
+constexpr int64_t kMaxInPlaceB = 4 << 10;  // Fits L1 with room to spare.
+constexpr int64_t kMaxStreamColumns = 4096;
+constexpr int64_t kWorkPerThread = 1 << 17;  // Multiply-adds that repay waking a thread.
+
+// Half of L2. This sets only the width of a block, on which no result depends.
+int64_t words_in_block_of_b() {
+  static const int64_t words = [] {
+    int64_t l2_bytes = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return l2_bytes > 0 ? std::clamp(l2_bytes / 8, kMaxBlockOfB / 4, kMaxBlockOfB)
+                        : kMaxBlockOfB / 2;
+  }();
+  return words;
+}
+
+bool has_unit_stride(const InputMatrix* m) {
+  return m != nullptr && (m->column_stride == 1 || m->row_stride == 1);
+}
+
+bool has_float_rows(const InputMatrix* m) {
+  return m != nullptr && m->data.precision == Precision::kFloat32 && m->column_stride == 1;
+}
+
+Method choose_method(const Problem& p, const TileGeometry& tile) {
+  const auto [batch, rows, depth, columns] = p.shape;
+  if (has_float_rows(p.b.matrix) && columns % tile.lanes == 0 &&
+      depth * p.b.matrix->row_stride <= kMaxInPlaceB) {
+    return Method::kInPlacePanels;
+  }
+  if (rows <= kMaxStreamRows && has_unit_stride(p.b.matrix)) return Method::kStreaming;
+  const auto can_pair = [](const Source& s) {
+    return s.reads_bfloat16 ||
+           (has_unit_stride(s.matrix) && s.matrix->data.precision == Precision::kBFloat16);
+  };
+  return tile.has_pairs && can_pair(p.a) && can_pair(p.b) ? Method::kPairPanels
+                                                          : Method::kFloatPanels;
+}
+
+bool can_sum_in_place(const Problem& p, const TileGeometry& tile) {
+  if (p.destination == nullptr) return false;
+  const auto& [c, alpha, beta, addend] = *p.destination;
+  const bool adds_to_itself = beta == 1 && addend.data.data == c.data.data &&
+                              addend.row_stride == c.row_stride && addend.column_stride == 1 &&
+                              addend.batch_stride == c.batch_stride;
+  return c.data.precision == Precision::kFloat32 && c.column_stride == 1 && alpha == 1 &&
+         p.shape.columns % tile.lanes == 0 && (!p.destination->has_addend() || adds_to_itself);
+}
+
+// The size of the pieces, each a multiple of `unit`, that cut `size` most evenly into `count`.
+int64_t piece_size(int64_t size, int64_t count, int64_t unit) {
+  return count == 1 ? size : round_up(divide_up(size, count), unit);
+}
+
+int64_t pieces_within(int64_t size, int64_t limit, int64_t unit) {
+  return size <= limit - unit ? 1 : divide_up(size, limit / unit * unit);
+}
+
+}  // namespace
+
+Plan make_plan(const Problem& p, const Threads& threads) {
+  const auto [batch, rows, depth, columns] = p.shape;
+  Plan plan{};
+  plan.tile = tile_geometry();
+  plan.method = choose_method(p, plan.tile);
+  const bool streaming = plan.method == Method::kStreaming;
+  const int64_t per_word = plan.method == Method::kPairPanels ? 2 : 1;
+  const int64_t width = plan.tile.panel_width;
+  plan.a_in_place = !streaming && has_float_rows(p.a.matrix);
+  plan.sums_in_place = can_sum_in_place(p, plan.tile);
+
+  const int64_t slice_limit = streaming ? kMaxStreamSlice : kMaxSlice * per_word;
+  const int64_t slices = pieces_within(depth, slice_limit, kMaxLanes * per_word);
+  plan.slice = piece_size(depth, slices, kMaxLanes * per_word);
+
+  const int64_t words = std::max<int64_t>(divide_up(plan.slice, per_word), 1);
+  const int64_t column_limit = streaming
+                                   ? kMaxStreamColumns / rows
+                                   : std::min(kMaxBlockColumns, words_in_block_of_b() / words);
+  int64_t column_blocks = pieces_within(columns, column_limit, width);
+  int64_t row_blocks = 1;
+  if (slices > 1 && !plan.sums_in_place) {
+    const int64_t stride = round_up(piece_size(columns, column_blocks, width), kMaxLanes);
+    row_blocks = pieces_within(rows, kMaxPartialSums / stride, kTileRows);
+  }
+
+  // A product of few rows costs what its reading does. Cut the longer side, which repeats the least
+  // packing, until the threads' shares are even.
+  plan.threads = threads.parts(batch * std::max(rows, kTileRows) * depth * columns, kWorkPerThread);
+  for (int64_t jobs = batch * row_blocks * column_blocks;
+       jobs % plan.threads != 0 && jobs < 16 * plan.threads;
+       jobs = batch * row_blocks * column_blocks) {
+    const bool can_cut_rows = rows / row_blocks >= 2 * kTileRows;
+    const bool can_cut_columns = columns / column_blocks >= 2 * width;
+    if (!can_cut_rows && !can_cut_columns) break;
+    const bool cut_rows =
+        !can_cut_columns || (can_cut_rows && rows / row_blocks > columns / column_blocks);
+    ++(cut_rows ? row_blocks : column_blocks);
+  }
+  plan.block_rows = piece_size(rows, row_blocks, kTileRows);
+  plan.block_columns = piece_size(columns, column_blocks, width);
+  return plan;
+}
+
+}  // namespace foothill::kernels

@@ -1,0 +1,50 @@
+// How one call of matmul() is cut into blocks and shared among threads. Private to this folder.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/matmul/matmul.h"
+#include "kernels/matmul/panels.h"
+
+namespace foothill::kernels {
+
+// No plan exceeds these, which bounds the scratch memory. They count 32-bit words.
+inline constexpr int64_t kMaxSlice = 512;
+inline constexpr int64_t kMaxStreamSlice = 4096;
+inline constexpr int64_t kMaxBlockOfB = 128 << 10;
+inline constexpr int64_t kMaxBlockColumns = 1024;
+inline constexpr int64_t kMaxPartialSums = 256 << 10;
+
+// An operand, of which exactly one form is set.
+struct Source {
+  const InputMatrix* matrix = nullptr;
+  const BlockReader* reader = nullptr;
+  const PackedMatrix* packed = nullptr;
+  bool reads_bfloat16 = false;
+};
+
+struct Problem {
+  MatmulShape shape;
+  Source a;
+  Source b;
+  const Destination* destination;  // Either this or the writer.
+  const BlockWriter* writer;
+};
+
+enum class Method { kFloatPanels, kPairPanels, kInPlacePanels, kStreaming };
+
+struct Plan {
+  TileGeometry tile;
+  Method method;
+  bool a_in_place;
+  bool sums_in_place;  // The microkernel writes to the destination itself.
+  int64_t slice;       // In elements of depth.
+  int64_t block_rows;
+  int64_t block_columns;
+  int64_t threads;
+};
+
+// Only the depth may be 0.
+Plan make_plan(const Problem& problem, const Threads& threads);
+
+}  // namespace foothill::kernels
