@@ -67,7 +67,7 @@ def prompt_cache(device):
 def decode(device):
     cache = prompt_cache(device)
     output = gpt2(device)(torch.tensor([[42]], device=device), past_key_values=cache)
-    cache.crop(PROMPT_TOKENS)
+    cache.crop(-1)
     return output
 
 
