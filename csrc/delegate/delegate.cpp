@@ -7,10 +7,12 @@
 #include <utility>
 
 #include "delegate/aliases.h"
+#include "delegate/host_syncs.h"
 #include "delegate/values.h"
 #include "runtime/allocators.h"
 #include "runtime/device.h"
 #include "runtime/errors.h"
+#include "runtime/findings.h"
 #include "runtime/generator.h"
 
 namespace foothill::delegate {
@@ -141,6 +143,7 @@ void Delegated::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*
                            c10::Stack* stack) const {
   const size_t first = stack->size() - roles_.size();
   const Arguments arguments(op.schema(), roles_, stack->data() + first);
+  if (runtime::recording_findings()) record_host_sync(op, stack->data() + first);
   Aliases aliases(arguments.device());
   arguments.move_to_cpu(aliases);
   {

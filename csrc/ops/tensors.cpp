@@ -17,6 +17,7 @@
 #include "ops/call.h"
 #include "runtime/allocators.h"
 #include "runtime/device.h"
+#include "runtime/host_sync.h"
 #include "runtime/storage.h"
 
 namespace foothill::ops {
@@ -108,7 +109,8 @@ bool is_flat_copy(const Tensor& to, const Tensor& from) {
                              : to.strides() == from.strides() && to.is_non_overlapping_and_dense());
 }
 
-Tensor& copy(Tensor& self, const Tensor& source, bool /*non_blocking*/) {
+Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
+  if (self.is_cpu() && !non_blocking && self.numel() != 0) runtime::kCopiesToHost.record("copy_");
   if (is_flat_copy(self, source)) {
     if (self.scalar_type() == source.scalar_type()) {
       auto* to = static_cast<char*>(self.mutable_data_ptr());
@@ -132,6 +134,11 @@ Tensor& copy(Tensor& self, const Tensor& source, bool /*non_blocking*/) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   at::native::copy_(to, from);
   return self;
+}
+
+at::Scalar read_value(const Tensor& self) {
+  runtime::kReadsValue.record("item");
+  return at::cpu::_local_scalar_dense(self);
 }
 
 // Without this, Module.to() replaces its Parameter objects, and silently unties tied weights.
@@ -171,7 +178,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("view_as_real", TORCH_FN(at::cpu::view_as_real));
   m.impl("view_as_complex", TORCH_FN(at::cpu::view_as_complex));
   m.impl("resize_", TORCH_FN(at::cpu::resize_));
-  m.impl("_local_scalar_dense", TORCH_FN(at::cpu::_local_scalar_dense));
+  m.impl("_local_scalar_dense", TORCH_FN(read_value));
   m.impl("set_.source_Storage", [](Tensor& self, at::Storage source) -> Tensor& {
     return at::cpu::set_(self, std::move(source));
   });

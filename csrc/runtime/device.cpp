@@ -10,6 +10,7 @@
 
 #include "chips/settings.h"
 #include "runtime/errors.h"
+#include "runtime/host_sync.h"
 
 namespace foothill::runtime {
 namespace {
@@ -56,7 +57,10 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   c10::Device exchangeDevice(c10::Device device) const override {
     return {kNpu, std::exchange(this_thread_device, resolve_device(device.index()))};
   }
-  void synchronizeDevice(c10::DeviceIndex index) const override { resolve_device(index); }
+  void synchronizeDevice(c10::DeviceIndex index) const override {
+    resolve_device(index);
+    kAsksToWait.record("synchronize");
+  }
 
   c10::Stream getStream(c10::Device device) const override {
     const c10::DeviceIndex index = resolve_device(device.index());
@@ -77,7 +81,9 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
     return make_stream(index, std::exchange(this_thread_streams.at(index), stream.id()));
   }
   bool queryStream(const c10::Stream& /*stream*/) const override { return true; }
-  void synchronizeStream(const c10::Stream& /*stream*/) const override {}
+  void synchronizeStream(const c10::Stream& /*stream*/) const override {
+    kAsksToWait.record("Stream.synchronize");
+  }
 
   void record(void** event, const c10::Stream& stream, c10::DeviceIndex first_recorded_on,
               c10::EventFlag /*flag*/) const override {
@@ -99,7 +105,7 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   }
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
   bool queryEvent(void* /*event*/) const override { return true; }
-  void synchronizeEvent(void* /*event*/) const override {}
+  void synchronizeEvent(void* /*event*/) const override { kAsksToWait.record("Event.synchronize"); }
 };
 
 }  // namespace

@@ -88,7 +88,8 @@ void require(std::string_view op, const chips::Capability& capability, ErrorCode
   if (supports(capability)) return;
   refuse(op, code,
          c10::str(settings().chip.name, " does not support ", capability.what,
-                  "; chips that do: ", chips::family_names(capability.families)));
+                  "; chips that do: ", chips::family_names(capability.families)),
+         c10::str("Avoid ", capability.what, " on this chip, or move to one that has it."));
 }
 
 void not_implemented(const std::string& what) {
@@ -106,6 +107,9 @@ void warn_once(const std::string& text) {
   static auto* const mutex = new std::mutex;
   static auto* const seen = new std::set<std::string>;
   const std::scoped_lock lock(*mutex);
+  // Texts that quote sizes could differ at every step of a long run.
+  constexpr size_t kMaxWarnings = 1000;
+  if (seen->size() == kMaxWarnings) return;
   if (seen->insert(text).second && warnings_are_on()) std::cerr << "Warning: " + text + "\n";
 }
 

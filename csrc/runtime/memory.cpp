@@ -10,6 +10,7 @@
 
 #include "runtime/block_pool.h"
 #include "runtime/device.h"
+#include "runtime/journal.h"
 #include "runtime/machine.h"
 
 namespace foothill::runtime::memory {
@@ -93,6 +94,7 @@ Memory& all() {
 [[noreturn]] void out_of_memory(c10::DeviceIndex index, size_t bytes, std::string_view note = "") {
   DeviceMemory& device = all().devices.at(index);
   ++device.stats.num_ooms;
+  journal::note_out_of_memory(index, bytes);
   TORCH_CHECK_WITH(OutOfMemoryError, bytes < size_t{1} << 60,
                    "NPU out of memory. Tried to allocate more than 1EB memory.");
   const std::string allowed = device.fraction < 1 ? format_size(device.limit()) + " allowed; " : "";
@@ -166,6 +168,8 @@ void set_counted(Allocation& allocation, bool counted) {
   update(device.stats.allocated_bytes, block.small, block.size);
   update(device.stats.requested_bytes, block.small, allocation.requested);
   allocation.counted = counted;
+  (counted ? journal::note_allocation : journal::note_release)(allocation.device,
+                                                               device.allocated());
   c10::reportMemoryUsageToProfiler(
       block.data, (counted ? 1 : -1) * static_cast<int64_t>(block.size), device.allocated(),
       device.reserved(), {kNpu, allocation.device});

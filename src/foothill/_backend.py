@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from foothill import _chips
+from foothill.report import recording
 
 
 def load() -> ModuleType:
@@ -34,6 +35,7 @@ def load() -> ModuleType:
         _alias_package(npu, alias)
     torch.autograd.Variable._execution_engine = _CallingThreadEngine()
     _compile.register_on_first_use()
+    recording.follow_environment()
     return npu
 
 

@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/Generator.h>
 
+#include "bindings/native/findings.h"
 #include "kernels/isa.h"
 #include "ops/initialize.h"
 #include "runtime/device.h"
@@ -57,4 +58,5 @@ PYBIND11_MODULE(_C, m) {
   m.def("warn_once", foothill::runtime::warn_once);
   foothill::bindings::bind_machine(m);
   foothill::bindings::bind_devices(m);
+  foothill::bindings::bind_findings(m);
 }

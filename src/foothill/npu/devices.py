@@ -46,7 +46,7 @@ def device_count() -> int:
 
 def init() -> None:
     """Fixes the set of visible devices. The first use of one does the same."""
-    synchronize()
+    torch.accelerator.current_stream(existing_index(None))
 
 
 def is_initialized() -> bool:

@@ -1,0 +1,108 @@
+// Finds the Python source line behind each finding, and counts it in the journal.
+//
+// No Python code runs here: torch.compile would try to compile it, a debugger would step into it,
+// and a signal handler could raise in the middle of an operator.
+#include "bindings/native/findings.h"
+
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "runtime/findings.h"
+#include "runtime/journal.h"
+
+namespace py = pybind11;
+
+namespace foothill::bindings {
+namespace {
+
+using runtime::journal::Origin;
+using runtime::journal::SourceLine;
+using Folders = std::vector<std::string>;
+
+// Guarded by the interpreter lock.
+struct KnownFolders {
+  Folders framework;  // PyTorch and Foothill.
+  Folders standard;   // Python's own, which may hold site-packages.
+};
+
+KnownFolders& known_folders() {
+  static auto* const folders = new KnownFolders;
+  return *folders;
+}
+
+enum class Author { kUser, kLibrary, kPlumbing };
+
+Author author_of(std::string_view file) {
+  const auto is_in = [&](const Folders& folders) {
+    return std::ranges::any_of(folders, [&](const auto& each) { return file.starts_with(each); });
+  };
+  const auto has = [&](std::string_view part) { return file.find(part) != std::string_view::npos; };
+  if (is_in(known_folders().framework) || has("/torchinductor_")) return Author::kPlumbing;
+  if (has("/site-packages/") || has("/dist-packages/")) return Author::kLibrary;
+  // Names such as <frozen runpy> and <eval_with_key>, but not `python -c` or `python -`.
+  const bool generated = file.starts_with('<') && file != "<string>" && file != "<stdin>";
+  return generated || is_in(known_folders().standard) ? Author::kPlumbing : Author::kUser;
+}
+
+template <class Object>
+py::object steal(Object* object) {
+  return py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(object));
+}
+
+Origin walk_stack() {
+  SourceLine library;
+  py::object held = steal(PyThreadState_GetFrame(PyThreadState_Get()));
+  while (held) {
+    auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
+    const py::object code = steal(PyFrame_GetCode(frame));
+    const py::object name =
+        steal(PyUnicode_EncodeFSDefault(reinterpret_cast<PyCodeObject*>(code.ptr())->co_filename));
+    const std::string_view file = name ? PyBytes_AsString(name.ptr()) : "<unknown>";
+    const Author author = author_of(file);
+    if (author == Author::kUser) {
+      return {.user = {std::string(file), PyFrame_GetLineNumber(frame)}, .library = library};
+    }
+    if (author == Author::kLibrary && library.file.empty()) {
+      library = {std::string(file), PyFrame_GetLineNumber(frame)};
+    }
+    held = steal(PyFrame_GetBack(frame));
+  }
+  // The whole program is an installed package.
+  return {.user = library, .library = {}};
+}
+
+Origin find_origin() {
+  // A thread that Python does not know has no frames, and the lock's holder may be waiting for it.
+  if (Py_IsInitialized() == 0 || PyGILState_GetThisThreadState() == nullptr) return {};
+  const py::gil_scoped_acquire lock;
+  const py::error_scope keeps_pending_exception;
+  return walk_stack();
+}
+
+void count_in_journal(const runtime::Finding& finding) {
+  runtime::journal::count(finding, find_origin());
+}
+
+void keep_journal(const std::string& directory, Folders framework, Folders standard) {
+  known_folders() = {std::move(framework), std::move(standard)};
+  runtime::journal::keep_in(directory);
+  runtime::finding_listener = directory.empty() ? nullptr : count_in_journal;
+}
+
+}  // namespace
+
+void bind_findings(py::module_& m) {
+  m.def("keep_journal", keep_journal);
+  m.def("record_finding",
+        [](uint8_t kind, std::string_view op, std::string_view detail, std::string_view fix) {
+          if (kind > static_cast<uint8_t>(runtime::FindingKind::kHostSync)) {
+            throw py::value_error("unknown kind of finding");
+          }
+          runtime::record_finding(static_cast<runtime::FindingKind>(kind), op, detail, fix);
+        });
+}
+
+}  // namespace foothill::bindings

@@ -1,0 +1,107 @@
+"""Report files. docs/reports.md defines the JSON format: add fields, but never change one."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import foothill
+from foothill.report.model import NOWHERE, DeviceMemory, Finding, Kind, Report, Run, SourceLine
+
+FORMAT_VERSION = 1
+
+
+def check_path(name: str) -> Path:
+    """Raises ValueError now, rather than after a long run, if no report can be written there."""
+    path = Path(name).absolute()
+    if path.suffix.lower() not in (".json", ".html"):
+        raise ValueError(f"the name must end in .json or .html, but got '{name}'")
+    try:
+        existed = os.path.lexists(path)
+        path.open("a").close()
+        if not existed:
+            path.unlink()
+    except OSError as error:
+        raise ValueError(f"cannot write '{name}': {error.strerror}") from None
+    return path
+
+
+def conclude(report: Report, paths: Iterable[Path], fail_on: Iterable[Kind]) -> list[str]:
+    """Writes the files, and returns the reasons to fail the run."""
+    complaints = []
+    for path in paths:
+        try:
+            write(report, path)
+        except OSError as error:
+            complaints.append(f"cannot write '{path}': {error.strerror}")
+    if found := report.kinds_among(fail_on):
+        complaints.append(f"failed on {', '.join(kind.value for kind in found)}")
+    return complaints
+
+
+def write(report: Report, path: Path) -> None:
+    if path.suffix.lower() == ".json":
+        text = json.dumps(to_json(report), indent=1) + "\n"
+    else:
+        from foothill.report import page
+
+        text = page.render(report)
+    # File names need not be valid text.
+    path.write_text(text, encoding="utf-8", errors="replace")
+
+
+def to_json(report: Report) -> dict[str, object]:
+    return {
+        "format": "foothill-report",
+        "version": FORMAT_VERSION,
+        "foothill": foothill.__version__,
+        "command": list(report.command),
+        "directory": report.directory,
+        "runs": [_run(run) for run in report.runs],
+    }
+
+
+def _run(run: Run) -> dict[str, object]:
+    return {
+        "chip": run.chip,
+        "lenient": run.lenient,
+        "exit_status": run.status,
+        "seconds": round(run.seconds, 3),
+        "findings": [_finding(finding) for finding in run.findings],
+        "memory": [_memory(use) for use in run.memory],
+    }
+
+
+def _finding(finding: Finding) -> dict[str, object]:
+    return {
+        "kind": finding.kind.value,
+        "operator": finding.operator,
+        "detail": finding.detail,
+        "fix": finding.fix,
+        "source": _source(finding.source),
+        "library": _source(finding.library),
+        "count": finding.count,
+        "ranks": list(finding.ranks),
+    }
+
+
+def _source(source: SourceLine) -> dict[str, object] | None:
+    if source == NOWHERE:
+        return None
+    return {"file": source.file, "line": source.line, "code": source.code}
+
+
+def _memory(use: DeviceMemory) -> dict[str, object]:
+    return {
+        "device": use.device,
+        "pid": use.pid,
+        "rank": use.rank,
+        "capacity_bytes": use.capacity,
+        "peak_bytes": use.peak,
+        "largest_failed_bytes": use.largest_failed,
+        "timeline": {
+            "start_seconds": round(use.start_seconds, 3),
+            "step_seconds": use.step_seconds,
+            "peak_bytes": list(use.peaks),
+        },
+    }

@@ -1,0 +1,183 @@
+"""The contents of a report."""
+
+import dataclasses
+import enum
+import itertools
+import signal
+from collections.abc import Iterable, Sequence
+
+
+class Kind(enum.Enum):
+    """Gravest first, in the order of FindingKind in csrc/runtime/findings.h."""
+
+    REFUSAL = "refusal"
+    FALLBACK = "fallback"
+    UNDOCUMENTED = "undocumented"
+    PRECISION = "precision"
+    DEFECT = "defect"
+    CONVERSION = "conversion"
+    SYNC = "sync"
+
+    @property
+    def order(self) -> int:
+        return list(Kind).index(self)
+
+    @property
+    def noun(self) -> str:
+        return _NOUNS[self]
+
+
+_NOUNS = {
+    Kind.REFUSAL: "refusal",
+    Kind.FALLBACK: "CPU fallback",
+    Kind.UNDOCUMENTED: "undocumented dtype",
+    Kind.PRECISION: "precision change",
+    Kind.DEFECT: "upstream defect",
+    Kind.CONVERSION: "format conversion",
+    Kind.SYNC: "host synchronisation",
+}
+
+
+def parse_kinds(text: str) -> list[Kind]:
+    """Reads a list such as "refusal,fallback"."""
+    kinds = {kind.value: kind for kind in Kind}
+    try:
+        return [kinds[name.strip()] for name in text.split(",")]
+    except KeyError as error:
+        raise ValueError(f"unknown kind {error}; choose from {', '.join(kinds)}") from None
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class SourceLine:
+    file: str
+    line: int
+    code: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.file else "(no Python source)"
+
+
+NOWHERE = SourceLine("", 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    operator: str
+    detail: str
+    fix: str
+    source: SourceLine
+    library: SourceLine  # Where the call left the library that it went through.
+    count: int
+    ranks: tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceMemory:
+    """One process's use of one device, in bytes."""
+
+    device: int
+    pid: int
+    rank: int | None
+    capacity: int
+    largest_failed: int  # The largest request that did not fit, or 0.
+    start_seconds: float  # Since the run began.
+    step_seconds: float
+    peaks: Sequence[int]  # The most that was allocated during each step.
+
+    @property
+    def peak(self) -> int:
+        return max(self.peaks, default=0)
+
+    @property
+    def name(self) -> str:
+        return f"npu:{self.device}" + ("" if self.rank is None else f" (rank {self.rank})")
+
+    def describe(self) -> str:
+        text = f"{size(self.peak)} of {size(self.capacity)} ({self.peak / self.capacity:.0%})"
+        if self.largest_failed:
+            text += f", and a request for {size(self.largest_failed)} did not fit"
+        return text
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """One run of the program, as one chip, with all of its processes."""
+
+    chip: str
+    lenient: bool
+    status: int  # Negative for the signal that ended it.
+    seconds: float
+    findings: Sequence[Finding]
+    memory: Sequence[DeviceMemory]
+
+    @property
+    def used_device(self) -> bool:
+        return bool(self.findings or self.memory)
+
+    def number_of(self, kind: Kind) -> int:
+        """How many distinct findings there are, however often each came up."""
+        return sum(finding.kind is kind for finding in self.findings)
+
+    def verdict(self) -> str:
+        if not self.used_device:
+            return "the npu device was not used"
+        numbers = {kind: self.number_of(kind) for kind in Kind if kind is not Kind.SYNC}
+        found = [plural(number, kind.noun) for kind, number in numbers.items() if number]
+        return ", ".join(found) or "no portability findings"
+
+    def headline(self) -> str:
+        text = f"{self.chip}{' (lenient)' if self.lenient else ''}: {self.verdict()}"
+        return f"{text}; {self.ending()}" if self.status else text
+
+    def ending(self) -> str:
+        if self.status >= 0:
+            return f"exit status {self.status}"
+        names = {number.value: number.name for number in signal.Signals}
+        return f"killed by {names.get(-self.status, f'signal {-self.status}')}"
+
+    def fullest_devices(self) -> list[DeviceMemory]:
+        """For each device, the process that came nearest to its capacity."""
+        by_need = sorted(self.memory, key=lambda use: (use.device, use.largest_failed, use.peak))
+        return list({use.device: use for use in by_need}.values())
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    command: Sequence[str]
+    directory: str  # What relative file names are relative to.
+    runs: Sequence[Run]
+
+    def kinds_among(self, kinds: Iterable[Kind]) -> list[Kind]:
+        found = {finding.kind for run in self.runs for finding in run.findings}
+        return sorted(found.intersection(kinds), key=lambda kind: kind.order)
+
+    def counts_by_chip(self) -> dict[tuple[SourceLine, Kind, str], list[int]]:
+        """Each line's kinds and operators, with a count for every run. Chips word things apart."""
+        rows: dict[tuple[SourceLine, Kind, str], list[int]] = {}
+        for column, run in enumerate(self.runs):
+            for finding in run.findings:
+                if finding.kind is not Kind.SYNC:
+                    key = finding.source, finding.kind, finding.operator
+                    rows.setdefault(key, [0] * len(self.runs))[column] += finding.count
+        return dict(sorted(rows.items(), key=lambda row: (row[0][0], row[0][1].order, row[0][2])))
+
+
+def by_line(findings: Iterable[Finding]) -> list[tuple[SourceLine, list[Finding]]]:
+    ordered = sorted(findings, key=lambda finding: (finding.source, finding.kind.order))
+    return [
+        (source, list(group))
+        for source, group in itertools.groupby(ordered, key=lambda finding: finding.source)
+    ]
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size(number: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"):  # noqa: B007
+        if number < 1024:
+            break
+        number /= 1024
+    return f"{number:.1f}".removesuffix(".0") + f" {unit}"
