@@ -1,11 +1,15 @@
 """The `foothill` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
 import foothill
+from foothill import _chips
 from foothill.cli import info, run
+
+_DEFAULT_DEVICES = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,6 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     for command in (run_parser, info_parser):
         _add_settings(command)
+    run.add_options(run_parser)
 
     own, program = run.split_command_line(
         run_parser, sys.argv[1:] if arguments is None else arguments
@@ -34,27 +39,44 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(own)
     command = commands.choices[options.command]
     try:
-        foothill.enable(
-            options.chip,
-            devices=options.devices,
-            memory=options.memory,
-            lenient=options.lenient,
-            isa=options.isa,
-        )
+        chips = _switch_on(options)
+        if command is run_parser:
+            run.check(options, chips, program)
+        elif len(chips) > 1:
+            raise ValueError("name one chip")
     except ValueError as error:
         command.error(str(error))
-    if command is info_parser:
-        return info.show()
-    if not program:
-        command.error("name a script, or a module with -m")
-    run.become(program)
+    return run.run(options, chips, program) if command is run_parser else info.show()
+
+
+def _switch_on(options: argparse.Namespace) -> list[str]:
+    """Checks the settings with every chip, and returns the distinct chips."""
+    devices = options.devices
+    ranks = getattr(options, "nproc", None) or 0
+    if devices is None and not os.environ.get("FOOTHILL_DEVICES") and ranks > _DEFAULT_DEVICES:
+        devices = ranks
+    chips = []
+    for chip in options.chip or [None]:
+        foothill.enable(
+            chip, devices=devices, memory=options.memory, lenient=options.lenient, isa=options.isa
+        )
+        chips.append(_chips.read_settings().chip.name)
+    return list(dict.fromkeys(chips))
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--chip", help="A2 (the default), A3, 910A, 310P, 310B, 950, or a SoC name: Ascend910B4"
+        "--chip",
+        action="append",
+        help="A2 (the default), A3, 910A, 310P, 310B, 950, or a SoC name: Ascend910B4. "
+        "With run it may repeat, to compare chips",
     )
-    parser.add_argument("--devices", type=int, metavar="N", help="how many devices (default: 2)")
+    parser.add_argument(
+        "--devices",
+        type=int,
+        metavar="N",
+        help="how many devices (default: 2, or one for each rank)",
+    )
     parser.add_argument(
         "--memory", metavar="SIZE", help="capacity of each, such as 1GiB (default: the card's)"
     )

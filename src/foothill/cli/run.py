@@ -1,11 +1,57 @@
 """`foothill run`."""
 
 import argparse
+import contextlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import foothill
+from foothill import _chips
+from foothill.cli import process, tether
+from foothill.report import files
+from foothill.report.journal import Collector
+from foothill.report.model import Kind, Report, Run, parse_kinds
+
+_Value = TypeVar("_Value")
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--nproc", type=int, metavar="N", help="start N ranks on this machine, through torchrun"
+    )
+    parser.add_argument(
+        "--fail-on",
+        type=_checked(parse_kinds),
+        action="extend",
+        default=[],
+        metavar="KINDS",
+        help="exit with status 1 on findings of these kinds, separated by commas: "
+        + ", ".join(kind.value for kind in Kind),
+    )
+    parser.add_argument(
+        "--report",
+        type=_checked(files.check_path),
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="also write the report to a .json or .html file (may repeat)",
+    )
+
+
+def _checked(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
+    """argparse hides the text of a ValueError."""
+
+    def parse_or_explain(text: str) -> _Value:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse_or_explain
 
 
 def split_command_line(
@@ -29,8 +75,94 @@ def split_command_line(
     return words[:position], words[position:]
 
 
-def become(program: list[str]) -> NoReturn:
-    """Replaces this process, so that streams, signals and the exit status are the program's."""
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execv(sys.executable, [sys.executable, *program])
+def check(options: argparse.Namespace, chips: Sequence[str], program: Sequence[str]) -> None:
+    """Raises ValueError if the runs cannot be what was asked for."""
+    if not program:
+        raise ValueError("name a script, or a module with -m")
+    if options.nproc is not None and options.nproc < 1:
+        raise ValueError(f"--nproc must be at least 1, but got {options.nproc}")
+    if program[0] == "-" and (options.nproc or len(chips) > 1):
+        raise ValueError("a program on standard input can run only once; put it in a file")
+
+
+def run(options: argparse.Namespace, chips: Sequence[str], program: Sequence[str]) -> int:
+    """Runs the program as each chip in turn, and returns the exit status."""
+    runs = []
+    with process.Supervisor() as supervisor:
+        rewind_input = _mark_input()
+        for index, chip in enumerate(chips):
+            if index:
+                rewind_input()
+            foothill.enable(chip)
+            runs.append(_run_once(supervisor, program, options.nproc))
+            _summarise(runs[-1])
+            if supervisor.interrupted_by:
+                break
+        report = Report(program, os.getcwd(), runs)
+        passed = _conclude(report, options.report, options.fail_on)
+
+    status = next((run.status for run in runs if run.status), 0 if passed else 1)
+    if supervisor.interrupted_by and (len(runs) < len(chips) or options.nproc):
+        # Chips that never ran must not pass, and torchrun turns a signal into a status.
+        status = -supervisor.interrupted_by
+    if status < 0:
+        process.die_of(-status)
+    return status
+
+
+def _mark_input() -> Callable[[], object]:
+    """If standard input is a file, every chip's run can read the same part of it."""
+    try:
+        position = os.lseek(0, 0, os.SEEK_CUR)
+    except OSError:
+        return lambda: None
+    return lambda: os.lseek(0, position, os.SEEK_SET)
+
+
+def _run_once(supervisor: process.Supervisor, program: Sequence[str], ranks: int | None) -> Run:
+    settings = _chips.read_settings()
+    collector = Collector()
+    try:
+        if ranks is None:
+            status = supervisor.run([sys.executable, *program], if_orphaned=signal.SIGKILL)
+        else:
+            # On SIGTERM, torchrun ends each rank's whole process group.
+            status = supervisor.run(_torchrun(program, ranks), if_orphaned=signal.SIGTERM)
+        return collector.read(settings.chip.name, settings.lenient, status)
+    finally:
+        collector.finish()
+
+
+def _torchrun(program: Sequence[str], ranks: int) -> list[str]:
+    python = sys.executable
+    launcher = [python, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--no-python"]
+    this_machine = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    rank = [python, "-I", "-S", tether.__file__, python, "-u", *program]
+    return [*launcher, *this_machine, "--", *rank]
+
+
+def _summarise(run: Run) -> None:
+    if run.used_device:
+        from foothill.report import terminal
+
+        _write(terminal.summary(run, colour=os.isatty(2)))
+    else:
+        _write(f"foothill: {run.headline()}\n")
+
+
+def _conclude(report: Report, paths: Sequence[Path], fail_on: Sequence[Kind]) -> bool:
+    """Compares the chips and writes the files. False if the command must fail."""
+    if len(report.runs) > 1:
+        from foothill.report import terminal
+
+        _write(terminal.comparison(report, colour=os.isatty(2)))
+    complaints = files.conclude(report, paths, fail_on)
+    for complaint in complaints:
+        _write(f"foothill: {complaint}\n")
+    return not complaints
+
+
+def _write(text: str) -> None:
+    """A closed stderr must change neither the exit status nor the report files."""
+    with contextlib.suppress(OSError), open(2, "w", errors="replace", closefd=False) as stderr:
+        stderr.write(text)
