@@ -1,0 +1,1 @@
+from foothill.testing.common_distributed import *  # noqa: F403

@@ -1,0 +1,1 @@
+from foothill.testing.common_utils import *  # noqa: F403

@@ -1,0 +1,1 @@
+from foothill.testing.decorator import *  # noqa: F403

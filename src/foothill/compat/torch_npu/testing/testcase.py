@@ -1,0 +1,1 @@
+from foothill.testing.testcase import TestCase, run_tests

@@ -1,0 +1,1 @@
+"""The logic behind `torch_npu.testing`."""
