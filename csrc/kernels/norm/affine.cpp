@@ -14,6 +14,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 
+HWY_INLINE void prefetch_to_l2(const void* address) {
+  __builtin_prefetch(address, 0, 2);
+}
+
 // An Affine's coefficients for one vector.
 template <bool kSwish>
 struct AffineLanes {

@@ -2,7 +2,6 @@
 //
 // A loop is given a pass. pass.bind(coefficients) reads the coefficients of the channels at hand
 // and returns a step; step(offset) then handles one vector, or step(offset, count) part of one.
-// step.prefetch(offset) hints that the inputs there, which may be out of bounds, are wanted soon.
 #if defined(FOOTHILL_KERNELS_NORM_LOOPS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOOTHILL_KERNELS_NORM_LOOPS_INL_H_
 #undef FOOTHILL_KERNELS_NORM_LOOPS_INL_H_
@@ -17,13 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 
 static_assert(kLanes <= kShortestRun);
-
-// Rows that share one load of their columns' coefficients.
-inline constexpr int64_t kRowsAtOnce = 4;
-
-HWY_INLINE void prefetch_to_l2(const void* address) {
-  __builtin_prefetch(address, 0, 2);
-}
 
 // Every lane belongs to one channel.
 struct OneChannel {
@@ -44,7 +36,7 @@ struct ChannelPerLane {
 };
 
 // Runs an elementwise pass. A run ends with a whole vector that overlaps the one before it, so
-// the pass must not write what it reads.
+// the pass must not write what it reads. Its step.prefetch(offset) may be given any offset.
 template <class Pass>
 HWY_INLINE void map_block(const Block block, const Pass pass) {
   if (block.has_long_runs()) {
@@ -195,29 +187,28 @@ HWY_INLINE void sum_runs(const Block piece, int64_t offset, const Step step, flo
   sum_both(d, total.plain, total.products, plain, products);
 }
 
+// Adds kRows vectors, `spacing` elements apart, to the sums of their columns.
 template <int64_t kRows, class Step, class... Count>
-HWY_INLINE void add_to_columns(const Step step, int64_t at, int64_t row_stride, float* plain,
+HWY_INLINE void add_to_columns(const Step step, int64_t at, int64_t spacing, float* plain,
                                float* products, Count... count) {
   const FloatTag d;
   VectorSums sums{hn::Load(d, plain), hn::Load(d, products)};
-  for (int64_t row = 0; row < kRows; ++row) {
-    step.prefetch(at + (row + 2 * kRowsAtOnce) * row_stride);
-    sums.add(step(at + row * row_stride, count...));
-  }
+  for (int64_t row = 0; row < kRows; ++row) sums.add(step(at + row * spacing, count...));
   hn::Store(sums.plain, d, plain);
   hn::Store(sums.products, d, products);
 }
 
 template <int64_t kRows, class Pass>
-HWY_INLINE void add_rows(const Block piece, int64_t start, const Pass pass, PieceSums& sums) {
+HWY_INLINE void add_rows(const Pass pass, int64_t start, int64_t width, int64_t spacing,
+                         PieceSums& sums) {
   int64_t column = 0;
-  for (; column + kLanes <= piece.channels; column += kLanes) {
-    add_to_columns<kRows>(pass.bind(ChannelPerLane{column}), start + column, piece.row_stride,
+  for (; column + kLanes <= width; column += kLanes) {
+    add_to_columns<kRows>(pass.bind(ChannelPerLane{column}), start + column, spacing,
                           &sums.plain[column], &sums.products[column]);
   }
-  if (const int64_t count = piece.channels - column; count > 0) {
-    add_to_columns<kRows>(pass.bind(ChannelPerLane{column, count}), start + column,
-                          piece.row_stride, &sums.plain[column], &sums.products[column], count);
+  if (const int64_t count = width - column; count > 0) {
+    add_to_columns<kRows>(pass.bind(ChannelPerLane{column, count}), start + column, spacing,
+                          &sums.plain[column], &sums.products[column], count);
   }
 }
 
@@ -236,11 +227,16 @@ HWY_INLINE void sum_piece(const Block piece, int64_t offset, const Pass pass, Pi
     hn::Store(hn::Zero(d), d, &sums.plain[column]);
     hn::Store(hn::Zero(d), d, &sums.products[column]);
   }
-  int64_t row = 0;
-  for (; row + kRowsAtOnce <= piece.rows; row += kRowsAtOnce) {
-    add_rows<kRowsAtOnce>(piece, offset + row * piece.row_stride, pass, sums);
+  // Four rows share each load and store of the sums. Taking one from each quarter of the piece
+  // makes four streams that the hardware can prefetch, where adjacent rows would confuse it.
+  const int64_t quarter = piece.rows / 4;
+  for (int64_t row = 0; row < quarter; ++row) {
+    add_rows<4>(pass, offset + row * piece.row_stride, piece.channels, quarter * piece.row_stride,
+                sums);
   }
-  for (; row < piece.rows; ++row) add_rows<1>(piece, offset + row * piece.row_stride, pass, sums);
+  for (int64_t row = 4 * quarter; row < piece.rows; ++row) {
+    add_rows<1>(pass, offset + row * piece.row_stride, piece.channels, 0, sums);
+  }
 }
 
 }  // namespace foothill::kernels::HWY_NAMESPACE

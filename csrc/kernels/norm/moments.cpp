@@ -97,9 +97,6 @@ struct Deviations {
     const T* x;
     Floats guess;
 
-    // With a single input, the hardware's own prefetching is faster.
-    HWY_INLINE void prefetch(int64_t /*at*/) const {}
-
     template <class... Count>
     HWY_INLINE Terms operator()(int64_t at, Count... count) const {
       const Floats deviation = hn::Sub(load(FloatTag(), x + at, count...), guess);
