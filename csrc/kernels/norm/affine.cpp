@@ -49,27 +49,24 @@ struct AffineLanes {
 template <class T, bool kSwish>
 struct Forward {
   const T* x;
-  T* y;
   const Affine& affine;
   float swish_scale = affine.swish_scale.value_or(0);
 
   struct Step {
     const T* x;
-    T* y;
     AffineLanes<kSwish> lanes;
 
     HWY_INLINE void prefetch(int64_t at) const { prefetch_to_l2(x + at); }
 
     template <class... Count>
-    HWY_INLINE void operator()(int64_t at, Count... count) const {
-      const FloatTag d;
-      store(lanes.forward(load(d, x + at, count...)), d, y + at, count...);
+    HWY_INLINE Floats operator()(int64_t at, Count... count) const {
+      return lanes.forward(load(FloatTag(), x + at, count...));
     }
   };
 
   template <class Channels>
   HWY_INLINE Step bind(Channels channels) const {
-    return {x, y, {affine, swish_scale, channels}};
+    return {x, {affine, swish_scale, channels}};
   }
 };
 
@@ -107,37 +104,29 @@ template <class T, bool kSwish>
 struct Backward {
   GradientTerms<T, kSwish> terms;
   const Feedback& feedback;
-  T* grad_x;
 
   struct Step {
     typename GradientTerms<T, kSwish>::Step terms;
     Floats slope;
     Floats offset;
-    T* grad_x;
 
     HWY_INLINE void prefetch(int64_t at) const { terms.prefetch(at); }
 
     template <class... Count>
-    HWY_INLINE void operator()(int64_t at, Count... count) const {
+    HWY_INLINE Floats operator()(int64_t at, Count... count) const {
       const auto [g, centred] = terms(at, count...);
-      const Floats result = hn::MulAdd(g, terms.lanes.scale, hn::MulAdd(centred, slope, offset));
-      store(result, FloatTag(), grad_x + at, count...);
+      return hn::MulAdd(g, terms.lanes.scale, hn::MulAdd(centred, slope, offset));
     }
   };
 
   template <class Channels>
   HWY_INLINE Step bind(Channels channels) const {
-    return {terms.bind(channels), channels(feedback.slope), channels(feedback.offset), grad_x};
+    return {terms.bind(channels), channels(feedback.slope), channels(feedback.offset)};
   }
 };
 
 template <class Pass>
-HWY_NOINLINE void run_map(const Block& block, const Pass& pass) {
-  map_block(block, pass);
-}
-
-template <class Pass>
-HWY_NOINLINE void run_sum(const Block& block, const Pass& pass, GradientSums& total) {
+HWY_NOINLINE void sum_block(const Block& block, const Pass& pass, GradientSums& total) {
   PieceSums sums;
   for (Pieces pieces(block); !pieces.done(); pieces.advance()) {
     sum_piece(pieces.piece(), pieces.offset(), pass, sums);
@@ -158,22 +147,22 @@ void with_variant(Precision precision, const Affine& affine, const Body& body) {
 
 void normalize_block(Input x, const Block& block, const Affine& affine, Output y) {
   with_variant(x.precision, affine, [&]<class T, class Swish>(T, Swish) {
-    run_map(block, Forward<T, Swish::value>{x.as<T>(), y.as<T>(), affine});
+    map_block(block, Forward<T, Swish::value>{x.as<T>(), affine}, y.as<T>());
   });
 }
 
 void add_block_gradients(Input grad_y, Input x, const Block& block, const Affine& affine,
                          GradientSums& total) {
   with_variant(x.precision, affine, [&]<class T, class Swish>(T, Swish) {
-    run_sum(block, GradientTerms<T, Swish::value>{grad_y.as<T>(), x.as<T>(), affine}, total);
+    sum_block(block, GradientTerms<T, Swish::value>{grad_y.as<T>(), x.as<T>(), affine}, total);
   });
 }
 
 void block_input_gradient(Input grad_y, Input x, const Block& block, const Affine& affine,
                           const Feedback& feedback, Output grad_x) {
   with_variant(x.precision, affine, [&]<class T, class Swish>(T, Swish) {
-    run_map(block, Backward<T, Swish::value>{
-                       {grad_y.as<T>(), x.as<T>(), affine}, feedback, grad_x.as<T>()});
+    map_block(block, Backward<T, Swish::value>{{grad_y.as<T>(), x.as<T>(), affine}, feedback},
+              grad_x.as<T>());
   });
 }
 

@@ -35,10 +35,10 @@ struct ChannelPerLane {
   }
 };
 
-// Runs an elementwise pass. A run ends with a whole vector that overlaps the one before it, so
-// the pass must not write what it reads. Its step.prefetch(offset) may be given any offset.
-template <class Pass>
-HWY_INLINE void map_block(const Block block, const Pass pass) {
+// Stores what each step returns. The step's prefetch(offset) may be given any offset.
+template <class Pass, class T>
+HWY_NOINLINE void map_block(const Block block, const Pass pass, T* to) {
+  const FloatTag d;
   if (block.has_long_runs()) {
     // This tile is in cache from the pass before, which leaves memory free to fetch the next.
     const int64_t next_tile = block.channels * block.channel_stride;
@@ -46,12 +46,15 @@ HWY_INLINE void map_block(const Block block, const Pass pass) {
       for (int64_t channel = 0; channel < block.channels; ++channel) {
         const auto step = pass.bind(OneChannel{channel});
         const int64_t start = row * block.row_stride + channel * block.channel_stride;
+        // The last vector overlaps the one before. Tensors often start at the same place in their
+        // pages, so a load after that one's store would seem to depend on it, and stall.
         const int64_t last = start + block.length - kLanes;
+        const Floats ending = step(last);
         for (int64_t at = start; at < last; at += kLanes) {
           step.prefetch(at + next_tile);
-          step(at);
+          store(step(at), d, to + at);
         }
-        step(last);
+        store(ending, d, to + last);
       }
     }
     return;
@@ -60,10 +63,11 @@ HWY_INLINE void map_block(const Block block, const Pass pass) {
     const int64_t start = row * block.row_stride;
     int64_t column = 0;
     for (; column + kLanes <= block.channels; column += kLanes) {
-      pass.bind(ChannelPerLane{column})(start + column);
+      store(pass.bind(ChannelPerLane{column})(start + column), d, to + start + column);
     }
     if (const int64_t count = block.channels - column; count > 0) {
-      pass.bind(ChannelPerLane{column, count})(start + column, count);
+      const auto step = pass.bind(ChannelPerLane{column, count});
+      store(step(start + column, count), d, to + start + column, count);
     }
   }
 }
