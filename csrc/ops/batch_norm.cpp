@@ -1,9 +1,10 @@
 // Batch norm and its gradient. As on the card, the result named save_invstd is the biased variance.
 #include "kernels/norm/batch_norm.h"
 
-#include <ATen/ATen.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/OpMathType.h>
+#include <ATen/ops/native_batch_norm.h>
+#include <ATen/ops/native_batch_norm_backward.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
@@ -13,6 +14,7 @@
 #include "ops/buffers.h"
 #include "ops/call.h"
 #include "ops/normalization.h"
+#include "runtime/findings.h"
 #include "runtime/plain_tensor.h"
 
 namespace foothill::ops {
@@ -24,16 +26,16 @@ using Arguments = BatchNormArguments;
 using BackwardArguments = BatchNormBackwardArguments;
 using ThreeOuts = std::tuple<Tensor&, Tensor&, Tensor&>;
 
-void check_input(const Call& call, const Tensor& input) {
+Generation check_input(const Call& call, const Tensor& input) {
   TORCH_CHECK_INDEX(input.dim() >= 2, call.op(),
                     ": input must have a batch and a channel dimension, but got shape ",
                     input.sym_sizes());
   call.check_dtype("input", input, {at::kFloat, at::kHalf, at::kBFloat16, at::kDouble});
   call.require_arithmetic(input.scalar_type());
-  if (call.choose(Kernels::kBoth) == Generation::kAclop) {
-    call.refuse_unless(input.dim() <= 5, kOpsParam,
-                       "the aclop kernel takes at most 5 dimensions, but got ", input.dim());
-  }
+  const Generation generation = call.choose(Kernels::kBoth);
+  call.refuse_unless(generation == Generation::kAclnn || input.dim() <= 5, kOpsParam,
+                     "the aclop kernel takes at most 5 dimensions, but got ", input.dim());
+  return generation;
 }
 
 Call checked(const Arguments& a) {
@@ -42,13 +44,21 @@ Call checked(const Arguments& a) {
                                   {"bias", a.bias},
                                   {"running_mean", a.running_mean},
                                   {"running_var", a.running_var}});
-  check_input(call, a.input);
+  const Generation generation = check_input(call, a.input);
   for (const Argument& values : call.inputs().slice(1)) {
     check_per_channel(call, values, a.input, a.input.sym_size(1));
   }
   call.check(!a.training || a.input.sym_numel() != 0, kOpsParam,
              "input tensor must have at least one element in training, but got shape ",
              a.input.sym_sizes());
+  const auto is_narrow = [](const Tensor& t) { return t.defined() && t.element_size() < 4; };
+  if (generation == Generation::kAclop && a.training &&
+      (is_narrow(a.running_mean) || is_narrow(a.running_var))) {
+    runtime::record_finding(
+        runtime::FindingKind::kUpstreamDefect, call.op(),
+        "the aclop kernel never updates running statistics that are not float32",
+        "Keep batch norm layers in float32.");
+  }
   return call;
 }
 

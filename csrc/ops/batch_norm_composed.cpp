@@ -1,9 +1,8 @@
 #include "ops/batch_norm_composed.h"
 
-#include <ATen/ATen.h>
 #include <ATen/OpMathType.h>
-
-#include <cmath>
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/var_mean.h>
 
 namespace foothill::ops {
 namespace {
@@ -45,7 +44,11 @@ class Channels {
   }
 
   Tensor like_input(const Tensor& result) const {
-    return result.to(input_.scalar_type()).contiguous(input_.suggest_memory_format());
+    // Arithmetic has kept the input's order in memory, which the fused kernel keeps only if that
+    // is channels-last.
+    const Tensor rounded = result.to(input_.scalar_type());
+    return input_.suggest_memory_format() == at::MemoryFormat::Contiguous ? rounded.contiguous()
+                                                                          : rounded;
   }
 
  private:
@@ -101,7 +104,6 @@ ThreeTensors composed_batch_norm_backward(const BatchNormBackwardArguments& a) {
   if (a.mask[0]) {
     const Tensor direct =
         a.training ? g - channels.average(g) - normal * channels.average(products) : g;
-    // A batched gradient cannot be given a memory format.
     grad_input = (direct * channels.weighted(rstd, a.weight)).to(a.input.scalar_type());
   }
   return {grad_input, a.mask[1] ? channels.sum(products) : Tensor(),

@@ -1,18 +1,24 @@
 // Group norm and its gradient, alone and fused with swish or SiLU.
 #include "kernels/norm/group_norm.h"
 
-#include <ATen/ATen.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/native_group_norm_backward_ops.h>
+#include <ATen/ops/native_group_norm_ops.h>
+#include <ATen/ops/zeros_like.h>
 #include <c10/util/safe_numerics.h>
 #include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
+#include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "delegate/delegate.h"
 #include "ops/buffers.h"
 #include "ops/call.h"
 #include "ops/normalization.h"
+#include "runtime/findings.h"
 #include "runtime/machine.h"
 
 namespace foothill::ops {
@@ -42,12 +48,13 @@ void check_eps(const Call& call, double eps) {
 
 void check_saved(const Call& call, const Tensor& input, const c10::SymInt& batch, int64_t groups,
                  const Tensor& mean, const Tensor& rstd) {
+  call.check(mean.defined() && rstd.defined(), kOpsParam, "mean and rstd must be given");
   for (const auto& [name, values] : {Argument("mean", mean), Argument("rstd", rstd)}) {
-    call.check(values != nullptr && values->sym_numel() / groups == batch &&
-                   values->sym_numel() % groups == 0,
-               kOpsParam, name, " must have one value for each of ", batch, " samples and ", groups,
-               " groups, but got shape ",
-               values != nullptr ? values->sym_sizes() : c10::SymIntArrayRef());
+    // Dividing, because batch * groups can overflow when there are no channels.
+    const c10::SymInt count = values->sym_numel();
+    call.check(count % groups == 0 && count / groups == batch, kOpsParam, name,
+               " must have one value for each of ", batch, " samples and ", groups,
+               " groups, but got shape ", values->sym_sizes());
     check_mixes_with(call, name, *values, input);
   }
 }
@@ -110,7 +117,6 @@ Gradients run_backward(const Call& call, Layout layout, const Tensor& grad_out, 
 Layout checked_layout(const Call& call, const Tensor& input, int64_t batch, int64_t channels,
                       int64_t positions, int64_t groups, const OptionalTensor& weight,
                       const OptionalTensor& bias) {
-  call.choose(Kernels::kBoth);
   check_rank(call, input);
   call.check_dtype("input", input, {at::kFloat, at::kHalf, at::kBFloat16, at::kDouble});
   const std::array sizes{batch, channels, positions};
@@ -127,6 +133,7 @@ ThreeTensors group_norm(const Tensor& input, const OptionalTensor& weight,
                         const OptionalTensor& bias, int64_t batch, int64_t channels,
                         int64_t positions, int64_t groups, double eps) {
   const Call call("native_group_norm", {{"input", input}, {"weight", weight}, {"bias", bias}});
+  call.choose(Kernels::kBoth);
   const Layout layout =
       checked_layout(call, input, batch, channels, positions, groups, weight, bias);
   check_eps(call, eps);
@@ -138,6 +145,20 @@ ThreeTensors group_norm(const Tensor& input, const OptionalTensor& weight,
   return run(call, layout, input, weight, bias, eps, input.scalar_type());
 }
 
+void record_backward_defects(const Call& call, Generation generation, bool has_weight,
+                             GradientMask mask) {
+  constexpr auto kDefect = runtime::FindingKind::kUpstreamDefect;
+  if (generation == Generation::kAclop && !mask[0]) {
+    runtime::record_finding(kDefect, call.op(),
+                            "the aclop kernel fails unless the input needs a gradient",
+                            "Call requires_grad_() on the input.");
+  } else if (generation == Generation::kAclnn && !has_weight && (mask[1] || mask[2])) {
+    runtime::record_finding(kDefect, call.op(),
+                            "the aclnn kernel cannot give parameter gradients without a weight",
+                            "Pass a weight of ones.");
+  }
+}
+
 ThreeTensors group_norm_backward(const Tensor& grad_out, const Tensor& input, const Tensor& mean,
                                  const Tensor& rstd, const OptionalTensor& weight, int64_t batch,
                                  int64_t channels, int64_t positions, int64_t groups,
@@ -147,9 +168,11 @@ ThreeTensors group_norm_backward(const Tensor& grad_out, const Tensor& input, co
                                                  {"mean", mean},
                                                  {"rstd", rstd},
                                                  {"weight", weight}});
+  const Generation generation = call.choose(Kernels::kBoth);
   const Layout layout = checked_layout(call, input, batch, channels, positions, groups, weight, {});
   check_output_gradient(call, "grad_out", grad_out, input);
   check_saved(call, input, batch, groups, mean, rstd);
+  record_backward_defects(call, generation, given(weight), output_mask);
   if (input.scalar_type() == at::kDouble && input.numel() != 0) {
     return delegate::call<at::_ops::native_group_norm_backward>(
         grad_out.contiguous(layout.format), input.contiguous(layout.format), mean.contiguous(),

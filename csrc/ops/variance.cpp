@@ -1,8 +1,11 @@
 // var, std, var_mean and std_mean. PyTorch's own Meta kernels and derivatives serve.
 #include "kernels/norm/variance.h"
 
-#include <ATen/ATen.h>
 #include <ATen/WrapDimUtilsMulti.h>
+#include <ATen/ops/std_mean_ops.h>
+#include <ATen/ops/std_ops.h>
+#include <ATen/ops/var_mean_ops.h>
+#include <ATen/ops/var_ops.h>
 #include <torch/library.h>
 
 #include <cmath>
@@ -12,6 +15,7 @@
 #include "delegate/delegate.h"
 #include "ops/buffers.h"
 #include "ops/call.h"
+#include "runtime/findings.h"
 
 namespace foothill::ops {
 namespace {
@@ -29,6 +33,12 @@ bool is_whole(const Correction& correction) {
   return value == std::trunc(value) && value >= -0x1p63 && value < 0x1p63;
 }
 
+void record_cpu_fallback(std::string_view op) {
+  runtime::record_finding(runtime::FindingKind::kCpuFallback, op,
+                          "a correction that is not an integer is computed on the CPU",
+                          "Use correction=0 and rescale the result.");
+}
+
 // A checked call of any of the operators.
 class Reduction {
  public:
@@ -41,7 +51,7 @@ class Reduction {
         keepdim_(keepdim),
         whole_(is_whole(correction)),
         correction_(correction.value_or(1).toDouble()) {
-    if (whole_) check_chip_rules();
+    whole_ ? check_chip_rules() : record_cpu_fallback(op);
     call_.check(self.is_floating_point() || self.is_complex(), kOpsType,
                 "std and var only support floating point and complex dtypes, but got ",
                 dtype_name(self.scalar_type()));
@@ -162,6 +172,7 @@ template <Spread kSpread, class Operator>
 Tensor& spread_out(const Tensor& self, at::OptionalIntArrayRef dims, const Correction& correction,
                    bool keepdim, Tensor& out) {
   if (!is_whole(correction)) {
+    record_cpu_fallback(kName<kSpread>);
     delegate::call<Operator>(self, dims, correction, keepdim, out);
     return out;
   }

@@ -11,11 +11,11 @@ def exact(value):
     if not isinstance(value, torch.Tensor):
         return value
     dtype = torch.complex128 if value.is_complex() else torch.float64
-    return value.detach().to("cpu", dtype, copy=True).requires_grad_(value.requires_grad)
+    return value.detach().cpu().to(dtype, copy=True).requires_grad_(value.requires_grad)
 
 
 def rand(*shape, dtype=torch.float32, mean=0.0, grad=False):
-    return (torch.randn(shape, dtype=torch.float64) + mean).to("npu", dtype).requires_grad_(grad)
+    return (torch.randn(shape, dtype=torch.float64) + mean).to(dtype).npu().requires_grad_(grad)
 
 
 def assert_close(actual, expected, dtype=None, *, roundings=0):

@@ -78,7 +78,7 @@ def test_a_large_mean_costs_no_accuracy():
 
 
 def test_channels_last_is_kept():
-    x = rand(2, 5, 3, 4).contiguous(memory_format=torch.channels_last)
+    x = relayout(rand(2, 5, 3, 4), "channels_last")
     assert F.batch_norm(x, None, None, training=True).stride() == x.stride()
 
 
@@ -174,7 +174,7 @@ def test_one_value_per_channel_and_empty_input():
         (0, lambda x: x.flatten(), IndexError, "a batch and a channel dimension"),
         (0, lambda x: x.long(), RuntimeError, "input must be .* but got int64"),
         (1, lambda x: x[:2], RuntimeError, r"weight must have shape \[3\].*got \[2\]"),
-        (1, lambda x: x.to(torch.float64), RuntimeError, "weight must be .* but got float64"),
+        (1, lambda x: x.cpu().double().npu(), RuntimeError, "weight must be .* but got float64"),
         (2, lambda x: x.cpu(), RuntimeError, "same device"),
         (3, lambda x: x.to("npu:1"), RuntimeError, "same device"),
         (3, lambda x: x[:1].expand(3), RuntimeError, "single memory location"),

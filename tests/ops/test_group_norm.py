@@ -173,7 +173,7 @@ def test_bad_arguments():
         (lambda: swish(x, 4, w, w), "must divide"),
         (lambda: swish(x, 3, w, w[:3]), "bias must have shape"),
         (lambda: swish(x.half(), 3, w, w), "weight must have the input's dtype"),
-        (lambda: swish(x.to(torch.float64), 3, w, w), "but got float64"),
+        (lambda: swish(x.cpu().double().npu(), 3, w, w), "but got float64"),
         (lambda: swish_grad(x[:1], x, 3, w, w, saved, saved, mask), "grad must have"),
         (lambda: swish_grad(x, x, 3, w, w, saved, saved[:1], mask), "rstd must have"),
         (lambda: swish_grad(wide, wide, 1, long, long, w[:1], w[:1], mask), "at most 4000"),
