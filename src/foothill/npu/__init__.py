@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from foothill.npu import _utils, amp, memory, random, streams, utils  # noqa: F401
+from foothill.npu import _utils, amp, devices, memory, random, streams, utils  # noqa: F401
 from foothill.npu.amp.autocast_mode import (  # noqa: F401
     get_autocast_dtype,
     is_autocast_enabled,
@@ -21,4 +21,7 @@ def __getattr__(name: str) -> Any:
     # Looked up afresh, because the device count may change until a device is used.
     if name == "default_generators":
         return random.default_generators()
+    # Without it, activation checkpointing would not replay the device's random numbers.
+    if name == "_initialized":
+        return devices.is_initialized()
     raise AttributeError(f"module 'torch.npu' has no attribute '{name}'")

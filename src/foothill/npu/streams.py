@@ -20,12 +20,25 @@ __all__ = [
 
 
 class Event(torch.Event):
+    # PyTorch's elapsed_time rejects subclasses, so a plain event is recorded alongside.
+    _clock: torch.Event
+
     def __new__(
         cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
     ) -> "Event":
-        return super().__new__(
-            cls, "npu", enable_timing=enable_timing, blocking=blocking, interprocess=interprocess
-        )
+        flags = {"enable_timing": enable_timing, "blocking": blocking, "interprocess": interprocess}
+        event = super().__new__(cls, "npu", **flags)
+        event._clock = torch.Event("npu", **flags)
+        return event
+
+    def record(self, stream: torch.Stream | None = None) -> None:
+        stream = current_stream() if stream is None else stream
+        super().record(stream)
+        self._clock.record(stream)
+
+    def elapsed_time(self, end_event: torch.Event) -> float:
+        """Milliseconds on the host's clock."""
+        return self._clock.elapsed_time(getattr(end_event, "_clock", end_event))
 
 
 class Stream(torch.Stream):
