@@ -1,0 +1,36 @@
+"""Where the npu is not expected to give the CPU's answer, and why."""
+
+from fnmatch import fnmatchcase
+
+import torch
+
+# Pattern of OpInfo names: (reason, the dtypes it concerns or None for all).
+EXCEPTIONS = {
+    "jiterator_*": ("it compiles CUDA source, and has no CPU form", None),
+    "sparse.*": ("sparse tensors are not implemented", None),
+    "to_sparse": ("sparse tensors are not implemented", None),
+    "nn.functional.linear_cross_entropy.chunked*": (
+        "PyTorch picks another accumulation policy on the CPU than on other devices",
+        {torch.bfloat16, torch.float16},
+    ),
+}
+
+# Their contents are unspecified, so only shapes, strides, dtypes and devices are compared.
+UNINITIALISED = {
+    "empty",
+    "empty_like",
+    "empty_permuted",
+    "empty_strided",
+    "new_empty",
+    "new_empty_strided",
+}
+
+# Positional arguments that PyTorch wants on the CPU, wherever the input is.
+STAYS_ON_CPU = {"tensor_split": 1}
+
+
+def reason_to_skip(name, dtype):
+    for pattern, (reason, dtypes) in EXCEPTIONS.items():
+        if fnmatchcase(name, pattern) and (dtypes is None or dtype in dtypes):
+            return reason
+    return None

@@ -1,0 +1,132 @@
+"""PyTorch's own operator samples, run on the npu and on the CPU.
+
+Each sample is checked forward, backward, in place and with `out=`: values, dtypes and devices.
+"""
+
+import itertools
+import warnings
+
+import pytest
+import torch
+from opinfo_exceptions import STAYS_ON_CPU, UNINITIALISED, reason_to_skip
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_leaves, tree_map
+
+# CI takes a few samples of each operator. The slow run takes more, in more dtypes.
+SWEEPS = [
+    pytest.param(torch.float32, 6, id="float32"),
+    pytest.param(torch.bfloat16, 2, id="bfloat16"),
+    pytest.param(torch.int64, 2, id="int64"),
+    *(
+        pytest.param(getattr(torch, name), 40, id=f"{name}-deep", marks=pytest.mark.slow)
+        for name in ("float32", "float16", "bfloat16", "complex64", "int64", "bool")
+    ),
+]
+
+
+def copy_to(device, op, sample, *, requires_grad=False):
+    """The sample's arguments over copies of their storages, so that strides and overlaps survive."""
+    storages = {}
+
+    def move(value):
+        if isinstance(value, torch.device) or (isinstance(value, str) and value == "cpu"):
+            return device
+        if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
+            return value
+        storage = value.untyped_storage()
+        if storage._cdata not in storages:
+            storages[storage._cdata] = storage.clone().to(device=torch.device(device))
+        moved = torch.empty(0, dtype=value.dtype, device=device).set_(
+            storages[storage._cdata], value.storage_offset(), value.shape, value.stride()
+        )
+        moved = moved.conj() if value.is_conj() else moved
+        return moved.requires_grad_(requires_grad and value.requires_grad)
+
+    given = [sample.input, *sample.args]
+    args, kwargs = tree_map(
+        move, (given, sample.kwargs), is_leaf=lambda x: isinstance(x, torch.Size)
+    )
+    if op.name in STAYS_ON_CPU:
+        args[STAYS_ON_CPU[op.name]] = given[STAYS_ON_CPU[op.name]]
+    return args, kwargs
+
+
+def tensors_in(values):
+    return [value for value in tree_leaves(values) if isinstance(value, torch.Tensor)]
+
+
+def seeded(function, args, kwargs):
+    torch.manual_seed(0)
+    return function(*args, **kwargs)
+
+
+def forward_and_backward(op, sample, device):
+    args, kwargs = copy_to(device, op, sample, requires_grad=True)
+    result = seeded(op, args, kwargs)
+    outputs = [y for y in tensors_in(sample.output_process_fn_grad(result)) if y.requires_grad]
+    inputs = [x for x in tensors_in((args, kwargs)) if x.requires_grad]
+    if not (outputs and inputs):
+        return result
+    weights = [
+        torch.linspace(-1, 2, y.numel()).view(y.shape).to(y.device, y.dtype) for y in outputs
+    ]
+    return result, torch.autograd.grad(outputs, inputs, weights, allow_unused=True)
+
+
+def in_place(op, sample, device):
+    args, kwargs = copy_to(device, op, sample)
+    seeded(op.inplace_variant, args, kwargs)
+    return args[0]
+
+
+def with_out(op, sample, device):
+    args, kwargs = copy_to(device, op, sample)
+    result = seeded(op, args, kwargs)
+    out = [tensor.new_empty(0) for tensor in tensors_in(result)]
+    args, kwargs = copy_to(device, op, sample)
+    seeded(op, args, kwargs | {"out": out[0] if isinstance(result, torch.Tensor) else out})
+    return out
+
+
+def describe(tensor):
+    return tensor.shape, tensor.stride(), tensor.dtype
+
+
+def assert_same(op, actual, expected):
+    actual, expected = tree_leaves(actual), tree_leaves(expected)
+    assert len(actual) == len(expected)
+    for ours, theirs in zip(actual, expected, strict=True):
+        if isinstance(theirs, torch.Tensor):
+            assert ours.device.type == "npu"
+            if op.name in UNINITIALISED:
+                assert describe(ours) == describe(theirs)
+            else:
+                torch.testing.assert_close(ours.cpu(), theirs, equal_nan=True)
+        else:
+            assert ours == theirs or (ours != ours and theirs != theirs)
+
+
+@pytest.mark.parametrize("op", op_db, ids=lambda op: op.full_name)
+@pytest.mark.parametrize(("dtype", "samples"), SWEEPS)
+def test_matches_cpu(op, dtype, samples):
+    if dtype not in op.supported_dtypes("cpu"):
+        pytest.skip("no CPU kernel to compare with")
+    if reason := reason_to_skip(op.full_name, dtype):
+        pytest.skip(reason)
+    forms = [forward_and_backward]
+    forms += [in_place] if op.inplace_variant else []
+    forms += [with_out] if op.supports_out else []
+    differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
+
+    warnings.simplefilter("ignore")
+    for sample in itertools.islice(
+        op.sample_inputs("cpu", dtype, requires_grad=differentiable), samples
+    ):
+        for form in forms:
+            try:
+                expected = form(op, sample, "cpu")
+            except (RuntimeError, TypeError):
+                if form is forward_and_backward:
+                    raise
+                continue  # Not every sample suits the in-place and out= forms.
+            assert_same(op, form(op, sample, "npu:0"), expected)
