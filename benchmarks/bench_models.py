@@ -60,13 +60,15 @@ def prefill(device):
 
 @functools.cache
 def prompt_cache(device):
-    return prefill(device).past_key_values
+    _logits, cache = prefill(device).values()
+    return cache
 
 
 @torch.no_grad()
 def decode(device):
     cache = prompt_cache(device)
-    output = gpt2(device)(torch.tensor([[42]], device=device), past_key_values=cache)
+    # The cache goes by position, since transformers has renamed the argument.
+    output = gpt2(device)(torch.tensor([[42]], device=device), cache)
     cache.crop(-1)
     return output
 

@@ -83,7 +83,7 @@ std::optional<kernels::Attention> describe(const Tensor& query, const Tensor& ke
 
 // Laid out with the heads inside the rows, as the CPU kernel's results are.
 Tensor empty_by_rows(const Call& call, at::IntArrayRef sizes, at::ScalarType dtype) {
-  c10::DimVector exchanged(sizes);
+  std::vector<int64_t> exchanged = sizes.vec();
   std::swap(exchanged[1], exchanged[2]);
   return call.empty(at::IntArrayRef(exchanged), dtype).transpose_(1, 2);
 }

@@ -14,6 +14,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 
+// The lines of a block are too short for the hardware to foresee them.
+constexpr int64_t kLinesAhead = 16;
+
 // In each source, `at` is the position of a vector in its line, and kWhole says that the line
 // does not end within that vector.
 template <class T>
@@ -26,6 +29,7 @@ struct Widened {
   template <bool kWhole>
   HWY_INLINE Floats words(int64_t line, int64_t at) const {
     const T* from = data + line * line_stride + at;
+    prefetch(from, kLinesAhead * line_stride);
     return kWhole ? load(FloatTag(), from) : load(FloatTag(), from, length - at);
   }
   int64_t whole_length() const { return length; }
@@ -160,7 +164,9 @@ struct Pairs {
     const HalvesTag d16;
     hn::Vec<HalvesTag> pairs;
     if constexpr (kAlongLines) {
-      pairs = neighbours<kWhole>(data + line * line_stride + 2 * at, element_length - 2 * at);
+      const T* from = data + line * line_stride + 2 * at;
+      if constexpr (sizeof(T) == 2) prefetch(from, kLinesAhead * line_stride);
+      pairs = neighbours<kWhole>(from, element_length - 2 * at);
     } else {
       auto both = zero_extended<kWhole>(2 * line, at);
       if (2 * line + 1 < element_lines) {
@@ -188,11 +194,12 @@ struct Pairs {
   template <bool kWhole>
   HWY_INLINE auto zero_extended(int64_t line, int64_t at) const {
     const hn::RebindToUnsigned<FloatTag> du;
-    const auto v =
-        load_part<kWhole>(hn::Rebind<T, FloatTag>(), data + line * line_stride + at, length - at);
+    const T* from = data + line * line_stride + at;
+    const auto v = load_part<kWhole>(hn::Rebind<T, FloatTag>(), from, length - at);
     if constexpr (std::is_same_v<T, float>) {
       return hn::ShiftRight<16>(hn::BitCast(du, v));
     } else {
+      prefetch(from, kLinesAhead * line_stride);
       return hn::PromoteTo(du, v);
     }
   }

@@ -12,6 +12,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 
+constexpr int64_t kBytesAhead = 2048;
+
 // sums += a[:, k : k + kSteps] * b[k : k + kSteps, :], for a `b` with contiguous rows.
 template <int kRows, int kSteps, class T>
 HWY_INLINE void add_scaled_rows(const Strip strip, int64_t k, const T* b, int64_t b_stride) {
@@ -24,6 +26,7 @@ HWY_INLINE void add_scaled_rows(const Strip strip, int64_t k, const T* b, int64_
     Floats partial[kRows];
     unrolled<kSteps>([&](int64_t step) FOOTHILL_INLINE_LAMBDA {
       const T* from = b + (k + step) * b_stride + at;
+      if constexpr (kRows > 2) prefetch(from, kSteps * b_stride);
       const Floats right = count == kLanes ? load(d, from) : load(d, from, count);
       unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
         const Floats scale = scales[r * kSteps + step];
@@ -50,9 +53,9 @@ void stream_rows(const Strip& strip, const T* b, int64_t b_stride) {
   for (; k < strip.depth; ++k) add_scaled_rows<kRows, 1>(strip, k, b, b_stride);
 }
 
-// to[i] += the sum of the lanes of v[i]. Folding four vectors together shares the shuffles.
+// to[i * step] += the sum of the lanes of v[i]. Folding four vectors together shares the shuffles.
 template <int kCount>
-HWY_INLINE void add_sums_of_lanes(const Floats* v, float* to) {
+HWY_INLINE void add_sums_of_lanes(const Floats* v, float* to, int64_t step) {
   const FloatTag d;
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (kCount == 4) {
@@ -64,22 +67,24 @@ HWY_INLINE void add_sums_of_lanes(const Floats* v, float* to) {
                                             FOOTHILL_INLINE_LAMBDA { all = fold(all, all); });
     HWY_ALIGN float lanes[kLanes];
     hn::Store(all, d, lanes);
-    const hn::CappedTag<float, 4> d4;
-    return hn::StoreU(hn::Add(hn::LoadU(d4, to), hn::Load(d4, lanes)), d4, to);
+    for (int i = 0; i < kCount; ++i) to[i * step] += lanes[i];
+    return;
   }
 #endif
-  for (int i = 0; i < kCount; ++i) to[i] += sum_of_lanes(d, v[i]);
+  for (int i = 0; i < kCount; ++i) to[i * step] += sum_of_lanes(d, v[i]);
 }
 
-// sums[:, column : column + kColumns] += dot products, for a `b` with contiguous columns.
+// Adds the dot products for kColumns columns that are `spacing` apart, and each contiguous in `b`.
 template <int kRows, int kColumns, class T>
-HWY_INLINE void add_dot_products(const Strip& strip, int64_t column, const T* b, int64_t b_stride) {
+HWY_INLINE void add_dot_products(const Strip& strip, int64_t column, int64_t spacing, const T* b,
+                                 int64_t b_stride) {
   const FloatTag d;
   Floats dots[kRows * kColumns];
   unrolled<kRows * kColumns>([&](int64_t i) FOOTHILL_INLINE_LAMBDA { dots[i] = hn::Zero(d); });
   const auto add_vector = [&](int64_t k, int64_t count) FOOTHILL_INLINE_LAMBDA {
     unrolled<kColumns>([&](int64_t c) FOOTHILL_INLINE_LAMBDA {
-      const T* from = b + (column + c) * b_stride + k;
+      const T* from = b + (column + c * spacing) * b_stride + k;
+      prefetch(from, kBytesAhead / sizeof(T));
       const Floats right = count == kLanes ? load(d, from) : load(d, from, count);
       unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
         const Floats left = hn::LoadU(d, strip.a + r * strip.a_stride + k);
@@ -91,18 +96,23 @@ HWY_INLINE void add_dot_products(const Strip& strip, int64_t column, const T* b,
   for (; k + kLanes <= strip.depth; k += kLanes) add_vector(k, kLanes);
   if (k < strip.depth) add_vector(k, strip.depth - k);
   unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
-    add_sums_of_lanes<kColumns>(dots + r * kColumns, strip.sums + r * strip.sums_stride + column);
+    add_sums_of_lanes<kColumns>(dots + r * kColumns, strip.sums + r * strip.sums_stride + column,
+                                spacing);
   });
 }
 
+// Columns taken together are far apart, so that memory sees a few long streams, not many short
+// ones.
 template <int kRows, class T>
 void stream_columns(const Strip strip, const T* b, int64_t b_stride) {
   constexpr int kColumns = kHas32Registers || kRows <= 3 ? 4 : 2;
-  int64_t column = 0;
-  for (; column + kColumns <= strip.columns; column += kColumns) {
-    add_dot_products<kRows, kColumns>(strip, column, b, b_stride);
+  const int64_t spacing = strip.columns / kColumns;
+  for (int64_t column = 0; column < spacing; ++column) {
+    add_dot_products<kRows, kColumns>(strip, column, spacing, b, b_stride);
   }
-  for (; column < strip.columns; ++column) add_dot_products<kRows, 1>(strip, column, b, b_stride);
+  for (int64_t column = spacing * kColumns; column < strip.columns; ++column) {
+    add_dot_products<kRows, 1>(strip, column, 0, b, b_stride);
+  }
 }
 
 void stream(const Strip& strip, const InputMatrix& b) {

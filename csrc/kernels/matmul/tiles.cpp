@@ -1,5 +1,5 @@
 // The microkernel: a tile of sums that stays in registers over the whole depth of a block.
-#include <algorithm>
+#include <hwy/cache_control.h>
 
 #include "kernels/matmul/panels.h"
 
@@ -40,7 +40,11 @@ HWY_INLINE void multiply_tile(const Strip& strip, const float* a, const float* b
   const int64_t sums_stride = strip.sums_stride;
   Floats tile[kRows * kVectors];
   unrolled<kRows * kVectors>([&](int64_t i) FOOTHILL_INLINE_LAMBDA { tile[i] = hn::Zero(d); });
+  for (int64_t r = 0; r < kRows && kVectors == kTileVectors; ++r) {
+    for (int64_t i = 0; i < kPanelWidth; i += kMaxLanes) hwy::Prefetch(sums + r * sums_stride + i);
+  }
 
+  // Unrolling this would spill sums on AVX2.
   for (const float* end = a + strip.depth; a != end; ++a, b += b_stride) {
     Floats right[kVectors];
     unrolled<kVectors>([&](int64_t v)
