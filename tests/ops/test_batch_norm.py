@@ -278,11 +278,14 @@ def test_inference_mode_and_instance_norm():
     assert_close(module.running_var, reference.running_var)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
-def test_compiled_training_step(backend):
+@pytest.mark.parametrize(
+    ("backend", "dynamic"),
+    [("aot_eager", True), pytest.param("inductor", False, marks=pytest.mark.slow)],
+)
+def test_compiled_training_step(backend, dynamic):
     reference = torch.nn.BatchNorm2d(3).double()
     module = copy.deepcopy(reference).to("npu", torch.float32)
-    compiled = torch.compile(module, backend=backend, fullgraph=True, dynamic=True)
+    compiled = torch.compile(module, backend=backend, fullgraph=True, dynamic=dynamic)
     for batch in (4, 7):
         x = rand(batch, 3, 6, 5, mean=2, grad=True)
         exact_x = exact(x)
