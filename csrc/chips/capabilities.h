@@ -36,6 +36,14 @@ inline constexpr Capability kPromotedSiluStatistics{"npu_group_norm_silu statist
 // Matmul.
 
 // Quantisation.
+inline constexpr Capability kQuantisation{"the quantised operators", k310P | kA2 | kA3 | k950, "manual: QuantConv2d, npu_quantize, npu_quant_matmul"};
+inline constexpr Capability kFullQuantisation{"quantisation beyond static int8", kA2 | kA3 | k950, "manual: npu_quantize, npu_dynamic_quant, npu_quant_matmul"};
+inline constexpr Capability kDynamicQuantModes{"a quant_mode other than pertoken", k950, "_meta_registrations.py"};
+inline constexpr Capability kNarrowFloats{"HiFloat8, float8 and float4 quantisation", k950, "QuantConv2DKernelNpuOpApi.cpp"};
+inline constexpr Capability kNarrowCasts{"casts of HiFloat8, float8, float4 and int4", k950, "test_dtype_cast.py"};
+inline constexpr Capability kAclnnQuantConv{"the aclnn quantised convolution", k950, "QuantConv2DKernelNpuOpApi.cpp"};
+inline constexpr Capability kQuantConvOutputTypes{"an output_dtype other than torch.float16", k950, "QuantConv2DKernelNpu.cpp"};
+inline constexpr Capability kQuantConvOneColumn{"a quantised convolution whose output is 1 wide", kA2 | kA3 | k950, "manual: QuantConv2d"};
 
 // Attention.
 

@@ -1,7 +1,5 @@
 // Filters are the rows of the product and output positions its columns, so results come out in NCHW
 // order. The columns of one strip at a time are gathered from the image.
-#include <hwy/aligned_allocator.h>
-
 #include <algorithm>
 #include <cstdint>
 
@@ -93,7 +91,7 @@ void convolve_share(const Int8Conv& conv, TileSpan panels, TileSpan vectors) {
   const int64_t group_vectors = divide_up(positions, kLanes);
   const int64_t depth = depth_of(shape);
   const int64_t width = strip_width<int32_t>(depth);
-  const auto columns = hwy::AllocateAligned<int32_t>(std::max<int64_t>(width * depth, 1));
+  const auto columns = scratch_words(width * depth);
   Window windows[kStripColumns / kLanes];
   StripSums sums;
   for (int64_t next = vectors.begin; next < vectors.end;) {

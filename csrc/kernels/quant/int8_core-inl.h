@@ -11,9 +11,12 @@
 #define FOOTHILL_KERNELS_QUANT_INT8_CORE_INL_H_
 #endif
 
+#include <hwy/aligned_allocator.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <new>
 #include <type_traits>
 
 #include "kernels/quant/codes-inl.h"
@@ -220,6 +223,12 @@ void multiply_strip(const int32_t* panel, int64_t rows, const Word* columns, int
     before_tile(first);
     multiply(panel, columns + first * depth, depth, sums.values + first);
   }
+}
+
+inline hwy::AlignedFreeUniquePtr<int32_t[]> scratch_words(int64_t count) {
+  auto words = hwy::AllocateAligned<int32_t>(std::max<int64_t>(count, 1));
+  if (!words) throw std::bad_alloc();
+  return words;
 }
 
 // The widest strip whose columns fit the second-level cache.

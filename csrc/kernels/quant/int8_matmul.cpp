@@ -1,5 +1,3 @@
-#include <hwy/aligned_allocator.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
@@ -101,7 +99,7 @@ void multiply_share(const Int8Matmul& job, TileSpan panels, TileSpan tiles) {
   const auto rows_in = [&](int64_t panel) {
     return std::min<int64_t>(kTileRows, job.m - panel * kTileRows);
   };
-  const auto packed_a = hwy::AllocateAligned<int32_t>(block * words);
+  const auto packed_a = scratch_words(block * words);
   StripSums sums;
   for (int64_t top = panels.begin; top < panels.end; top += block) {
     const int64_t bottom = std::min(top + block, panels.end);
@@ -124,6 +122,10 @@ void multiply_share(const Int8Matmul& job, TileSpan panels, TileSpan tiles) {
 }
 
 }  // namespace
+
+int64_t int8_tile_bytes() {
+  return kTileColumns * kPerWord;
+}
 
 int64_t int8_matrix_bytes(int64_t k, int64_t n) {
   return round_up(k, kPerWord) * round_up(n, kTileColumns);
@@ -157,9 +159,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foothill::kernels {
 
+HWY_EXPORT(int8_tile_bytes);
 HWY_EXPORT(int8_matrix_bytes);
 HWY_EXPORT(pack_int8_columns);
 HWY_EXPORT(multiply_int8);
+
+int64_t int8_layout() {
+  return HWY_DYNAMIC_DISPATCH(int8_tile_bytes)();
+}
 
 int64_t packed_int8_matrix_bytes(int64_t k, int64_t n) {
   return HWY_DYNAMIC_DISPATCH(int8_matrix_bytes)(k, n);

@@ -35,6 +35,9 @@ struct Int8Matmul {
   CodeOutput integer_output;         // int8 or int32, in the place of `output`.
 };
 
+// Differs between instruction sets that pack int8 weights differently, and is never 0.
+int64_t int8_layout();
+
 // `b` is int8 or int4. The packed form depends on the instruction set, and needs the alignment of
 // int32.
 int64_t packed_int8_matrix_bytes(int64_t k, int64_t n);

@@ -1,6 +1,7 @@
 #include "kernels/quant/quantize.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "kernels/convert.h"
@@ -147,6 +148,32 @@ void quantize_row(Input x, const DynamicQuantization& job, CodeOutput y, int64_t
   }
 }
 
+void scale_row_blocks(const BlockScaling& job, int64_t row) {
+  const int64_t blocks = round_up(divide_up(job.columns, job.block), 2);
+  const float top = largest(job.code);
+  const int top_exponent = std::ilogb(top);
+  for (int64_t block = 0; block < blocks; ++block) {
+    const int64_t begin = std::min(block * job.block, job.columns);
+    const int64_t count = std::min(job.block, job.columns - begin);
+    float* values = job.values + row * job.columns + begin;
+    // As integers, magnitudes keep their order and NaN is the largest.
+    int32_t most = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      most = std::max(most, std::bit_cast<int32_t>(values[i]) & 0x7FFFFFFF);
+    }
+    const auto magnitude = std::bit_cast<float>(most);
+    const auto reciprocal = [](int stored) {
+      return stored == 254 ? 0x1p-127F : std::bit_cast<float>((254 - stored) << 23);
+    };
+    int stored = std::max((most >> 23) - top_exponent, 0);
+    if (job.never_saturate && stored < 254 && magnitude * reciprocal(stored) > top) ++stored;
+    const bool finite = std::isfinite(magnitude);
+    const float factor = finite ? reciprocal(stored) : std::nanf("");
+    for (int64_t i = 0; i < count; ++i) values[i] *= factor;
+    job.exponents[row * blocks + block] = finite ? stored : 255;
+  }
+}
+
 }  // namespace foothill::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -156,6 +183,7 @@ namespace foothill::kernels {
 HWY_EXPORT(quantize_run);
 HWY_EXPORT(dequantize_run);
 HWY_EXPORT(quantize_row);
+HWY_EXPORT(scale_row_blocks);
 
 void quantize(Input x, const ChannelScales& scales, Scaling scaling, CodeOutput y, int64_t count,
               const Threads& threads) {
@@ -175,6 +203,12 @@ void quantize_rows(Input x, const DynamicQuantization& job, CodeOutput y, const 
   constexpr int64_t kGrain = 1 << 14;
   threads.split(job.rows, kGrain / (job.columns + 64), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) HWY_DYNAMIC_DISPATCH(quantize_row)(x, job, y, row);
+  });
+}
+
+void scale_blocks(const BlockScaling& job, const Threads& threads) {
+  threads.split(job.rows, (1 << 15) / (job.columns + 1), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) HWY_DYNAMIC_DISPATCH(scale_row_blocks)(job, row);
   });
 }
 

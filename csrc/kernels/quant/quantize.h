@@ -45,4 +45,21 @@ struct DynamicQuantization {
 void quantize_rows(Input x, const DynamicQuantization& job, CodeOutput y,
                    const Threads& threads = {});
 
+// Microscaling: divides each block of a row, in place, by a power of two 2^e that brings it into
+// the format's range, and stores e + 127. With `a` the block's largest magnitude, e is at least
+// -127 and
+//   floor(log2 a) - floor(log2 largest),  or with never_saturate,  ceil(log2 (a / largest)).
+// A block that is not finite stores 255 and becomes NaN.
+struct BlockScaling {
+  float* values = nullptr;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t block = 32;
+  Code code = Code::kE4M3;
+  bool never_saturate = false;
+  uint8_t* exponents = nullptr;  // Each row's are padded with 0 to an even number.
+};
+
+void scale_blocks(const BlockScaling& job, const Threads& threads = {});
+
 }  // namespace foothill::kernels

@@ -13,5 +13,10 @@ _OPERATORS = _operators.registered()
 _operators.add_to_torch([name for name in _OPERATORS if not name.startswith("_")])
 globals().update(_OPERATORS)
 
-from torch_npu import contrib, utils, version
+from foothill.quant import dtypes as _dtypes
+
+globals().update(_dtypes.NUMBERS)
+
+from torch_npu import _C, contrib, utils, version
+from torch_npu.utils.hif8_tensor import _HiFloat8Tensor as HiFloat8Tensor
 from torch_npu.version import __version__

@@ -1,0 +1,1 @@
+from torch_npu._C import _cd

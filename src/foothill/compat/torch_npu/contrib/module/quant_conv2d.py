@@ -1,0 +1,1 @@
+from foothill.quant.modules import QuantConv2d

@@ -1,0 +1,1 @@
+from foothill.quant.hifloat8_tensor import _HiFloat8Tensor

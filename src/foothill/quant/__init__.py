@@ -1,0 +1,1 @@
+"""Quantisation: Ascend's dtype numbers, HiFloat8 tensors, modules, and error reports."""
