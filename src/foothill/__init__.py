@@ -11,7 +11,9 @@ from foothill._activation import enable, is_enabled
 __version__ = "0.1.0"
 
 # Public names that need PyTorch, and the modules that hold them.
-_ON_DEMAND: dict[str, str] = {}
+_ON_DEMAND: dict[str, str] = {
+    "compare": "foothill.quant.comparison",
+}
 
 __all__ = ["enable", "is_enabled", *_ON_DEMAND]
 
