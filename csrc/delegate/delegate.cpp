@@ -7,13 +7,14 @@
 #include <utility>
 
 #include "delegate/aliases.h"
-#include "delegate/host_syncs.h"
+#include "delegate/card_operator.h"
 #include "delegate/values.h"
 #include "runtime/allocators.h"
 #include "runtime/device.h"
 #include "runtime/errors.h"
-#include "runtime/findings.h"
 #include "runtime/generator.h"
+#include "runtime/kernel_scope.h"
+#include "runtime/rules.h"
 
 namespace foothill::delegate {
 namespace {
@@ -47,6 +48,7 @@ void delegate_any(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::
     runtime::not_implemented(
         c10::str("the operator '", op.operator_name(), "', which has no CPU kernel either"));
   }
+  if (!runtime::KernelScope::active()) runtime::fall_back_to_cpu(c10::toString(op.operator_name()));
   Delegated(op.schema())(op, keys, stack);
 }
 
@@ -143,7 +145,6 @@ void Delegated::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*
                            c10::Stack* stack) const {
   const size_t first = stack->size() - roles_.size();
   const Arguments arguments(op.schema(), roles_, stack->data() + first);
-  if (runtime::recording_findings()) record_host_sync(op, stack->data() + first);
   Aliases aliases(arguments.device());
   arguments.move_to_cpu(aliases);
   {
@@ -159,6 +160,7 @@ void Delegated::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*
 }
 
 void register_delegation() {
+  put_rules_before_kernels();
   // A composite kernel wins over a backend's fallback, and would run its CPU-only steps on npu
   // tensors or take a slow generic route. So each CPU kernel is registered by name.
   auto& dispatcher = c10::Dispatcher::singleton();
@@ -167,8 +169,7 @@ void register_delegation() {
     const auto op = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
     if (!op || op->hasKernelForDispatchKey(DispatchKey::PrivateUse1)) continue;
     if (op->hasKernelForDispatchKey(DispatchKey::CPU) || is_cpu_only_composite(name)) {
-      aten->impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunctor(
-                                                  std::make_unique<Delegated>(op->schema())));
+      aten->impl(c10::toString(name).c_str(), with_rules(*op, Delegated(op->schema())));
     }
   }
   auto* const others = new torch::Library(MAKE_TORCH_LIBRARY_IMPL(_, PrivateUse1));

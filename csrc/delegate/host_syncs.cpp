@@ -18,7 +18,7 @@ bool holds_mask(const c10::IValue& indices) {
 // PyTorch's tag also covers calls whose arguments settle the shape.
 bool shape_depends_on_data(std::string_view name, const c10::IValue* arguments) {
   if (name == "index") return holds_mask(arguments[1]);
-  if (name == "repeat_interleave") return arguments[1].isNone();  // output_size
+  if (name == "one_hot") return arguments[1].toInt() == -1;  // num_classes
   return name != "_ctc_loss";
 }
 
@@ -29,6 +29,11 @@ void record_host_sync(const c10::OperatorHandle& op, const c10::IValue* argument
   const std::string_view name = qualified.substr(qualified.rfind(':') + 1);
   if (op.hasTag(at::Tag::data_dependent_output)) {
     runtime::kReadsValue.record(name);
+  } else if (name == "repeat_interleave") {
+    const bool no_output_size = arguments[op.schema().arguments().size() - 1].isNone();
+    if (no_output_size && op.operator_name().overload_name != "self_int") {
+      runtime::kReadsShape.record(name);
+    }
   } else if (op.hasTag(at::Tag::dynamic_output_shape) && shape_depends_on_data(name, arguments)) {
     runtime::kReadsShape.record(name);
   }

@@ -6,18 +6,25 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/native/TensorFactories.h>
 #include <ATen/ops/_lazy_clone_native.h>
+#include <ATen/ops/_to_copy_native.h>
+#include <ATen/ops/contiguous_native.h>
 #include <ATen/ops/copy_native.h>
 #include <torch/library.h>
 
 #include <cstring>
 
 #include "delegate/aliases.h"
+#include "delegate/saturation.h"
 #include "kernels/convert.h"
 #include "ops/buffers.h"
 #include "ops/call.h"
 #include "runtime/allocators.h"
 #include "runtime/device.h"
 #include "runtime/host_sync.h"
+#include "runtime/kernel_scope.h"
+#include "runtime/machine.h"
+#include "runtime/plain_tensor.h"
+#include "runtime/rules.h"
 #include "runtime/storage.h"
 
 namespace foothill::ops {
@@ -39,6 +46,7 @@ Tensor factory(optional<at::Device> device, optional<bool> pin_memory, const Mak
     runtime::fail("empty", kOpsParam, "Only dense CPU tensors can be pinned");
   }
   Tensor tensor = make(runtime::resolve_device(device).index());
+  runtime::check_new_dtype("empty", tensor.scalar_type());
   const at::Context& context = at::globalContext();
   if (context.deterministicAlgorithms() && context.deterministicFillUninitializedMemory()) {
     at::native::fill_empty_deterministic_(tensor);
@@ -49,6 +57,9 @@ Tensor factory(optional<at::Device> device, optional<bool> pin_memory, const Mak
 Tensor empty(at::IntArrayRef sizes, optional<at::ScalarType> dtype, optional<at::Layout> /*layout*/,
              optional<at::Device> device, optional<bool> pin_memory,
              optional<at::MemoryFormat> memory_format) {
+  runtime::refuse_memory_format(
+      "empty", memory_format,
+      "Only c10::MemoryFormat::Contiguous is supported for creating a npu tensor");
   return factory(device, pin_memory, [&](c10::DeviceIndex index) {
     Tensor tensor = empty_npu(sizes, c10::dtype_or_default(dtype), index);
     if (memory_format && memory_format != at::MemoryFormat::Contiguous) {
@@ -109,8 +120,7 @@ bool is_flat_copy(const Tensor& to, const Tensor& from) {
                              : to.strides() == from.strides() && to.is_non_overlapping_and_dense());
 }
 
-Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
-  if (self.is_cpu() && !non_blocking && self.numel() != 0) runtime::kCopiesToHost.record("copy_");
+Tensor& copy_values(Tensor& self, const Tensor& source) {
   if (is_flat_copy(self, source)) {
     if (self.scalar_type() == source.scalar_type()) {
       auto* to = static_cast<char*>(self.mutable_data_ptr());
@@ -137,8 +147,49 @@ Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
 }
 
 at::Scalar read_value(const Tensor& self) {
-  runtime::kReadsValue.record("item");
+  if (!runtime::KernelScope::active()) runtime::kReadsValue.record("item");
   return at::cpu::_local_scalar_dense(self);
+}
+
+// A copy between dtypes on the device is a cast, which is arithmetic.
+Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
+  if (runtime::KernelScope::active()) return copy_values(self, source);
+  if (self.is_cpu() && !non_blocking && self.numel() != 0) runtime::kCopiesToHost.record("copy_");
+  const bool casts = self.scalar_type() != source.scalar_type() && self.is_privateuseone();
+  if (casts && source.is_privateuseone() && !runtime::supports(chips::kBFloat16) &&
+      (self.scalar_type() == at::kBFloat16 || source.scalar_type() == at::kBFloat16)) {
+    runtime::refuse_bfloat16("to", "aclnnCast");
+  }
+  copy_values(self, source);
+  if (casts && runtime::saturates()) delegate::saturate(self, c10::IValue(source));
+  return self;
+}
+
+// Lenient mode goes on from a refused format, and the steps beneath must not refuse it again.
+template <class Convert>
+Tensor in_format(std::string_view op, optional<at::MemoryFormat> format, const char* refusal,
+                 const Convert& convert) {
+  if (!runtime::refuse_memory_format(op, format, refusal)) return convert();
+  const runtime::KernelScope scope;
+  return convert();
+}
+
+Tensor to_copy(const Tensor& self, optional<at::ScalarType> dtype, optional<at::Layout> layout,
+               optional<at::Device> device, optional<bool> pin_memory, bool non_blocking,
+               optional<at::MemoryFormat> format) {
+  if (dtype == at::kDouble && !device && !layout && self.scalar_type() != at::kDouble) {
+    dtype = runtime::instead_of_float64();
+  }
+  return in_format("to", format, "Only contiguous_format or preserve_format is supported.", [&] {
+    return at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking, format);
+  });
+}
+
+Tensor contiguous(const Tensor& self, at::MemoryFormat format) {
+  const auto convert = [&] { return at::native::contiguous(self, format); };
+  if (!runtime::is_plain(self) || self.is_contiguous(format)) return convert();
+  return in_format("contiguous", format,
+                   "NPU contiguous operator only supported contiguous memory format.", convert);
 }
 
 // Without this, Module.to() replaces its Parameter objects, and silently unties tied weights.
@@ -166,6 +217,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("empty_strided", TORCH_FN(empty_strided));
   m.impl("_efficientzerotensor", TORCH_FN(efficient_zero));
   m.impl("copy_", TORCH_FN(copy));
+  m.impl("_to_copy", TORCH_FN(to_copy));
+  m.impl("contiguous", TORCH_FN(contiguous));
   m.impl("_lazy_clone", TORCH_FN(lazy_clone));
   m.impl("set_", TORCH_FN(detach_storage));
   m.impl("record_stream", [](Tensor& /*self*/, at::Stream /*stream*/) {});
@@ -194,6 +247,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
 }
 
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) {
+  m.impl("contiguous", TORCH_FN(contiguous));
   m.impl("_has_compatible_shallow_copy_type", TORCH_FN(has_compatible_shallow_copy_type));
 }
 

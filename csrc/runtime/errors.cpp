@@ -14,6 +14,7 @@
 
 #include "runtime/device.h"
 #include "runtime/findings.h"
+#include "runtime/kernel_scope.h"
 #include "runtime/machine.h"
 
 namespace foothill::runtime {
@@ -79,9 +80,11 @@ void refuse(std::string_view op, ErrorCode code, const std::string& reason) {
 }
 
 void refuse(std::string_view op, ErrorCode code, const std::string& reason, std::string_view fix) {
-  record_finding(FindingKind::kRefusal, op, reason, fix);
+  if (KernelScope::active() && KernelScope::current()->already_refused) return;
+  const std::string_view first_line = std::string_view(reason).substr(0, reason.find('\n'));
+  record_finding(FindingKind::kRefusal, op, first_line, fix);
   if (!settings().lenient) fail(op, code, reason);
-  warn_once(c10::str("The card would refuse ", op, ": ", reason));
+  warn_once(c10::str("The card would refuse ", op, ": ", first_line));
 }
 
 void require(std::string_view op, const chips::Capability& capability, ErrorCode code) {

@@ -1,13 +1,40 @@
 #include "runtime/machine.h"
 
+#include <cstdint>
+#include <cstdlib>
+#include <sstream>
+
+#include "chips/behaviours.h"
 #include "runtime/errors.h"
 
 namespace foothill::runtime {
 namespace {
 
+// A switch that is decided when it is first asked for.
+class Latch {
+ public:
+  template <class Decide>
+  bool get(const Decide& decide) {
+    if (state_.load(std::memory_order_relaxed) == kUndecided) set(decide());
+    return state_.load(std::memory_order_relaxed) == 1;
+  }
+  void set(bool on) { state_ = on ? 1 : 0; }
+  void reset() { state_ = kUndecided; }
+
+ private:
+  static constexpr int kUndecided = -1;
+  std::atomic<int> state_ = kUndecided;
+};
+
 struct Machine {
   chips::Settings settings = chips::read_settings();
   Options options;
+  Latch saturates;
+  Latch fallback_disabled;
+  Latch compatible_impl;
+  Latch exact_gelu;
+  std::atomic<uint64_t> overflowed;  // A bit for each device.
+  static_assert(chips::kMaxDevices <= 64);
 
   Machine() { reset_options(); }
 
@@ -15,6 +42,11 @@ struct Machine {
     options.jit_compile = chips::kJitByDefault.on(settings.chip);
     options.allow_internal_format = chips::kInternalFormatsByDefault.on(settings.chip);
     options.mm_bmm_nd = true;
+    options.keep_float32 = false;
+    for (Latch* latch : {&saturates, &fallback_disabled, &compatible_impl, &exact_gelu}) {
+      latch->reset();
+    }
+    overflowed = 0;
   }
 };
 
@@ -30,6 +62,34 @@ bool unless_fixed_off(const char* option, bool requested) {
       c10::str("Current device only support ", option,
                "=False, the requested value True is invalid and has been reverted to False."));
   return false;
+}
+
+bool variable_is(const char* name, std::string_view wanted) {
+  const char* value = std::getenv(name);
+  return value != nullptr && value == wanted;
+}
+
+bool decide_saturation() {
+  if (!supports(chips::kSaturationOnRequest)) return !supports(chips::kInfNan);
+  if (variable_is("INF_NAN_MODE_FORCE_DISABLE", "1")) return true;
+  if (variable_is("INF_NAN_MODE_ENABLE", "0")) {
+    fail("npu", kPtaNotSupport,
+         "INF_NAN_MODE_ENABLE shouldn't be set to 0 on the current device. If you want to disable "
+         "inf-nan mode, please export INF_NAN_MODE_FORCE_DISABLE=1");
+  }
+  return false;
+}
+
+bool decide_compatible_impl() {
+  const char* legacy = std::getenv("TORCH_NPU_LEGACY_IMPL_LIST");
+  std::istringstream list(legacy != nullptr ? legacy : "");
+  for (std::string item; std::getline(list >> std::ws, item, ',');) {
+    item.erase(item.find_last_not_of(' ') + 1);
+    if (item.empty() || item == "randomness") continue;
+    fail("TORCH_NPU_LEGACY_IMPL_LIST", kPtaValue,
+         "the only feature is 'randomness', but got '" + item + "'");
+  }
+  return variable_is("TORCH_NPU_USE_COMPATIBLE_IMPL", "1");
 }
 
 }  // namespace
@@ -48,6 +108,40 @@ void set_jit_compile(bool enabled) {
 
 void set_allow_internal_format(bool allowed) {
   options().allow_internal_format = unless_fixed_off("allow_internal_format", allowed);
+}
+
+bool saturates() {
+  return machine().saturates.get(decide_saturation);
+}
+
+bool cpu_fallback_disabled() {
+  return machine().fallback_disabled.get(
+      [] { return variable_is("TORCH_NPU_FALLBACK_CPU_DISABLE", "1"); });
+}
+
+bool uses_compatible_impl() {
+  return machine().compatible_impl.get(decide_compatible_impl);
+}
+
+void use_compatible_impl(bool enabled) {
+  machine().compatible_impl.set(enabled);
+}
+
+bool gelu_is_exact() {
+  return machine().exact_gelu.get(
+      [] { return uses_compatible_impl() || supports(chips::kExactGelu); });
+}
+
+void set_overflow_flag(int device) {
+  machine().overflowed |= uint64_t{1} << device;
+}
+
+bool overflow_flag(int device) {
+  return (machine().overflowed >> device & 1) != 0;
+}
+
+bool take_overflow_flag(int device) {
+  return (machine().overflowed.fetch_and(~(uint64_t{1} << device)) >> device & 1) != 0;
 }
 
 void switch_chip(std::string_view name, bool lenient) {

@@ -27,7 +27,7 @@ def load() -> ModuleType:
     _C.initialize()
     torch.utils.rename_privateuse1_backend("npu")
 
-    from foothill import _compile, npu
+    from foothill import _compile, _hooks, npu
 
     torch._register_device_module("npu", npu)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
@@ -36,6 +36,7 @@ def load() -> ModuleType:
     torch.autograd.Variable._execution_engine = _CallingThreadEngine()
     _compile.register_on_first_use()
     recording.follow_environment()
+    _hooks.install()
     return npu
 
 

@@ -4,6 +4,7 @@ raise ValueError("what is wrong" + pta_error(ErrCode.VALUE))
 """
 
 import enum
+import sys
 
 from foothill import _C
 
@@ -36,21 +37,30 @@ class ErrCode(enum.Enum):
         return _C.error_reason(self.value)
 
 
+def _trailer(code: int) -> str:
+    at_a_prompt = hasattr(sys, "ps1")
+    return "" if at_a_prompt else _C.error_trailer(code)
+
+
 def pta_error(error: ErrCode) -> str:
-    return _C.error_trailer(error.code)
+    return _trailer(error.code)
 
 
 def ops_error(error: ErrCode) -> str:
-    return _C.error_trailer(1000 + error.code)
+    return _trailer(1000 + error.code)
 
 
 def dist_error(error: ErrCode) -> str:
-    return _C.error_trailer(2000 + error.code)
+    return _trailer(2000 + error.code)
 
 
 def graph_error(error: ErrCode) -> str:
-    return _C.error_trailer(3000 + error.code)
+    return _trailer(3000 + error.code)
 
 
 def prof_error(error: ErrCode) -> str:
-    return _C.error_trailer(4000 + error.code)
+    return _trailer(4000 + error.code)
+
+
+def unknown_error(error: ErrCode) -> str:
+    return _trailer(99000 + error.code)

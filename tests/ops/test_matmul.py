@@ -213,7 +213,7 @@ def test_errors_are_pytorchs(call):
     assert str(on_npu.value) == str(on_cpu.value)
 
 
-@pytest.mark.parametrize("dtype", [torch.float64, torch.complex64, torch.int64])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex64])
 def test_other_dtypes_are_delegated(dtype):
     a = torch.randint(9, (4, 4)).to(dtype)
     assert_close(torch.addmm(a.npu(), a.npu(), a.npu().conj()).cpu(), a + a @ a.conj())

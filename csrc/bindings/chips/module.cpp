@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "bindings/chips/tables.h"
 #include "chips/settings.h"
 #include "kernels/isa.h"
 
@@ -36,6 +37,8 @@ PYBIND11_MODULE(_chips, m) {
     foothill::kernels::check_isa(settings.isa);
     return settings;
   });
+
+  foothill::bindings::bind_tables(m);
 
   m.attr("built_for_torch") = FOOTHILL_TORCH_VERSION;
   m.attr("highway_version") = FOOTHILL_HIGHWAY_VERSION;

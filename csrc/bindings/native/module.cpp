@@ -4,6 +4,7 @@
 #include <torch/csrc/Generator.h>
 
 #include "bindings/native/findings.h"
+#include "bindings/native/rules.h"
 #include "kernels/isa.h"
 #include "ops/initialize.h"
 #include "runtime/device.h"
@@ -22,7 +23,6 @@ void bind_machine(py::module_& m) {
   m.def("soc_version", [] { return runtime::settings().chip.soc_version; });
   m.def("device_memory", [] { return runtime::settings().memory; });
   m.def("supports_bfloat16", [] { return runtime::supports(chips::kBFloat16); });
-  m.def("supports_inf_nan", [] { return runtime::supports(chips::kInfNan); });
   m.def("switch_chip", runtime::switch_chip);
 
   m.def("jit_compile", [] { return runtime::options().jit_compile.load(); });
@@ -59,4 +59,5 @@ PYBIND11_MODULE(_C, m) {
   foothill::bindings::bind_machine(m);
   foothill::bindings::bind_devices(m);
   foothill::bindings::bind_findings(m);
+  foothill::bindings::bind_rules(m);
 }

@@ -10,11 +10,13 @@ from foothill.npu.amp.autocast_mode import (  # noqa: F401
     set_autocast_enabled,
 )
 from foothill.npu.devices import *  # noqa: F403
+from foothill.npu.limits import *  # noqa: F403
 from foothill.npu.memory import *  # noqa: F403
 from foothill.npu.npu_config import *  # noqa: F403
 from foothill.npu.random import *  # noqa: F403
 from foothill.npu.streams import *  # noqa: F403
 from foothill.npu.tensor_types import *  # noqa: F403
+from foothill.npu.utils import clear_npu_overflow_flag, get_npu_overflow_flag  # noqa: F401
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,8 @@ float32 stays float32.
 """
 
 import enum
+import os
+import warnings
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -14,19 +16,23 @@ from foothill.errors import ErrCode, pta_error
 
 __all__ = [
     "CubeMathType",
+    "are_compatible_impl_enabled",
     "config",
     "conv",
+    "finalize_dump",
     "get_mm_bmm_format_nd",
+    "init_dump",
     "is_jit_compile_false",
     "matmul",
+    "set_aoe",
     "set_compile_mode",
+    "set_dump",
     "set_mm_bmm_format_nd",
     "set_option",
+    "use_compatible_impl",
 ]
 
-_SWITCH = ("enable", "disable")
-
-# Each option's values, or None if it takes any.
+# Each option's values, or None if the card does not check them.
 _CHOICES: dict[str, Collection[str] | None] = {
     "ACL_AICORE_NUM": [str(count) for count in range(1, 33)],
     "ACL_DEBUG_DIR": None,
@@ -37,20 +43,20 @@ _CHOICES: dict[str, Collection[str] | None] = {
     "ACL_OP_DEBUG_OPTION": None,
     "ACL_OP_SELECT_IMPL_MODE": ["high_performance", "high_precision"],
     "ACL_PRECISION_MODE": ["allow_fp32_to_fp16", "must_keep_origin_dtype"],
-    "ALLOW_CONV_HF32": _SWITCH,
-    "ALLOW_INTERNAL_FORMAT": _SWITCH,
-    "ALLOW_MATMUL_HF32": _SWITCH,
+    "ALLOW_CONV_HF32": None,
+    "ALLOW_INTERNAL_FORMAT": None,
+    "ALLOW_MATMUL_HF32": None,
     "CUBE_MATH_TYPE": None,
     "FORCE_ACLNN_OP_LIST": None,
-    "MM_BMM_ND_ENABLE": _SWITCH,
+    "MM_BMM_ND_ENABLE": None,
     "NPU_FUZZY_COMPILE_BLACKLIST": None,
-    "OP_HOOK_ENABLE": _SWITCH,
-    "STRONG_CONSISTENCY": _SWITCH,
-    "autotune": _SWITCH,
+    "OP_HOOK_ENABLE": None,
+    "STRONG_CONSISTENCY": None,
+    "autotune": None,
     "autotunegraphdumppath": None,
-    "jitCompile": _SWITCH,
+    "jitCompile": None,
     "mdldumpconfigpath": None,
-    "mdldumpswitch": _SWITCH,
+    "mdldumpswitch": None,
 }
 
 _linear_weights_stay_nd = True
@@ -77,6 +83,32 @@ def set_compile_mode(jit_compile: bool = False) -> None:
 
 def is_jit_compile_false() -> bool:
     return not _C.jit_compile()
+
+
+def use_compatible_impl(is_enable: bool) -> None:
+    """On, gelu honours `approximate`. That only holds if no gelu has run yet."""
+    _C.use_compatible_impl(bool(is_enable))
+
+
+def are_compatible_impl_enabled() -> bool:
+    return _C.uses_compatible_impl()
+
+
+def init_dump() -> None:
+    """Foothill dumps nothing."""
+
+
+def set_dump(cfg_file: str) -> None:
+    if not os.path.exists(cfg_file):
+        raise AssertionError(f"cfg_file {cfg_file} does not exist." + pta_error(ErrCode.NOT_FOUND))
+
+
+def finalize_dump() -> None:
+    """Foothill dumps nothing."""
+
+
+def set_aoe(dump_path: str) -> None:
+    """Foothill has no graphs to give the card's tuner."""
 
 
 class CubeMathType(enum.IntEnum):
@@ -138,5 +170,9 @@ def set_option(option: dict[str, Any]) -> None:
                 + pta_error(ErrCode.PARAM)
             )
     option.update({key: str(value) for key, value in option.items()})
+    for key in sorted(option.keys() & {"ACL_OP_SELECT_IMPL_MODE", "ACL_OPTYPELIST_FOR_IMPLMODE"}):
+        warnings.warn(f"The option {key} is to be deprecated.", stacklevel=2)
+    if "ACL_PRECISION_MODE" in option:
+        _C.set_keep_float32(option["ACL_PRECISION_MODE"] == "must_keep_origin_dtype")
     for key in option.keys() & _SWITCHES.keys():
         _SWITCHES[key](option[key] == "enable")

@@ -2,14 +2,18 @@
 
 import math
 import re
+import warnings
 
 import torch
 
 from foothill import _C
+from foothill.errors import ErrCode, pta_error
 from foothill.npu.devices import get_soc_version, is_bf16_supported, synchronize
 
 __all__ = [
+    "clear_npu_overflow_flag",
     "get_cann_version",
+    "get_npu_overflow_flag",
     "get_soc_version",
     "is_bf16_supported",
     "is_support_inf_nan",
@@ -38,10 +42,35 @@ def _version_key(version: str) -> list[int]:
 
 
 def is_support_inf_nan() -> bool:
-    return _C.supports_inf_nan()
+    """False in saturation mode, where overflow gives the largest finite value and sets a flag."""
+    return not _C.saturates()
+
+
+def get_npu_overflow_flag() -> bool:
+    """Whether a result on the current device has saturated since the flag was cleared."""
+    if is_support_inf_nan():
+        raise RuntimeError(
+            "Unsupported api when soc_version >= Ascend910B1, please use npu_check_overflow"
+            + pta_error(ErrCode.NOT_SUPPORT)
+        )
+    return _C.overflow_flag(_C.current_device())
+
+
+def clear_npu_overflow_flag() -> None:
+    if is_support_inf_nan():
+        warnings.warn(
+            "clear_npu_overflow_flag does nothing on a chip that has inf and NaN.", stacklevel=2
+        )
+    else:
+        _C.take_overflow_flag(_C.current_device())
 
 
 def npu_check_overflow(grad: torch.Tensor | float) -> bool:
-    """Whether a number, or a tensor's float32 sum, is infinite or NaN."""
+    """Whether a number, or a tensor's float32 sum, is infinite or NaN.
+
+    In saturation mode, whether the current device's flag is set. Asking clears it.
+    """
+    if not is_support_inf_nan():
+        return _C.take_overflow_flag(_C.current_device())
     total = grad.detach().float().sum().item() if isinstance(grad, torch.Tensor) else grad
     return not math.isfinite(total)

@@ -1,4 +1,5 @@
 import torch
+from torch.amp.grad_scaler import OptState
 
 
 class GradScaler(torch.amp.GradScaler):
@@ -15,6 +16,19 @@ class GradScaler(torch.amp.GradScaler):
     ) -> None:
         super().__init__("npu", init_scale, growth_factor, backoff_factor, growth_interval, enabled)
         self._dynamic = dynamic
+
+    def unscale_(self, optimizer: torch.optim.Optimizer) -> None:
+        """As PyTorch's, but without its step through float64, which the card would warn of."""
+        scale = self._scale if self._enabled else None
+        if scale is None or self._per_optimizer_states[id(optimizer)]["stage"] != OptState.READY:
+            super().unscale_(optimizer)  # Does nothing, or explains the misuse.
+            return
+        found_inf = self._unscale_grads_(
+            optimizer, scale.reciprocal(), torch.zeros_like(scale), allow_fp16=False
+        )
+        self._per_optimizer_states[id(optimizer)].update(
+            found_inf_per_device=found_inf, stage=OptState.UNSCALED
+        )
 
     def update(self, new_scale: float | torch.Tensor | None = None) -> None:
         if new_scale is None and not self._dynamic:

@@ -1,0 +1,88 @@
+"""Rewrites the tables in docs/chips.md from the data in csrc/chips. Run it after a build."""
+
+import collections
+import re
+from pathlib import Path
+
+from foothill import _chips
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "chips.md"
+
+
+def table(header, rows):
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
+def code(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def grouped(pairs):
+    groups = collections.defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups
+
+
+def families():
+    return grouped((chip.family, chip) for chip in _chips.known_chips())
+
+
+def chips():
+    rows = [
+        [
+            family,
+            ", ".join(f"{chip.name} ({chip.soc_version})" for chip in members),
+            " or ".join(sorted({str(chip.memory >> 30) for chip in members})),
+        ]
+        for family, members in families().items()
+    ]
+    return table(["Family", "SoC names and version numbers", "Memory, GiB"], rows)
+
+
+def capabilities():
+    rows = [
+        [
+            what,
+            *("yes" if name in re.findall(r"\w+", able) else "no" for name in families()),
+            source,
+        ]
+        for what, able, source in _chips.device_capabilities()
+    ]
+    return table(["", *families(), "Source"], rows)
+
+
+def refusals():
+    rows = [
+        [
+            code(operators),
+            dtypes,
+            "all" if all(name in chips for name in families()) else chips,
+            "refused" if is_refused else "a finding",
+            f"[{source.split('/')[4]} {source.split('/')[-1]}]({source})",
+        ]
+        for operators, dtypes, chips, is_refused, source in _chips.reported_refusals()
+    ]
+    return table(["Operators", "Dtypes", "Chips", "In Foothill", "Report"], rows)
+
+
+def operators():
+    kernels = {(True, True): "both", (False, True): "aclnn", (True, False): "aclop"}
+    groups = grouped(
+        ((kernels.get((aclop, aclnn), "none"), dtypes if aclop or aclnn else ""), name)
+        for name, aclop, aclnn, dtypes in _chips.card_operators()
+    )
+    rows = [[code(names), *key] for key, names in sorted(groups.items())]
+    return table(["Operators", "Kernels", "Documented dtypes"], rows)
+
+
+def with_current_tables(page):
+    for make in (chips, capabilities, refusals, operators):
+        marker = f"<!-- generated: {make.__name__} -->\n"
+        before, _, rest = page.partition(marker)
+        page = before + marker + make() + rest[rest.index("<!-- end -->") :]
+    return page
+
+
+if __name__ == "__main__":
+    PAGE.write_text(with_current_tables(PAGE.read_text()))

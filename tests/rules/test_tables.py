@@ -1,0 +1,20 @@
+import runpy
+
+import torch
+from support import ROOT
+
+from foothill import _chips
+
+
+def test_the_docs_show_the_current_tables():
+    script = runpy.run_path(str(ROOT / "scripts" / "chip_tables.py"))
+    page = script["PAGE"].read_text()
+    assert page == script["with_current_tables"](page), "run scripts/chip_tables.py"
+
+
+def test_the_tables_name_real_operators():
+    names = [name for name, *_ in _chips.card_operators()]
+    names += [name for operators, *_ in _chips.reported_refusals() for name in operators]
+    known = {name.removeprefix("aten::") for name in torch._C._dispatch_get_all_op_names()}
+    known |= {name.partition(".")[0] for name in known}
+    assert [name for name in names if name not in known and f"{name}_" not in known] == []
