@@ -27,6 +27,10 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
+at::ScalarType dtype_or(const OptionalTensor& tensor, at::ScalarType absent) {
+  return tensor.has_value() && tensor->defined() ? tensor->scalar_type() : absent;
+}
+
 void check_groups(const Call& call, const Tensor& input, const c10::SymInt& channels,
                   int64_t groups, const OptionalTensor& weight, const OptionalTensor& bias) {
   call.require_arithmetic(input.scalar_type());
@@ -181,7 +185,7 @@ ThreeTensors group_norm_backward(const Tensor& grad_out, const Tensor& input, co
   }
   const Gradients gradients =
       run_backward(call, layout, grad_out, input, weight, {}, mean, rstd, output_mask);
-  const at::ScalarType dtype = (given(weight) ? *weight : input).scalar_type();
+  const at::ScalarType dtype = dtype_or(weight, input.scalar_type());
   return {gradients.input, output_mask[1] ? gradients.weight.to(dtype) : Tensor(),
           output_mask[2] ? gradients.bias.to(dtype) : Tensor()};
 }
@@ -268,18 +272,13 @@ ThreeTensors group_norm_silu(const Tensor& input, const OptionalTensor& weight,
   call.refuse_unless(input.sym_numel() != 0, kOpsParam,
                      "input must have no empty dimension, but got shape ", input.sym_sizes());
   const at::ScalarType dtype = input.scalar_type();
-  const at::ScalarType parameters = (given(weight) ? *weight
-                                     : given(bias) ? *bias
-                                                   : input)
-                                        .scalar_type();
+  const at::ScalarType parameters = dtype_or(weight, dtype_or(bias, dtype));
+  const at::ScalarType bias_dtype = dtype_or(bias, parameters);
   call.refuse_unless(parameters == dtype || parameters == at::kFloat, kOpsType,
                      "weight and bias must be float32 or have the input's dtype, ",
                      dtype_name(dtype), ", but got ", dtype_name(parameters));
-  if (given(bias)) {
-    call.refuse_unless(bias->scalar_type() == parameters, kOpsType,
-                       "bias must have the weight's dtype, ", dtype_name(parameters), ", but got ",
-                       dtype_name(bias->scalar_type()));
-  }
+  call.refuse_unless(bias_dtype == parameters, kOpsType, "bias must have the weight's dtype, ",
+                     dtype_name(parameters), ", but got ", dtype_name(bias_dtype));
   const bool promotes = runtime::supports(chips::kPromotedSiluStatistics);
   return run_fused(call, input, groups, weight, bias, eps, 1,
                    promotes ? at::promote_types(dtype, parameters) : dtype);

@@ -37,8 +37,12 @@ std::vector<int64_t> offsets_of(const Axes& axes, bool reduced) {
   return offsets;
 }
 
+std::minstd_rand repeatable_engine() {
+  return std::minstd_rand(1);  // NOLINT(bugprone-random-generator-seed)
+}
+
 Values noise(double mean, double scale = 1) {
-  return [=, engine = std::minstd_rand(1)](int64_t) mutable {
+  return [=, engine = repeatable_engine()](int64_t) mutable {
     return mean + scale * std::uniform_real_distribution<double>(-2, 2)(engine);
   };
 }
@@ -104,7 +108,7 @@ TEST_P(VarianceKernel, EverySetOfAxes) {
 }
 
 TEST_P(VarianceKernel, RandomStrides) {
-  std::minstd_rand engine(7);
+  std::minstd_rand engine = repeatable_engine();
   const auto pick = [&](std::initializer_list<int64_t> from) {
     return from.begin()[engine() % from.size()];
   };

@@ -239,3 +239,9 @@ def test_opcheck():
     )
     given = x.detach().half(), weight.detach(), None, 3
     torch.library.opcheck(torch.ops.npu.npu_group_norm_silu.default, given, test_utils=checks)
+
+
+def test_lenient_mode_computes_with_any_eps():
+    use_chip("A2", lenient=True)
+    x = rand(2, 6, 50) * 10
+    assert_close(F.group_norm(x, 3, eps=-0.5), F.group_norm(exact(x), 3, eps=-0.5))
