@@ -1,10 +1,13 @@
-// mm, addmm and baddbmm, which `linear` and `matmul` also come down to. Their rules are PyTorch's,
-// so a call that is not plainly valid is delegated, and gets PyTorch's result or error.
+// mm, addmm, baddbmm, addmv and addbmm, which `linear`, `matmul` and `mv` also come down to. Their
+// rules are PyTorch's, so a call that is not plainly valid is delegated, and gets PyTorch's result
+// or error.
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
-#include <ATen/native/Resize.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/native/Resize.h>
+#include <ATen/ops/addbmm_ops.h>
 #include <ATen/ops/addmm_ops.h>
+#include <ATen/ops/addmv_ops.h>
 #include <ATen/ops/baddbmm_ops.h>
 #include <ATen/ops/mm_ops.h>
 #include <torch/library.h>
@@ -17,6 +20,11 @@ namespace foothill::ops {
 namespace {
 
 using at::Scalar;
+
+Tensor& assign(Tensor& out, const Tensor& result) {
+  at::native::resize_output(out, result.sizes());
+  return out.copy_(result);
+}
 
 // beta * addend + alpha * (a @ b). The addend may be undefined.
 struct Product {
@@ -40,18 +48,15 @@ struct Product {
            (!addend.defined() || at::is_expandable_to(addend.sizes(), sizes()));
   }
 
-  bool is_like_a(const Tensor& other) const {
-    return other.scalar_type() == a.scalar_type() && other.device() == a.device();
-  }
-
   bool suits_kernel() const {
-    return is_kernel_float(a.scalar_type()) && is_like_a(b) &&
-           (!addend.defined() || is_like_a(addend)) && !alpha.isComplex() && !beta.isComplex() &&
+    return is_kernel_float(a.scalar_type()) && is_like(b, a) &&
+           (!addend.defined() || is_like(addend, a)) && !alpha.isComplex() && !beta.isComplex() &&
            has_valid_shapes() && !suits_amx(a.scalar_type(), a.size(-2), a.size(-1), b.size(-1));
   }
 
   bool suits_kernel(const Tensor& out) const {
-    return suits_kernel() && is_like_a(out) && at::has_internal_overlap(out) != at::MemOverlap::Yes;
+    return suits_kernel() && is_like(out, a) &&
+           at::has_internal_overlap(out) != at::MemOverlap::Yes;
   }
 
   Call call() const {
@@ -81,9 +86,7 @@ struct Product {
     const bool accumulates = out.is_same(addend) && out.sizes() == at::IntArrayRef(wanted);
     if (out.is_alias_of(a) || out.is_alias_of(b) ||
         (addend.defined() && out.is_alias_of(addend) && !accumulates)) {
-      const Tensor result = compute(out.scalar_type());
-      at::native::resize_output(out, wanted);
-      return out.copy_(result);
+      return assign(out, compute(out.scalar_type()));
     }
     call();
     at::native::resize_output(out, wanted);
@@ -199,6 +202,61 @@ struct AddedProduct {
   }
 };
 
+// These restate an operator as addmm. The result is undefined if the call should be delegated.
+Tensor addmv_as_addmm(const Tensor& self, const Tensor& mat, const Tensor& vec, const Scalar& beta,
+                      const Scalar& alpha) {
+  if (self.dim() > 1 || mat.dim() != 2 || vec.dim() != 1) return {};
+  const Tensor row = vec.unsqueeze(0);
+  const Tensor columns = mat.t();
+  const Product product{"addmv", 2, row, columns, self, beta, alpha};
+  return product.suits_kernel() ? product.compute(mat.scalar_type()).squeeze_(0) : Tensor();
+}
+
+// Joining the batch to the depth may copy the operands. That pays only in half precision, where
+// PyTorch rounds after each matrix of the batch.
+Tensor addbmm_as_addmm(const Tensor& self, const Tensor& batch1, const Tensor& batch2,
+                       const Scalar& beta, const Scalar& alpha) {
+  if (!at::isReducedFloatingType(batch1.scalar_type()) || batch1.dim() != 3 || batch2.dim() != 3 ||
+      batch1.size(0) != batch2.size(0) || batch1.size(2) != batch2.size(1)) {
+    return {};
+  }
+  const Tensor a = batch1.transpose(0, 1).flatten(1);
+  const Tensor b = batch2.flatten(0, 1);
+  const Product product{"addbmm", 2, a, b, self, beta, alpha};
+  return product.suits_kernel() ? product.compute(a.scalar_type()) : Tensor();
+}
+
+template <auto kRestate, class Functional, class OutForm, class InPlace>
+struct Restated {
+  static Tensor functional(const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta,
+                           const Scalar& alpha) {
+    const Tensor result = kRestate(self, a, b, beta, alpha);
+    return result.defined() ? result : delegate::call<Functional>(self, a, b, beta, alpha);
+  }
+
+  static Tensor& out_form(const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta,
+                          const Scalar& alpha, Tensor& out) {
+    const Tensor result = kRestate(self, a, b, beta, alpha);
+    if (result.defined() && is_like(out, result)) return assign(out, result);
+    delegate::call<OutForm>(self, a, b, beta, alpha, out);
+    return out;
+  }
+
+  static Tensor& in_place(Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta,
+                          const Scalar& alpha) {
+    const Tensor result = kRestate(self, a, b, beta, alpha);
+    if (result.defined() && result.sizes() == self.sizes()) return self.copy_(result);
+    delegate::call<InPlace>(self, a, b, beta, alpha);
+    return self;
+  }
+
+  static void register_in(torch::Library& m, const std::string& name) {
+    m.impl(name.c_str(), TORCH_FN(functional));
+    m.impl((name + ".out").c_str(), TORCH_FN(out_form));
+    m.impl((name + "_").c_str(), TORCH_FN(in_place));
+  }
+};
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
@@ -208,6 +266,10 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("mm.dtype_out", TORCH_FN(mm_dtype_out));
   AddedProduct<2, at::_ops::addmm, at::_ops::addmm_out, at::_ops::addmm_>::register_in(m);
   AddedProduct<3, at::_ops::baddbmm, at::_ops::baddbmm_out, at::_ops::baddbmm_>::register_in(m);
+  Restated<addmv_as_addmm, at::_ops::addmv, at::_ops::addmv_out, at::_ops::addmv_>::register_in(
+      m, "addmv");
+  Restated<addbmm_as_addmm, at::_ops::addbmm, at::_ops::addbmm_out, at::_ops::addbmm_>::register_in(
+      m, "addbmm");
 }
 
 }  // namespace foothill::ops

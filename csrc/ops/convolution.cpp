@@ -33,10 +33,6 @@ struct Description {
   c10::DimVector result_sizes;
 };
 
-bool is_like(const Tensor& tensor, const Tensor& input) {
-  return tensor.scalar_type() == input.scalar_type() && tensor.device() == input.device();
-}
-
 // Fills in one spatial axis. False if it is invalid, or too long for the kernels.
 bool describe_axis(Description& description, const Tensor& input, const Tensor& weight,
                    const Geometry& g, int64_t axis) {

@@ -11,6 +11,10 @@
 
 namespace foothill::ops {
 
+inline bool is_like(const at::Tensor& tensor, const at::Tensor& other) {
+  return tensor.scalar_type() == other.scalar_type() && tensor.device() == other.device();
+}
+
 // The last three axes as [batch, rows, columns]. Axes that are missing or of length 1 broadcast.
 template <class Void>
 kernels::Matrix<Void> as_matrices(const at::Tensor& tensor, kernels::Buffer<Void> data) {

@@ -153,7 +153,9 @@ TEST_P(Matmul, RandomShapesLayoutsAndPrecisions) {
     SCOPED_TRACE(trial);
     const Precision usual = kPrecisions[below(3)];
     const auto precision = [&] { return below(4) == 0 ? kPrecisions[below(3)] : usual; };
-    const MatmulShape s{below(8) == 0 ? below(4) : 2, size(), size(), size()};
+    const MatmulShape s = below(6) == 0
+                              ? MatmulShape{16 + below(60), 1 + below(7), below(9), 1 + below(7)}
+                              : MatmulShape{below(8) == 0 ? below(4) : 2, size(), size(), size()};
     const Matrices addend{precision(), s.batch, s.rows, s.columns, below(kInputLayouts)};
     Product p{s,
               {precision(), s.batch, s.rows, s.depth, below(kInputLayouts)},
@@ -167,10 +169,20 @@ TEST_P(Matmul, RandomShapesLayoutsAndPrecisions) {
   }
 }
 
+TEST_P(Matmul, ManyDotProducts) {
+  for (const Precision precision : kPrecisions) {
+    for (const int64_t depth : {3, 32, 77}) {
+      Product p = product({45, 1, depth, 1}, precision, kPaddedRows, kOneMatrix);
+      p.run();
+      p.verify();
+    }
+  }
+}
+
 TEST_P(Matmul, SeveralBlocksAlongEachAxis) {
   const MatmulShape shapes[] = {{1, 7, 1100, 150}, {1, 55, 1030, 32}, {1, 9, 20, 2100},
                                 {1, 2, 4200, 21},  {1, 3, 9, 4200},   {1, 700, 40, 2},
-                                {3, 50, 33, 70}};
+                                {3, 50, 33, 70},   {2, 7, 3101, 5},   {1100, 2, 3, 2}};
   for (const MatmulShape& shape : shapes) {
     for (const Precision precision : {kF32, kBF16}) {
       for (const int layout : {kRowMajor, kColumnMajor}) {
@@ -261,7 +273,8 @@ Operand operand_of(const Matrices& m, int form) {
 }
 
 TEST_P(Matmul, ReadsAndWritesThroughCallbacks) {
-  for (const MatmulShape& shape : {MatmulShape{2, 7, 531, 70}, {1, 2, 37, 9}, {1, 3, 0, 5}}) {
+  for (const MatmulShape& shape :
+       {MatmulShape{2, 7, 531, 70}, {2, 5, 2051, 3}, {1, 2, 37, 9}, {1, 3, 0, 5}}) {
     for (int forms = 0; forms < 9; ++forms) {
       Product p = product(shape, kBF16, kRowMajor, kColumnMajor);
       std::atomic<int64_t> written = 0;
@@ -279,7 +292,8 @@ TEST_P(Matmul, ReadsAndWritesThroughCallbacks) {
 
 TEST_P(Matmul, ReusesAPackedOperand) {
   for (const int layout : {kColumnMajor, kOneMatrix}) {
-    for (const MatmulShape& shape : {MatmulShape{2, 7, 530, 150}, {2, 1, 5, 3}, {2, 2, 0, 3}}) {
+    for (const MatmulShape& shape :
+         {MatmulShape{2, 7, 530, 150}, {2, 1, 5, 3}, {2, 2, 2051, 3}, {2, 2, 0, 3}}) {
       Product p = product(shape, Precision::kFloat16, kRowMajor, layout);
       const PackedMatrix packed({layout == kOneMatrix ? 1 : 2, 0, shape.depth, shape.columns},
                                 p.b.input(), test_threads(2));

@@ -1,4 +1,4 @@
-"""bmm, with Ascend's rules, and mm, addmm and baddbmm, with PyTorch's."""
+"""bmm, with Ascend's rules, and the other matrix products, with PyTorch's."""
 
 import pytest
 import torch
@@ -179,6 +179,22 @@ def test_added_products_on_any_layout(data, dtype, batched, m, k, n):
     assert_rounded_once(getattr(out.copy_(addend), name + "_")(a, b, **factors), expected, dtype)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [("addmv", [(9,), (9, 70), (70,)]), ("addbmm", [(9, 5), (8, 9, 7), (8, 7, 5)])],
+)
+def test_products_restated_as_addmm(name, sizes, dtype):
+    addend, a, b = (randn(*size, dtype=dtype) for size in sizes)
+    function = getattr(torch, name)
+    expected = function(exact(addend), exact(a), exact(b), beta=2, alpha=0.5)
+    assert_rounded_once(function(addend, a, b, beta=2, alpha=0.5), expected, dtype)
+    out = randn(0, dtype=dtype)
+    assert_rounded_once(function(addend, a, b, beta=2, alpha=0.5, out=out), expected, dtype)
+    getattr(addend, name + "_")(a, b, beta=2, alpha=0.5)
+    assert_rounded_once(addend, expected, dtype)
+
+
 def test_a_factor_of_zero_hides_nan():
     ones, nan = torch.ones(3, 3, device="npu"), torch.full((3, 3), torch.nan, device="npu")
     assert torch.addmm(nan, ones, ones, beta=0).eq(3).all()
@@ -202,6 +218,8 @@ def test_a_result_may_share_memory_with_its_operands():
         lambda x: torch.mm(x(2, 3), x(3, 5), out=x(2, 5).half()),
         lambda x: torch.addmm(x(4), x(2, 3), x(3, 5)),
         lambda x: x(5).addmm_(x(2, 3), x(3, 5)),
+        lambda x: torch.mv(x(2, 3), x(4)),
+        lambda x: torch.addbmm(x(1).half(), x(2, 2, 3).half(), x(3, 2, 5).half()),
         lambda x: torch.baddbmm(x(1), x(1, 2, 3), x(2, 3, 5)),
     ],
 )

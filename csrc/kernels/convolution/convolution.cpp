@@ -175,56 +175,6 @@ void fill_with_zeros(Output to, int64_t count, const Threads& threads) {
   });
 }
 
-// grad_output times the transposed windows, over columns [first, first + count) of both.
-void correlate(const ConvolutionShape& s, const Windows& windows, Input grad_output, int64_t first,
-               int64_t count, Output to, const Threads& threads) {
-  const int64_t positions = volume(s.output);
-  const InputMatrix gradients = planes(grad_output, s.groups * s.out_channels, positions);
-  const InputMatrix inputs = planes(windows.images, s.groups * s.in_channels, positions);
-
-  const BlockReader read_gradients = [&](const Block& block, float* rows, int64_t stride) {
-    const int64_t channel = block.batch * s.out_channels + block.row;
-    for_each_line(first + block.column, block.columns, positions,
-                  [&](int64_t image, int64_t at, int64_t done, int64_t length) {
-                    read_block(gradients, {image, channel, at, block.rows, length}, rows + done,
-                               stride);
-                  });
-  };
-  const BlockReader read_inputs = [&](const Block& block, float* panel, int64_t stride) {
-    const int64_t channel = block.batch * s.in_channels + block.column;
-    for_each_line(first + block.row, block.rows, positions,
-                  [&](int64_t image, int64_t at, int64_t done, int64_t length) {
-                    read_block(inputs.transposed(), {image, at, channel, length, block.columns},
-                               panel + done * stride, stride);
-                  });
-  };
-  const BlockReader read_transposed = [&](const Block& block, float* panel, int64_t stride) {
-    constexpr int64_t kChunk = 48;
-    alignas(64) float chunk[kMaxPanelWidth * kChunk];
-    for (int64_t done = 0; done < block.rows; done += kChunk) {
-      const int64_t length = std::min(kChunk, block.rows - done);
-      read_windows(windows,
-                   {block.batch, block.column, first + block.row + done, block.columns, length},
-                   chunk, kChunk);
-      read_block({{chunk, Precision::kFloat32}, 1, kChunk}, {0, 0, 0, length, block.columns},
-                 panel + done * stride, stride);
-    }
-  };
-  matmul({s.groups, s.out_channels, count, windows.rows()}, operand_of(grad_output, read_gradients),
-         operand_of(windows.images, is_pointwise(s) ? read_inputs : read_transposed),
-         Destination{planes(to, s.out_channels, windows.rows())}, threads);
-}
-
-InputMatrix all_ones() {
-  static constexpr float kOne = 1;
-  return {{&kOne, Precision::kFloat32}, 0, 0};
-}
-
-void sum_rows(const float* rows, int64_t count, int64_t length, Output to, const Threads& threads) {
-  matmul({1, 1, count, length}, all_ones(), InputMatrix{{rows, Precision::kFloat32}, length},
-         Destination{{to}}, threads);
-}
-
 }  // namespace
 
 void convolve(const ConvolutionShape& s, Input input, Input weight, Input bias, Output output,
@@ -280,30 +230,53 @@ void convolve_transposed(const ConvolutionShape& s, Input output, Input weight, 
 
 void convolution_weight_gradient(const ConvolutionShape& s, Input input, Input grad_output,
                                  Output grad_weight, const Threads& threads) {
-  // Threads that shared a small result would all pack the same operands, so they share the depth.
-  constexpr int64_t kSmallResult = 1 << 18;
-  constexpr int64_t kDepthPerThread = 1024;
   const Windows windows = forward_windows(s, input);
-  const int64_t depth = windows.columns();
-  const int64_t size = s.groups * s.out_channels * windows.rows();
-  const int64_t parts = size <= kSmallResult ? threads.parts(depth, kDepthPerThread) : 1;
-  if (parts == 1) return correlate(s, windows, grad_output, 0, depth, grad_weight, threads);
+  const int64_t positions = volume(s.output);
+  const InputMatrix gradients = planes(grad_output, s.groups * s.out_channels, positions);
+  const InputMatrix inputs = planes(input, s.groups * s.in_channels, positions);
 
-  const auto partial = std::make_unique_for_overwrite<float[]>(parts * size);
-  threads.run(parts, [&](int64_t part) {
-    const int64_t first = depth * part / parts;
-    correlate(s, windows, grad_output, first, depth * (part + 1) / parts - first,
-              {partial.get() + part * size, Precision::kFloat32}, {});
-  });
-  sum_rows(partial.get(), parts, size, grad_weight, threads);
+  const BlockReader read_gradients = [&](const Block& block, float* rows, int64_t stride) {
+    const int64_t channel = block.batch * s.out_channels + block.row;
+    for_each_line(block.column, block.columns, positions,
+                  [&](int64_t image, int64_t at, int64_t done, int64_t length) {
+                    read_block(gradients, {image, channel, at, block.rows, length}, rows + done,
+                               stride);
+                  });
+  };
+  const BlockReader read_inputs = [&](const Block& block, float* panel, int64_t stride) {
+    const int64_t channel = block.batch * s.in_channels + block.column;
+    for_each_line(block.row, block.rows, positions,
+                  [&](int64_t image, int64_t at, int64_t done, int64_t length) {
+                    read_block(inputs.transposed(), {image, at, channel, length, block.columns},
+                               panel + done * stride, stride);
+                  });
+  };
+  const BlockReader read_transposed = [&](const Block& block, float* panel, int64_t stride) {
+    constexpr int64_t kChunk = 48;
+    alignas(64) float chunk[kMaxPanelWidth * kChunk];
+    for (int64_t done = 0; done < block.rows; done += kChunk) {
+      const int64_t length = std::min(kChunk, block.rows - done);
+      read_windows(windows, {block.batch, block.column, block.row + done, block.columns, length},
+                   chunk, kChunk);
+      read_block({{chunk, Precision::kFloat32}, 1, kChunk}, {0, 0, 0, length, block.columns},
+                 panel + done * stride, stride);
+    }
+  };
+  matmul({s.groups, s.out_channels, windows.columns(), windows.rows()},
+         operand_of(grad_output, read_gradients),
+         operand_of(input, is_pointwise(s) ? read_inputs : read_transposed),
+         Destination{planes(grad_weight, s.out_channels, windows.rows())}, threads);
 }
 
 void convolution_bias_gradient(int64_t batch, int64_t channels, int64_t positions,
                                Input grad_output, Output grad_bias, const Threads& threads) {
-  const auto of_planes = std::make_unique_for_overwrite<float[]>(batch * channels);
-  matmul({1, 1, positions, batch * channels}, all_ones(), InputMatrix{grad_output, 1, positions},
-         Destination{{{of_planes.get(), Precision::kFloat32}}}, threads);
-  sum_rows(of_planes.get(), batch, channels, grad_bias, threads);
+  const float one = 1;
+  const InputMatrix ones{{&one}, 0, 0};
+  const AlignedFloats of_planes = allocate_floats(batch * channels);
+  matmul({1, 1, positions, batch * channels}, ones, InputMatrix{grad_output, 1, positions},
+         Destination{{{of_planes.get()}}}, threads);
+  matmul({1, 1, batch, channels}, ones, InputMatrix{{of_planes.get()}, channels},
+         Destination{{grad_bias}}, threads);
 }
 
 }  // namespace foothill::kernels

@@ -1,33 +1,12 @@
-// A job is one block of the result. For each slice of the depth it packs
-// a block of B, which stays in L2, and runs strips of A, which stay in L1, across it.
 #include "kernels/matmul/matmul.h"
 
 #include <algorithm>
 #include <cassert>
-#include <limits>
 
-#include "kernels/matmul/panels.h"
-#include "kernels/matmul/plan.h"
+#include "kernels/matmul/blocks.h"
 
 namespace foothill::kernels {
 namespace {
-
-constexpr int64_t kRowsPackedTogether = 48;  // Whole tiles and, for transposing, whole vectors.
-constexpr int64_t kStagedDepth = 256;
-
-// Pages that a thread's products never reach are never touched.
-struct Scratch {
-  static constexpr int64_t kA = kRowsPackedTogether * (kMaxSlice + 3 * kMaxLanes);
-  static constexpr int64_t kB = kMaxBlockOfB + kMaxBlockColumns;
-  static constexpr int64_t kStaged = kMaxPanelWidth * (kStagedDepth + kMaxLanes);
-  static_assert(kA >= kMaxStreamRows * (kMaxStreamSlice + 3 * kMaxLanes));
-
-  AlignedFloats memory = allocate_floats(kA + kB + kStaged + kMaxPartialSums + kMaxLanes);
-  float* a = memory.get();
-  float* b = a + kA;
-  float* staged = b + kB;  // What a reader gave, on its way to becoming pairs.
-  float* sums = staged + kStaged;
-};
 
 Source source_of(const Operand& operand) {
   if (const auto* exact = std::get_if<BFloat16Reader>(&operand)) {
@@ -36,216 +15,35 @@ Source source_of(const Operand& operand) {
   return {std::get_if<InputMatrix>(&operand), std::get_if<BlockReader>(&operand)};
 }
 
-InputMatrix start_of(const InputMatrix& matrix, const Block& block) {
-  return matrix.from(block.batch, block.row, block.column);
-}
-
-// Calls body(columns of the block, their panel) for each panel.
-template <class Body>
-void for_each_panel(const Block& block, const Panels<float>& panels, const Body& body) {
-  const int64_t width = panels.row_stride;
-  float* panel = panels.data;
-  for (int64_t done = 0; done < block.columns; done += width, panel += panels.panel_stride) {
-    const int64_t columns = std::min(width, block.columns - done);
-    body(Block{block.batch, block.row, block.column + done, block.rows, columns}, panel);
-  }
-}
-
-void pack_float_panels(const Source& b, const Block& block, const Panels<float>& to) {
-  if (block.rows == 0) return;
-  if (b.matrix != nullptr) {
-    return pack_floats(start_of(*b.matrix, block), block.rows, block.columns, to);
-  }
-  for_each_panel(block, to, [&](const Block& part, float* panel) {
-    // Stale padding could hold subnormal numbers, which are slow to multiply.
-    if (part.columns % kMaxLanes != 0) std::fill_n(panel, part.rows * to.row_stride, 0.0F);
-    (*b.reader)(part, panel, to.row_stride);
+void share_depth(const Problem& p, int64_t shares, const Threads& threads) {
+  const MatmulShape& shape = p.shape;
+  const int64_t stride = round_up(shape.columns, kMaxLanes);
+  const int64_t size = shape.batch * shape.rows * stride;
+  const AlignedFloats partial = allocate_floats(shares * size);
+  threads.run(shares, [&](int64_t share) {
+    const Destination own{{{partial.get() + share * size}, stride, 1, shape.rows * stride}};
+    Problem part{shape, p.a, p.b, &own, nullptr, shape.depth * share / shares};
+    part.shape.depth = shape.depth * (share + 1) / shares - part.first_k;
+    share_result(part, {});
   });
-}
-
-// These two return the smallest magnitude, as pack_pairs() does.
-float pack_pair_panels(const Source& b, const Block& block, const Panels<float>& to,
-                       float* staged) {
-  if (b.matrix != nullptr) {
-    return pack_pairs(start_of(*b.matrix, block), block.rows, block.columns, Paired::kRows, to);
-  }
-  const int64_t width = to.row_stride;
-  float smallest = std::numeric_limits<float>::infinity();
-  for_each_panel(block, to, [&](Block part, float* panel) {
-    for (int64_t k = 0; k < block.rows; k += kStagedDepth) {
-      part.row = block.row + k;
-      part.rows = std::min(kStagedDepth, block.rows - k);
-      (*b.reader)(part, staged, width);
-      smallest = std::min(smallest, pack_pairs({{staged}, width}, part.rows, part.columns,
-                                               Paired::kRows, {panel + k / 2 * width, width, 0}));
-    }
-  });
-  return smallest;
-}
-
-float pack_pair_rows(const Source& a, const Block& block, Panels<float> to, float* staged) {
-  if (a.matrix != nullptr) {
-    return pack_pairs(start_of(*a.matrix, block), block.rows, block.columns, Paired::kColumns, to);
-  }
-  constexpr int64_t kStride = kStagedDepth + kMaxLanes;
-  float smallest = std::numeric_limits<float>::infinity();
-  for (int64_t k = 0; k < block.columns; k += kStagedDepth, to.data += kStagedDepth / 2) {
-    const int64_t depth = std::min(kStagedDepth, block.columns - k);
-    (*a.reader)({block.batch, block.row, block.column + k, block.rows, depth}, staged, kStride);
-    smallest = std::min(smallest,
-                        pack_pairs({{staged}, kStride}, block.rows, depth, Paired::kColumns, to));
-  }
-  return smallest;
-}
-
-// The dot product reads and writes subnormal numbers as zero. It meets none if every product is at
-// least 2^-110: with at most 16 bits each, all their sums are then multiples of 2^-126.
-Arithmetic pair_arithmetic(float smallest_a, float smallest_b) {
-  const bool normal = std::min(smallest_a, smallest_b) >= std::numeric_limits<float>::min();
-  return normal && smallest_a * smallest_b >= 0x1p-110F ? Arithmetic::kPairs
-                                                        : Arithmetic::kWidenedPairs;
-}
-
-class Worker {
- public:
-  Worker(const Problem& problem, const Plan& plan, const Scratch& scratch)
-      : p_(problem), plan_(plan), scratch_(scratch) {}
-
-  void run(const Block& job) {
-    int64_t k = 0;
-    do {  // A depth of 0 still has zeros to write.
-      const int64_t depth = std::min(plan_.slice, p_.shape.depth - k);
-      load_b({job.batch, k, job.column, depth, job.columns});
-      for (int64_t row = 0; row < job.rows; row += kRowsPackedTogether) {
-        const int64_t rows = std::min(kRowsPackedTogether, job.rows - row);
-        load_a({job.batch, job.row + row, k, rows, depth});
-        multiply({job.batch, job.row + row, job.column, rows, job.columns}, row, k, depth);
+  constexpr int64_t kGrain = 1 << 14;
+  threads.split(shape.batch * shape.rows, kGrain / stride, [&](int64_t row, int64_t end) {
+    for (; row < end; ++row) {
+      float* sums = partial.get() + row * stride;
+      for (int64_t share = 1; share < shares; ++share) {
+        std::transform(sums, sums + shape.columns, sums + share * size, sums, std::plus());
       }
-      k += depth;
-    } while (k < p_.shape.depth);
-  }
-
- private:
-  int64_t words(int64_t depth) const {
-    return plan_.method == Method::kPairPanels ? (depth + 1) / 2 : depth;
-  }
-
-  void load_b(const Block& block) {
-    const int64_t width = plan_.tile.panel_width;
-    if (p_.b.packed != nullptr) {
-      b_ = {p_.b.packed->panel(block.batch, block.row, block.column), width,
-            p_.b.packed->panel_stride()};
-      return;
+      std::fill(sums + shape.columns, sums + stride, 0.0F);
+      finish(p, {row / shape.rows, row % shape.rows, 0, 1, shape.columns}, sums, stride);
     }
-    if (p_.b.matrix != nullptr) unpacked_b_ = start_of(*p_.b.matrix, block);
-    if (plan_.method == Method::kStreaming) return;
-    if (plan_.method == Method::kInPlacePanels) {
-      b_ = {unpacked_b_.data.as<float>(), unpacked_b_.row_stride, width};
-      return;
-    }
-    // A broadcast block is still there from the previous job.
-    Block source = block;
-    if (p_.b.matrix != nullptr && p_.b.matrix->batch_stride == 0) source.batch = 0;
-    if (source == packed_block_) return;
-    packed_block_ = source;
-    // The spare row keeps the panels from sharing cache sets.
-    const Panels<float> panels{scratch_.b, width, (words(block.rows) + 1) * width};
-    if (plan_.method == Method::kPairPanels) {
-      smallest_b_ = pack_pair_panels(p_.b, block, panels, scratch_.staged);
-    } else {
-      pack_float_panels(p_.b, block, panels);
-    }
-    b_ = {panels.data, panels.row_stride, panels.panel_stride};
-  }
-
-  void load_a(const Block& block) {
-    a_ = scratch_.a;
-    // Room for a reader's last vector, and an odd number of cache lines.
-    a_stride_ = round_up(words(block.columns) + kMaxLanes, kMaxLanes) | kMaxLanes;
-    const Panels<float> rows{scratch_.a, a_stride_, plan_.tile.panel_width};
-    if (plan_.a_in_place) {
-      a_ = start_of(*p_.a.matrix, block).data.as<float>();
-      a_stride_ = p_.a.matrix->row_stride;
-    } else if (plan_.method == Method::kPairPanels) {
-      arithmetic_ =
-          pair_arithmetic(pack_pair_rows(p_.a, block, rows, scratch_.staged), smallest_b_);
-    } else if (p_.a.matrix != nullptr) {
-      pack_floats(start_of(*p_.a.matrix, block), block.rows, block.columns, rows);
-    } else if (block.columns > 0) {
-      if (plan_.method == Method::kStreaming) std::fill_n(scratch_.a, block.rows * a_stride_, 0.0F);
-      (*p_.a.reader)(block, scratch_.a, a_stride_);
-    }
-  }
-
-  // Adds depth [k, k + depth) to a block that starts `row_in_job` rows into its job.
-  void multiply(const Block& block, int64_t row_in_job, int64_t k, int64_t depth) const {
-    Strip strip{.rows = block.rows,
-                .depth = words(depth),
-                .columns = block.columns,
-                .a = a_,
-                .a_stride = a_stride_,
-                .sums = scratch_.sums,
-                .sums_stride = round_up(block.columns, kMaxLanes),
-                .accumulate = k > 0};
-    if (plan_.sums_in_place) {
-      const OutputMatrix c = p_.destination->c.from(block.batch, block.row, block.column);
-      strip.sums = c.data.as<float>();
-      strip.sums_stride = c.row_stride;
-      strip.accumulate |= p_.destination->has_addend();
-    } else if (depth < p_.shape.depth) {
-      strip.sums += row_in_job * strip.sums_stride;
-    }
-
-    if (plan_.method == Method::kStreaming) {
-      multiply_unpacked(strip, unpacked_b_);
-    } else {
-      multiply_panels(strip, b_, arithmetic_);
-    }
-
-    if (plan_.sums_in_place || k + depth < p_.shape.depth) return;
-    if (p_.writer != nullptr) return (*p_.writer)(block, strip.sums, strip.sums_stride);
-    write_block(*p_.destination, block, strip.sums, strip.sums_stride);
-  }
-
-  const Problem& p_;
-  const Plan& plan_;
-  const Scratch& scratch_;
-  const float* a_ = nullptr;
-  int64_t a_stride_ = 0;
-  Panels<const float> b_{};
-  InputMatrix unpacked_b_;
-  Block packed_block_;
-  float smallest_b_ = 0;
-  Arithmetic arithmetic_ = Arithmetic::kFloats;
-};
+  });
+}
 
 void solve(const Problem& p, const Threads& threads) {
-  const MatmulShape& shape = p.shape;
-  if (shape.batch == 0 || shape.rows == 0 || shape.columns == 0) return;
-  const Plan plan = make_plan(p, threads);
-  const int64_t row_blocks = divide_up(shape.rows, plan.block_rows);
-  const int64_t column_blocks = divide_up(shape.columns, plan.block_columns);
-  const int64_t jobs = shape.batch * column_blocks * row_blocks;
-  const int64_t parts = std::min(plan.threads, jobs);
-  threads.run(parts, [&](int64_t part) {
-    thread_local const Scratch scratch;
-    Worker worker(p, plan, scratch);
-    const int64_t first = jobs * part / parts;
-    Block job{first / row_blocks / column_blocks, first % row_blocks * plan.block_rows,
-              first / row_blocks % column_blocks * plan.block_columns};
-    for (int64_t left = jobs * (part + 1) / parts - first; left > 0; --left) {
-      job.rows = std::min(plan.block_rows, shape.rows - job.row);
-      job.columns = std::min(plan.block_columns, shape.columns - job.column);
-      worker.run(job);
-      job.row += job.rows;
-      if (job.row < shape.rows) continue;
-      job.row = 0;
-      job.column += job.columns;
-      if (job.column < shape.columns) continue;
-      job.column = 0;
-      ++job.batch;
-    }
-  });
+  if (p.shape.batch == 0 || p.shape.rows == 0 || p.shape.columns == 0) return;
+  const int64_t shares = depth_shares(p.shape, threads);
+  if (shares > 1) return share_depth(p, shares, threads);
+  share_result(p, threads);
 }
 
 // Vectors run along the columns, and only the right operand can be streamed.
@@ -289,6 +87,8 @@ void matmul(const MatmulShape& shape, const Operand& a, const Operand& b, const 
             std::get_if<BlockWriter>(&result)};
   if (p.a.matrix == nullptr || p.b.matrix == nullptr || p.destination == nullptr)
     return solve(p, threads);
+
+  if (is_tiny(p)) return multiply_tiny(p, threads);
 
   const bool transpose = is_better_transposed(shape, p.destination->c);
   if (transpose) std::swap(p.shape.rows, p.shape.columns);

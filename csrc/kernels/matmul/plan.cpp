@@ -68,6 +68,26 @@ int64_t pieces_within(int64_t size, int64_t limit, int64_t unit) {
 
 }  // namespace
 
+bool is_dot_product(const Problem& p) {
+  return p.shape.rows == 1 && p.shape.columns == 1 && p.shape.depth <= kMaxSlice &&
+         p.a.matrix->column_stride == 1 && p.b.matrix->row_stride == 1 &&
+         p.a.matrix->data.precision == p.b.matrix->data.precision;
+}
+
+bool is_tiny(const Problem& p) {
+  const auto [batch, rows, depth, columns] = p.shape;
+  return batch >= kMaxLanes && std::min({rows, depth, columns}) > 0 &&
+         (is_dot_product(p) ||
+          (depth <= kMaxLanes && (rows + columns) * depth + rows * columns <= kMaxTinyElements));
+}
+
+// Threads that shared a small result would all pack the same operands, or have nothing to do.
+int64_t depth_shares(const MatmulShape& s, const Threads& threads) {
+  constexpr int64_t kMinShare = 1024;
+  if (s.batch >= threads.count() || s.batch * s.rows * s.columns > kMaxPartialSums) return 1;
+  return threads.parts(s.depth, std::max({kMinShare, s.rows, s.columns}));
+}
+
 Plan make_plan(const Problem& p, const Threads& threads) {
   const auto [batch, rows, depth, columns] = p.shape;
   Plan plan{};

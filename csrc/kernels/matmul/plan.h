@@ -29,6 +29,7 @@ struct Problem {
   Source b;
   const Destination* destination;  // Either this or the writer.
   const BlockWriter* writer;
+  int64_t first_k = 0;  // Where this share of the depth starts in the operands.
 };
 
 enum class Method { kFloatPanels, kPairPanels, kInPlacePanels, kStreaming };
@@ -43,6 +44,17 @@ struct Plan {
   int64_t block_columns;
   int64_t threads;
 };
+
+// In the two operands and the result of one product together.
+inline constexpr int64_t kMaxTinyElements = 144;
+
+// For operands and a destination in memory.
+bool is_dot_product(const Problem& problem);
+bool is_tiny(const Problem& problem);
+void multiply_tiny(const Problem& problem, const Threads& threads);
+
+// How many threads should each take a share of the depth, rather than of the result.
+int64_t depth_shares(const MatmulShape& shape, const Threads& threads);
 
 // Only the depth may be 0.
 Plan make_plan(const Problem& problem, const Threads& threads);
