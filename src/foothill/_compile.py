@@ -32,6 +32,7 @@ def _register_interface() -> None:
 def _register_code_generator() -> None:
     from torch._inductor import config
     from torch._inductor.codegen import common, cpp, cpu_device_op_overrides, wrapper
+    from torch._inductor.virtualized import V
 
     class Wrapper(wrapper.PythonWrapperCodegen):
         @staticmethod
@@ -47,6 +48,14 @@ def _register_code_generator() -> None:
 
     common.register_backend_for_device("npu", cpp.CppScheduling, Wrapper)
     common.register_device_op_overrides("npu", cpu_device_op_overrides.CpuDeviceOpOverrides())
+    # For any device that it does not know, Inductor assumes a GPU's arithmetic on symbolic sizes.
+    stock_backend = common.get_current_backend  # type: ignore[attr-defined]
+
+    def current_backend() -> str:
+        on_npu = V.graph.get_current_device_or_throw().type == "npu"
+        return "cpp" if on_npu else stock_backend()
+
+    common.get_current_backend = current_backend  # type: ignore[attr-defined,assignment]
     # These passes assume that every device but the CPU is a GPU, and crash the C++ scheduler.
     config.loop_reindexing_after_fusion = False
     config.loop_ordering_after_fusion = False

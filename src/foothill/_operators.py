@@ -1,6 +1,7 @@
 """The `torch.ops.npu` operators under the other names that Ascend programs call them by."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
@@ -8,13 +9,29 @@ import torch
 from foothill.errors import ErrCode, pta_error
 
 
-def registered() -> dict[str, Callable[..., Any]]:
-    names = {
+def collect() -> dict[str, Callable[..., Any]]:
+    """Every operator of the real package, since libraries import some that they may never call."""
+    implemented = {
         name.removeprefix("npu::").partition(".")[0]
         for name in torch._C._dispatch_get_all_op_names()
         if name.startswith("npu::")
     }
-    return {name: getattr(torch.ops.npu, name) for name in sorted(names)}
+    known = set(Path(__file__).with_name("operator_names.txt").read_text().split())
+    for name in known - implemented:
+        setattr(torch.ops.npu, name, _Missing(name))
+    return {name: getattr(torch.ops.npu, name) for name in sorted(known | implemented)}
+
+
+class _Missing:
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(f"Foothill does not implement torch_npu.{self.__name__}")
+
+    @property
+    def default(self) -> "_Missing":
+        return self
 
 
 def add_to_torch(names: list[str]) -> None:

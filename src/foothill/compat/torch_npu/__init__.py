@@ -9,8 +9,8 @@ npu = _backend.load()
 
 from foothill import _operators
 
-_OPERATORS = _operators.registered()
-_operators.add_to_torch([name for name in _OPERATORS if not name.startswith("_")])
+_OPERATORS = _operators.collect()
+_operators.add_to_torch([name for name in _OPERATORS if name.startswith("npu_")])
 globals().update(_OPERATORS)
 
 from foothill.quant import dtypes as _dtypes
@@ -19,4 +19,5 @@ globals().update(_dtypes.NUMBERS)
 
 from torch_npu import _C, contrib, utils, version
 from torch_npu.utils.hif8_tensor import _HiFloat8Tensor as HiFloat8Tensor
+from foothill.formats.format import Format, get_npu_format
 from torch_npu.version import __version__
