@@ -77,7 +77,8 @@ c10::Storage Aliases::npu_storage_of(const at::Tensor& cpu, bool sole_owner) {
   const c10::Storage& storage = cpu.storage();
   if (const auto* known = storages_.find(storage)) return known->npu;
   const bool may_move = sole_owner && storage.unique();
-  c10::Storage npu = runtime::make_storage(take_memory(storage, may_move), storage.nbytes());
+  c10::Storage npu = runtime::make_storage(take_memory(storage, may_move), storage.nbytes(),
+                                           runtime::StorageLayout::plain(cpu));
   if (!may_move) storages_.add(npu, storage);  // Another result may share it.
   return npu;
 }

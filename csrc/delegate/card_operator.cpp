@@ -8,6 +8,7 @@
 
 #include "chips/behaviours.h"
 #include "delegate/adapter.h"
+#include "delegate/format_rules.h"
 #include "delegate/host_syncs.h"
 #include "delegate/saturation.h"
 #include "delegate/values.h"
@@ -145,6 +146,7 @@ class CardOperator final : public c10::OperatorKernel {
     if (is_aten_) {
       rules_ = chips::rules_for(op.schema().name(), op.schema().overload_name());
       falls_back_ = falls_back(op, rules_);
+      formats_ = FormatRules(op.schema(), rules_);
       subject_ = subject_of(op.schema());
       if (stem_ == "gelu" || stem_ == "gelu_backward") {
         approximate_ = op.schema().argumentIndexWithName("approximate");
@@ -170,6 +172,7 @@ class CardOperator final : public c10::OperatorKernel {
     }
     if (runtime::recording_findings()) record_host_sync(op, arguments.data());
     const bool refused = !falls_back_ && check(arguments);
+    const FormatRules::Requests formats = formats_.check(arguments);
     if (approximate_) choose_gelu((*stack)[first + *approximate_]);
     const bool saturates = runtime::saturates() && !falls_back_;
     {
@@ -178,6 +181,7 @@ class CardOperator final : public c10::OperatorKernel {
       scope.widens_steps = adapter_.widens_steps();
       saturates ? run_saturating(op, keys, stack) : run(op, keys, stack);
     }
+    FormatRules::apply(formats, Arguments(*stack).slice(first));
     if (runtime::options().jit_compile) check_results(Arguments(*stack).slice(first));
   }
 
@@ -276,6 +280,7 @@ class CardOperator final : public c10::OperatorKernel {
 
   BoxedKernel kernel_;
   Adapter adapter_;
+  FormatRules formats_;
   std::string stem_;
   size_t arity_;
   bool is_aten_;

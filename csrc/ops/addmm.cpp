@@ -14,6 +14,7 @@
 
 #include "delegate/delegate.h"
 #include "ops/call.h"
+#include "ops/formats/packed_weight.h"
 #include "ops/matrices.h"
 
 namespace foothill::ops {
@@ -71,8 +72,8 @@ struct Product {
     const int64_t depth = factor == 0 ? 0 : a.size(-1);
     const kernels::Destination destination{write_matrices(result), depth == 0 ? 1 : factor,
                                            beta.toFloat(), read_matrices(addend)};
-    kernels::matmul({rank == 3 ? a.size(0) : 1, a.size(-2), depth, b.size(-1)}, read_matrices(a),
-                    read_matrices(b), destination, torch_threads());
+    multiply_matrices({rank == 3 ? a.size(0) : 1, a.size(-2), depth, b.size(-1)}, a, b,
+                      destination);
   }
 
   Tensor compute(at::ScalarType dtype) const {

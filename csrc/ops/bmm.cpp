@@ -4,6 +4,7 @@
 
 #include "delegate/delegate.h"
 #include "ops/call.h"
+#include "ops/formats/packed_weight.h"
 #include "ops/matrices.h"
 #include "runtime/plain_tensor.h"
 
@@ -68,7 +69,7 @@ void multiply(const Tensor& self, const Tensor& mat2, Tensor result) {
                                              mat2.expand({shape.batch, -1, -1}), result);
   }
   const kernels::Destination destination{write_matrices(result)};
-  kernels::matmul(shape, read_matrices(self), read_matrices(mat2), destination, torch_threads());
+  multiply_matrices(shape, self, mat2, destination);
 }
 
 Tensor bmm_as(const Tensor& self, const Tensor& mat2, OptionalDtype out_dtype) {

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "ops/tensors.h"
+#include "runtime/layout.h"
 #include "runtime/machine.h"
 
 namespace foothill::ops {
@@ -52,12 +53,25 @@ void Call::check_dtype(std::string_view name, const Tensor& tensor,
 }
 
 Generation Call::choose(Kernels kernels) const {
-  if (kernels == Kernels::kAclnnOnly || kernels == Kernels::kAclnnOnlyFormatAware) {
+  if (kernels == Kernels::kAclnnOnlyFormatAware) return Generation::kAclnn;
+  const auto* blocked = std::ranges::find_if(
+      inputs_, [](const Argument& input) { return runtime::has_private_format(*input.tensor); });
+  const bool aclnn_takes_formats =
+      blocked == inputs_.end() ||
+      (kernels == Kernels::kBothFormatAware &&
+       runtime::aclnn_multiplies(*inputs_[0].tensor, *inputs_[1].tensor));
+  const bool has_aclop = kernels != Kernels::kAclnnOnly;
+  if (kernels != Kernels::kAclopOnly && aclnn_takes_formats &&
+      !(has_aclop && runtime::options().jit_compile)) {
     return Generation::kAclnn;
   }
-  if (kernels != Kernels::kAclopOnly && !runtime::options().jit_compile) return Generation::kAclnn;
-  require(chips::kAclopKernels, kPtaNotSupport);
-  return Generation::kAclop;
+  if (has_aclop) {
+    require(chips::kAclopKernels, kPtaNotSupport);
+    return Generation::kAclop;
+  }
+  refuse_unless(false, kPtaNotSupport, "it has only an aclnn kernel, which does not take ",
+                blocked->name, " in ", chips::name_of(runtime::format_of(*blocked->tensor)));
+  return Generation::kAclnn;
 }
 
 Tensor Call::empty(at::IntArrayRef sizes, at::ScalarType dtype) const {

@@ -18,10 +18,12 @@
 #include "kernels/convert.h"
 #include "ops/buffers.h"
 #include "ops/call.h"
+#include "ops/formats/storage.h"
 #include "runtime/allocators.h"
 #include "runtime/device.h"
 #include "runtime/host_sync.h"
 #include "runtime/kernel_scope.h"
+#include "runtime/layout.h"
 #include "runtime/machine.h"
 #include "runtime/plain_tensor.h"
 #include "runtime/rules.h"
@@ -33,9 +35,11 @@ namespace {
 using c10::DispatchKey;
 using std::optional;
 
-Tensor over_new_storage(size_t bytes, at::ScalarType dtype, c10::DeviceIndex device) {
+Tensor over_new_storage(size_t bytes, runtime::StorageLayout layout, at::ScalarType dtype,
+                        c10::DeviceIndex device) {
   return at::detail::make_tensor<c10::TensorImpl>(
-      runtime::make_storage(runtime::device_allocator(device)->allocate(bytes), bytes),
+      runtime::make_storage(runtime::device_allocator(device)->allocate(bytes), bytes,
+                            std::move(layout)),
       c10::DispatchKeySet(DispatchKey::PrivateUse1), c10::scalarTypeToTypeMeta(dtype));
 }
 
@@ -75,8 +79,9 @@ Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides, optional<at
   return factory(device, pin_memory, [&](c10::DeviceIndex index) {
     at::detail::check_size_nonnegative(sizes);
     const at::ScalarType type = c10::dtype_or_default(dtype);
-    Tensor tensor = over_new_storage(
-        at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(type)), type, index);
+    Tensor tensor =
+        over_new_storage(at::detail::computeStorageNbytes(sizes, strides, c10::elementSize(type)),
+                         runtime::StorageLayout::plain(sizes, c10::elementSize(type)), type, index);
     tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
     return tensor;
   });
@@ -96,6 +101,17 @@ Tensor efficient_zero(at::IntArrayRef sizes, optional<at::ScalarType> dtype,
       c10::scalarTypeToTypeMeta(type));
   zero.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
   return zero;
+}
+
+Tensor& set_storage(Tensor& self, at::Storage source, int64_t offset, at::IntArrayRef sizes,
+                    at::IntArrayRef strides) {
+  const auto is_negative = [](int64_t value) { return value < 0; };
+  if (source.device() == self.device() && source.resizable() && offset >= 0 &&
+      sizes.size() == strides.size() && std::ranges::none_of(sizes, is_negative) &&
+      std::ranges::none_of(strides, is_negative)) {
+    reserve(source, at::detail::computeStorageNbytes(sizes, strides, self.itemsize(), offset));
+  }
+  return at::cpu::set_(self, std::move(source), offset, sizes, strides);
 }
 
 Tensor& detach_storage(Tensor& self) {
@@ -123,12 +139,8 @@ bool is_flat_copy(const Tensor& to, const Tensor& from) {
 Tensor& copy_values(Tensor& self, const Tensor& source) {
   if (is_flat_copy(self, source)) {
     if (self.scalar_type() == source.scalar_type()) {
-      auto* to = static_cast<char*>(self.mutable_data_ptr());
-      const auto* from = static_cast<const char*>(source.const_data_ptr());
-      constexpr int64_t kGrainBytes = 1 << 17;
-      at::parallel_for(
-          0, self.numel() * self.element_size(), kGrainBytes,
-          [&](int64_t begin, int64_t end) { std::memmove(to + begin, from + begin, end - begin); });
+      void* to = self.mutable_data_ptr();
+      copy_bytes(to, source.const_data_ptr(), self.numel() * self.element_size());
       return self;
     }
     if (is_kernel_float(self.scalar_type()) && is_kernel_float(source.scalar_type())) {
@@ -154,6 +166,7 @@ at::Scalar read_value(const Tensor& self) {
 // A copy between dtypes on the device is a cast, which is arithmetic.
 Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
   if (runtime::KernelScope::active()) return copy_values(self, source);
+  check_formats_for_copy(self, source);
   if (self.is_cpu() && !non_blocking && self.numel() != 0) runtime::kCopiesToHost.record("copy_");
   const bool casts = self.scalar_type() != source.scalar_type() && self.is_privateuseone();
   if (casts && source.is_privateuseone() && !runtime::supports(chips::kBFloat16) &&
@@ -181,7 +194,10 @@ Tensor to_copy(const Tensor& self, optional<at::ScalarType> dtype, optional<at::
     dtype = runtime::instead_of_float64();
   }
   return in_format("to", format, "Only contiguous_format or preserve_format is supported.", [&] {
-    return at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking, format);
+    Tensor result =
+        at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking, format);
+    runtime::inherit_format(result, self);
+    return result;
   });
 }
 
@@ -206,10 +222,36 @@ bool has_compatible_shallow_copy_type(const Tensor& self, const Tensor& from) {
 
 Tensor empty_npu(at::IntArrayRef sizes, at::ScalarType dtype, c10::DeviceIndex device) {
   at::detail::check_size_nonnegative(sizes);
-  Tensor tensor = over_new_storage(
-      at::detail::computeStorageNbytesContiguous(sizes, c10::elementSize(dtype)), dtype, device);
+  auto layout = runtime::StorageLayout::plain(sizes, c10::elementSize(dtype));
+  const size_t bytes = layout.bytes;
+  Tensor tensor = over_new_storage(bytes, std::move(layout), dtype, device);
   tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
   return tensor;
+}
+
+Tensor empty_with_layout(runtime::StorageLayout layout, at::ScalarType dtype,
+                         c10::DeviceIndex device) {
+  Tensor tensor = over_new_storage(layout.bytes, {}, dtype, device);
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(layout.sizes);
+  if (const size_t used = layout.plain_bytes(); used < layout.bytes) {
+    std::memset(static_cast<char*>(tensor.storage().mutable_data()) + used, 0, layout.bytes - used);
+  }
+  runtime::set_layout(tensor, std::move(layout));
+  return tensor;
+}
+
+void reserve(const c10::Storage& storage, size_t bytes) {
+  if (bytes <= storage.nbytes()) return;
+  TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  runtime::resize_storage(storage, bytes);
+}
+
+void copy_bytes(void* to, const void* from, int64_t bytes) {
+  constexpr int64_t kGrain = 1 << 17;
+  at::parallel_for(0, bytes, kGrain, [&](int64_t begin, int64_t end) {
+    std::memmove(static_cast<char*>(to) + begin, static_cast<const char*>(from) + begin,
+                 end - begin);
+  });
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
@@ -224,22 +266,16 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("record_stream", [](Tensor& /*self*/, at::Stream /*stream*/) {});
 
   // These CPU kernels touch only metadata, or go through the storage's own allocator.
-  m.impl("as_strided", TORCH_FN(at::cpu::as_strided));
   m.impl("view", TORCH_FN(at::cpu::view));
   m.impl("_reshape_alias", TORCH_FN(at::cpu::_reshape_alias));
   m.impl("unfold", TORCH_FN(at::cpu::unfold));
   m.impl("view_as_real", TORCH_FN(at::cpu::view_as_real));
   m.impl("view_as_complex", TORCH_FN(at::cpu::view_as_complex));
-  m.impl("resize_", TORCH_FN(at::cpu::resize_));
   m.impl("_local_scalar_dense", TORCH_FN(read_value));
   m.impl("set_.source_Storage", [](Tensor& self, at::Storage source) -> Tensor& {
     return at::cpu::set_(self, std::move(source));
   });
-  m.impl("set_.source_Storage_storage_offset",
-         [](Tensor& self, at::Storage source, int64_t offset, at::IntArrayRef sizes,
-            at::IntArrayRef strides) -> Tensor& {
-           return at::cpu::set_(self, std::move(source), offset, sizes, strides);
-         });
+  m.impl("set_.source_Storage_storage_offset", TORCH_FN(set_storage));
   m.impl("set_.source_Tensor",
          [](Tensor& self, const Tensor& source) -> Tensor& { return at::cpu::set_(self, source); });
 

@@ -2,10 +2,6 @@
 
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 
-#include <algorithm>
-#include <cstring>
-#include <utility>
-
 #include "runtime/allocators.h"
 #include "runtime/device.h"
 #include "runtime/errors.h"
@@ -40,11 +36,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
 
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
     TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
-    c10::DataPtr data = device_allocator(storage.device().index())->allocate(bytes);
-    const size_t kept = std::min(bytes, storage.nbytes());
-    if (kept != 0) std::memcpy(data.mutable_get(), storage.data(), kept);
-    storage.set_data_ptr(std::move(data));
-    storage.set_nbytes(bytes);
+    resize_storage(storage, bytes);
   }
 };
 

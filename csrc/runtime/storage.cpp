@@ -1,13 +1,23 @@
 #include "runtime/storage.h"
 
+#include <ATen/EmptyTensor.h>
 #include <c10/core/impl/COW.h>
 
+#include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "runtime/allocators.h"
 #include "runtime/device.h"
 
 namespace foothill::runtime {
+
+StorageLayout StorageLayout::plain(at::IntArrayRef sizes, size_t element_size) {
+  return {.format = chips::default_format(sizes.size()),
+          .sizes = c10::DimVector(sizes),
+          .element_size = static_cast<int64_t>(element_size),
+          .bytes = at::detail::computeStorageNbytesContiguous(sizes, element_size)};
+}
 
 // PyTorch calls a storage's materializer once, before the next mutable access. Version counters
 // would miss writes through `.data`, the storage itself and fused optimizers.
@@ -46,11 +56,21 @@ void NpuStorage::release_resources() {
   StorageImpl::release_resources();
 }
 
-c10::Storage make_storage(c10::DataPtr data, size_t bytes) {
+c10::Storage make_storage(c10::DataPtr data, size_t bytes, StorageLayout layout) {
   c10::Allocator* allocator = device_allocator(data.device().index());
-  return c10::Storage(c10::make_intrusive<NpuStorage>(c10::StorageImpl::use_byte_size_t(),
-                                                      static_cast<int64_t>(bytes), std::move(data),
-                                                      allocator, /*resizable=*/true));
+  auto storage = c10::make_intrusive<NpuStorage>(c10::StorageImpl::use_byte_size_t(),
+                                                 static_cast<int64_t>(bytes), std::move(data),
+                                                 allocator, /*resizable=*/true);
+  storage->layout = std::move(layout);
+  return {std::move(storage)};
+}
+
+void resize_storage(const c10::Storage& storage, size_t bytes) {
+  c10::DataPtr data = device_allocator(storage.device().index())->allocate(bytes);
+  const size_t kept = std::min(bytes, storage.nbytes());
+  if (kept != 0) std::memcpy(data.mutable_get(), storage.data(), kept);
+  storage.set_data_ptr(std::move(data));
+  storage.set_nbytes(bytes);
 }
 
 void register_storage() {

@@ -9,7 +9,29 @@
 #include <typeindex>
 #include <vector>
 
+#include "chips/formats.h"
+
 namespace foothill::runtime {
+
+// What the card records about a storage: the shape that it was made for, and its format. layout.h
+// reads and changes it.
+struct StorageLayout {
+  chips::Format format = chips::Format::kNd;
+  c10::DimVector sizes;
+  int64_t element_size = 0;  // 0 if nothing is known.
+  int64_t c0 = 1;
+  size_t bytes = 0;  // Padding included. The layout lapses when the storage has any other size.
+
+  static StorageLayout plain(at::IntArrayRef sizes, size_t element_size);
+  static StorageLayout plain(const at::TensorBase& tensor) {
+    return plain(tensor.sizes(), tensor.itemsize());
+  }
+
+  std::vector<int64_t> physical_sizes() const { return chips::physical_sizes(format, sizes, c0); }
+  size_t plain_bytes() const {
+    return chips::is_private(format) ? plain(sizes, element_size).bytes : bytes;
+  }
+};
 
 class NpuStorage final : public c10::StorageImpl {
  public:
@@ -26,6 +48,8 @@ class NpuStorage final : public c10::StorageImpl {
 
   void release_resources() override;
 
+  StorageLayout layout;
+
  private:
   struct CachedImage {
     std::type_index type;
@@ -38,7 +62,10 @@ class NpuStorage final : public c10::StorageImpl {
 };
 
 // Takes over `data`, which is device memory.
-c10::Storage make_storage(c10::DataPtr data, size_t bytes);
+c10::Storage make_storage(c10::DataPtr data, size_t bytes, StorageLayout layout = {});
+
+// Keeps the bytes that fit. If it fails, nothing has changed.
+void resize_storage(const c10::Storage& storage, size_t bytes);
 
 // build() gives something derived from the tensor's values, such as packed weights. It is kept with
 // the storage until anything writes to that: in place, through a view or `.data`, or by asking for

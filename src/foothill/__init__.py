@@ -13,6 +13,8 @@ __version__ = "0.1.0"
 # Public names that need PyTorch, and the modules that hold them.
 _ON_DEMAND: dict[str, str] = {
     "compare": "foothill.quant.comparison",
+    "from_physical": "foothill.formats.physical",
+    "to_physical": "foothill.formats.physical",
 }
 
 __all__ = ["enable", "is_enabled", *_ON_DEMAND]

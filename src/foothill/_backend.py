@@ -28,6 +28,7 @@ def load() -> ModuleType:
     torch.utils.rename_privateuse1_backend("npu")
 
     from foothill import _compile, _hooks, npu
+    from foothill.formats import modules, storage
 
     torch._register_device_module("npu", npu)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
@@ -37,6 +38,8 @@ def load() -> ModuleType:
     _compile.register_on_first_use()
     recording.follow_environment()
     _hooks.install()
+    modules.install()
+    storage.install()
     return npu
 
 

@@ -1,0 +1,1 @@
+from foothill.formats.storage import _rebuild_npu_tensor

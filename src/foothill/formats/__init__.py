@@ -1,0 +1,1 @@
+"""Ascend's storage formats: the parts that are Python. docs/formats.md describes them."""

@@ -1,0 +1,62 @@
+"""A tensor's bytes in the card's order, for preparing weights offline and for writing kernels."""
+
+from collections.abc import Sequence
+
+import torch
+
+from foothill import _activation
+from foothill.formats.format import Format
+
+
+def to_physical(
+    tensor: torch.Tensor, format: int | str | None = None, *, c0: int | None = None
+) -> torch.Tensor:
+    """A new tensor on the same device, holding elements in the card's order with zero padding.
+
+    Args:
+        tensor: On the npu, or on the CPU if `format` is given.
+        format: The layout into which to arrange the tensor's values, by number or name. Without it
+            the result is the tensor's whole storage as the card holds it, the same for every view.
+        c0: FRACTAL_NZ's block length, if not the usual one for the dtype.
+    """
+    _require_device("to_physical")
+    result: torch.Tensor
+    if format is not None:
+        result = torch.ops.foothill.to_physical(tensor.detach(), _number(format), c0)
+    elif tensor.device.type != "npu" or c0 is not None:
+        raise ValueError("to_physical: a format is needed with a CPU tensor, and with c0")
+    else:
+        result = torch.ops.foothill.storage_to_physical(tensor.detach())
+    return result
+
+
+def from_physical(
+    data: torch.Tensor, shape: Sequence[int], format: int | str, *, c0: int | None = None
+) -> torch.Tensor:
+    """The npu tensor of this shape and format whose storage on the card would hold `data`.
+
+    Args:
+        data: On either device, in the format's physical shape or flat. Padding is ignored.
+        shape: The logical shape.
+        format: By number or name. The result has it even where internal formats are off.
+        c0: FRACTAL_NZ's block length, if not the usual one for the dtype.
+    """
+    _require_device("from_physical")
+    result: torch.Tensor = torch.ops.foothill.from_physical(
+        data.detach(), list(shape), _number(format), c0
+    )
+    return result
+
+
+def _number(format: int | str) -> int:
+    if not isinstance(format, str):
+        return format
+    if format.upper() not in Format.__members__:
+        raise ValueError(f"unknown format '{format}'; choose from {', '.join(Format.__members__)}")
+    return Format[format.upper()]
+
+
+def _require_device(name: str) -> None:
+    if not _activation.is_enabled():
+        raise RuntimeError(f"foothill.{name} needs the device: call foothill.enable() first")
+    _activation.autoload()

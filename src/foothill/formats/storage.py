@@ -1,0 +1,102 @@
+"""Keeps a private format's padding out of files and host copies, and the format in deep copies."""
+
+import functools
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.storage import TypedStorage, UntypedStorage
+
+# torch.save tells storages apart by identity, so views of one must get the same slice of it.
+_slices: weakref.WeakValueDictionary[int, UntypedStorage] = weakref.WeakValueDictionary()
+
+
+def install() -> None:
+    for name in ("cpu", "_set_from_file"):
+        setattr(UntypedStorage, name, _without_padding(getattr(UntypedStorage, name)))
+    UntypedStorage.clone = _keeping_format(UntypedStorage.clone)  # type: ignore[method-assign]
+    torch.Tensor._reduce_ex_internal = _saving_no_padding(torch.Tensor._reduce_ex_internal)  # type: ignore[method-assign]
+
+
+def _as_bytes(storage: UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def _unpadded(storage: UntypedStorage) -> UntypedStorage:
+    if storage.device.type != "npu":
+        return storage
+    size = torch.ops.foothill.unpadded_bytes(_as_bytes(storage))
+    if size == storage.nbytes():
+        return storage
+    part = _slices.get(storage._cdata)
+    if part is None or (part.data_ptr(), part.nbytes()) != (storage.data_ptr(), size):
+        part = _slices[storage._cdata] = storage[:size]
+    return part
+
+
+def _without_padding(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def wrapper(self: UntypedStorage, *args: Any) -> Any:
+        return method(_unpadded(self), *args)
+
+    return wrapper
+
+
+def _keeping_format(clone: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(clone)
+    def wrapper(self: UntypedStorage) -> Any:
+        if self.device.type != "npu":
+            return clone(self)
+        return torch.ops.foothill.clone_storage(_as_bytes(self)).untyped_storage()
+
+    return wrapper
+
+
+def _saving_no_padding(reduce: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(reduce)
+    def wrapper(self: torch.Tensor, protocol: int) -> Any:
+        rebuild, (first, *others) = reduce(self, protocol)
+        if isinstance(first, TypedStorage):
+            storage = _unpadded(first._untyped_storage)
+            first = TypedStorage(wrap_storage=storage, dtype=first.dtype, _internal=True)
+        elif isinstance(first, UntypedStorage):
+            first = _unpadded(first)
+        return rebuild, (first, *others)
+
+    return wrapper
+
+
+def _rebuild_npu_tensor(
+    storage: TypedStorage,
+    storage_offset: int,
+    size: tuple[int, ...],
+    stride: tuple[int, ...],
+    requires_grad: bool,
+    backward_hooks: Any,
+    npu_storage_info: bool | int,
+) -> torch.Tensor:
+    """Opens tensors in files of early torch_npu releases, which stored them as CPU data."""
+    warnings.warn(
+        "This file uses an old torch_npu format. Save it again to bring it up to date.",
+        stacklevel=2,
+    )
+    tensor: torch.Tensor = torch._utils._rebuild_tensor(storage, storage_offset, size, stride)
+    if not _mapped_to_cpu():
+        tensor = tensor if tensor.device.type == "npu" else tensor.to("npu")
+        if not isinstance(npu_storage_info, bool):
+            tensor = torch.ops.npu.npu_format_cast(tensor, npu_storage_info)
+    tensor._backward_hooks = backward_hooks
+    return tensor.requires_grad_(requires_grad)
+
+
+def _mapped_to_cpu() -> bool:
+    location = getattr(torch.serialization._serialization_tls, "map_location", None)
+    if isinstance(location, dict):
+        location = location.get("cpu")
+    return callable(location) or (location is not None and torch.device(location).type == "cpu")
+
+
+_rebuild_npu_tensor.__module__ = "torch_npu.utils.storage"
+torch.serialization.add_safe_globals([_rebuild_npu_tensor])
