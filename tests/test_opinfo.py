@@ -25,7 +25,7 @@ SWEEPS = [
 
 
 def copy_to(device, op, sample, *, requires_grad=False):
-    """The sample's arguments over copies of their storages, so that strides and overlaps survive."""
+    """The sample's arguments over copies of their storages, which keeps strides and overlaps."""
     storages = {}
 
     def move(value):

@@ -178,5 +178,5 @@ def test_operators_go_by_each_of_their_names():
     with pytest.raises(RuntimeError, match=r"(?s)use torch_npu.npu_group_norm_swish.*ERR00007"):
         torch.npu_group_norm_swish()
     for missing in (torch_npu.npu_hans_encode, torch.ops.npu.npu_hans_encode.default):
-        with pytest.raises(NotImplementedError, match="Foothill does not implement.*npu_hans"):
+        with pytest.raises(NotImplementedError, match=r"Foothill does not implement.*npu_hans"):
             missing()

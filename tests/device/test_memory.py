@@ -1,4 +1,5 @@
 import gc
+import itertools
 import threading
 
 import pytest
@@ -74,7 +75,7 @@ def test_blocks_never_overlap_and_all_come_back(steps):
     for size, slot in steps:
         slots[slot] = torch.empty(size, dtype=torch.uint8, device="npu:1")
         spans = sorted((t.data_ptr(), t.data_ptr() + t.numel()) for t in slots.values())
-        assert all(end <= start for (_, end), (start, _) in zip(spans, spans[1:], strict=False))
+        assert all(end <= start for (_, end), (start, _) in itertools.pairwise(spans))
     slots.clear()
     torch.npu.empty_cache()
     assert (torch.npu.memory_allocated(1), torch.npu.memory_reserved(1)) == before

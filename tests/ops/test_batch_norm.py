@@ -280,7 +280,7 @@ def test_inference_mode_and_instance_norm():
 
 @pytest.mark.parametrize(
     ("backend", "dynamic"),
-    [("aot_eager", True), pytest.param("inductor", False, marks=pytest.mark.slow)],
+    [("aot_eager", True), pytest.param("inductor", True, marks=pytest.mark.slow)],
 )
 def test_compiled_training_step(backend, dynamic):
     reference = torch.nn.BatchNorm2d(3).double()
