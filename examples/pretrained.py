@@ -63,7 +63,7 @@ def main():
     parser.add_argument("--steps", type=int, default=4)
     options = parser.parse_args()
 
-    photos = [Image.fromarray(image) for image in reversed(load_sample_images().images)]
+    photos = [Image.fromarray(image) for image in load_sample_images().images]
     pixels = to_pixels([options.image or photos[0], photos[1]])
     cpu_model = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
     model = copy.deepcopy(cpu_model).npu()

@@ -9,6 +9,11 @@ EXCEPTIONS = {
     "jiterator_*": ("it compiles CUDA source, and has no CPU form", None),
     "sparse.*": ("sparse tensors are not implemented", None),
     "to_sparse": ("sparse tensors are not implemented", None),
+    "native_batch_norm": ("the card's third result is the variance", None),
+    "_native_batch_norm_legit": ("the card's third result is the variance", None),
+    "double": ("the card converts to float32 instead", None),
+    "float_power": ("it converts to float64, for which the card gives float32", None),
+    "nn.functional.gelu": ("the card always uses the tanh form", None),
     "nn.functional.linear_cross_entropy.chunked*": (
         "PyTorch picks another accumulation policy on the CPU than on other devices",
         {torch.bfloat16, torch.float16},

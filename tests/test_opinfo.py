@@ -1,6 +1,7 @@
 """PyTorch's own operator samples, run on the npu and on the CPU.
 
 Each sample is checked forward, backward, in place and with `out=`: values, dtypes and devices.
+The chip is lenient here, so that what it refuses is compared too. tests/rules/ has the refusals.
 """
 
 import itertools
@@ -9,6 +10,7 @@ import warnings
 import pytest
 import torch
 from opinfo_exceptions import STAYS_ON_CPU, UNINITIALISED, reason_to_skip
+from support import use_chip
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -22,6 +24,9 @@ SWEEPS = [
         for name in ("float32", "float16", "bfloat16", "complex64", "int64", "bool")
     ),
 ]
+
+# Over a whole tensor: assert_close's figure for float32, and one rounding for half precision.
+RELATIVE_ERROR = {torch.float32: 1.3e-6, torch.float16: 2**-11, torch.bfloat16: 2**-8}
 
 
 def copy_to(device, op, sample, *, requires_grad=False):
@@ -92,18 +97,40 @@ def describe(tensor):
     return tensor.shape, tensor.stride(), tensor.dtype
 
 
-def assert_same(op, actual, expected):
-    actual, expected = tree_leaves(actual), tree_leaves(expected)
+def in_float64(sample):
+    def widen(value):
+        if isinstance(value, torch.Tensor) and value.is_floating_point():
+            return value.detach().double().requires_grad_(value.requires_grad)
+        return value
+
+    return sample.transform(widen)
+
+
+def assert_as_accurate(ours, theirs, exact):
+    """Kernels that add in another order, or round less often, answer to float64 instead."""
+    assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+    our_error, their_error = ((each.double() - exact).norm() for each in (ours, theirs))
+    assert our_error <= max(their_error, RELATIVE_ERROR[ours.dtype] * exact.norm())
+
+
+def assert_same(op, form, sample, expected):
+    actual, expected = tree_leaves(form(op, sample, "npu:0")), tree_leaves(expected)
     assert len(actual) == len(expected)
-    for ours, theirs in zip(actual, expected, strict=True):
-        if isinstance(theirs, torch.Tensor):
-            assert ours.device.type == "npu"
-            if op.name in UNINITIALISED:
-                assert describe(ours) == describe(theirs)
-            else:
-                torch.testing.assert_close(ours.cpu(), theirs, equal_nan=True)
-        else:
+    for index, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+        if not isinstance(theirs, torch.Tensor):
             assert ours == theirs or (ours != ours and theirs != theirs)
+            continue
+        assert ours.device.type == "npu"
+        if op.name in UNINITIALISED:
+            assert describe(ours) == describe(theirs)
+            continue
+        try:
+            torch.testing.assert_close(ours.cpu(), theirs, equal_nan=True)
+        except AssertionError:
+            if theirs.dtype not in RELATIVE_ERROR:
+                raise
+            exact = tree_leaves(form(op, in_float64(sample), "cpu"))[index]
+            assert_as_accurate(ours.cpu(), theirs, exact)
 
 
 @pytest.mark.parametrize("op", op_db, ids=lambda op: op.full_name)
@@ -118,6 +145,7 @@ def test_matches_cpu(op, dtype, samples):
     forms += [with_out] if op.supports_out else []
     differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
 
+    use_chip("A2", lenient=True)
     warnings.simplefilter("ignore")
     for sample in itertools.islice(
         op.sample_inputs("cpu", dtype, requires_grad=differentiable), samples
@@ -129,4 +157,4 @@ def test_matches_cpu(op, dtype, samples):
                 if form is forward_and_backward:
                     raise
                 continue  # Not every sample suits the in-place and out= forms.
-            assert_same(op, form(op, sample, "npu:0"), expected)
+            assert_same(op, form, sample, expected)
