@@ -69,6 +69,13 @@ TEST_P(QuantCodes, EncodesBothSidesOfEveryMidpoint) {
   }
 }
 
+TEST_P(QuantCodes, KeepsNaNWhosePayloadIsInTheLowestBit) {
+  const std::vector<uint32_t> bits = {0x7F800001, 0xFF800001, 0x7F800000};
+  std::vector<uint8_t> codes(3);
+  encode({bits.data()}, {codes.data(), Code::kHiFloat8}, 3);
+  EXPECT_EQ(codes, (std::vector<uint8_t>{0x80, 0x80, 0x6F}));
+}
+
 TEST_P(QuantCodes, Int32Saturates) {
   const std::vector<float> values = {2.5F, -3.5F, 0x1p31F, -1e20F, NAN, 0x1.FFFFFEp30F};
   std::vector<int32_t> codes(values.size());

@@ -48,53 +48,100 @@ HWY_INLINE Floats rounded_product(Floats a, Floats b) {
   return product;
 }
 
-// table[index] for indices from 0 to 15. Entry 0 lands in the upper bytes too, so it must be zero
-// unless the caller drops them.
-HWY_INLINE Words look_up(const uint8_t (&table)[16], Words index) {
+// table[index] for indices from 0 to 15. In lanes wider than a byte, entry 0 must be zero, since it
+// lands in the upper bytes too.
+template <class V>
+HWY_INLINE V look_up(const uint8_t (&table)[16], V index) {
 #if HWY_TARGET == HWY_SCALAR
-  return splat_word(table[hn::GetLane(index)]);
+  return hn::Set(hn::DFromV<V>(), table[hn::GetLane(index)]);
 #else
-  return hn::TableLookupBytes(hn::LoadDup128(hn::Repartition<uint8_t, WordTag>(), table), index);
+  return hn::TableLookupBytes(hn::LoadDup128(hn::Repartition<uint8_t, hn::DFromV<V>>(), table),
+                              index);
 #endif
 }
+
+using ByteTag = hn::ScalableTag<uint8_t>;
+using Bytes = hn::Vec<ByteTag>;
+inline constexpr int64_t kByteLanes = hn::MaxLanes(ByteTag());
 
 // A value is 2^E * (1 + m / 2^k), where k falls from 3 to 0 as |E| passes 3, 7 and 15. A code is a
 // prefix that gives k, then the sign of E, the bits of |E| below its leading one, and m.
 struct HiFloat8Codec {
   static constexpr Code kCode = Code::kHiFloat8;
 
-  static HWY_INLINE Words encode(Floats v) {
-    // By |E|: the code for m = 0, less that of 1.0.
-    alignas(16) static constexpr uint8_t kRising[16] = {0,  8,  24, 32, 56, 60, 64,  68,
-                                                        88, 90, 92, 94, 96, 98, 100, 102};
-    alignas(16) static constexpr uint8_t kFalling[16] = {0,   16,  40,  48,  72,  76,  80,  84,
-                                                         104, 106, 108, 110, 112, 114, 116, 118};
-    // By |E| / 4: 3 - k.
-    alignas(16) static constexpr uint8_t kLostBits[16] = {0, 1, 2, 2, 3, 3, 3, 3,
-                                                          3, 3, 3, 3, 3, 3, 3, 3};
-    const WordTag d;
-    const Words bits = hn::BitCast(d, v);
-    const Words given = hn::And(bits, splat_word(0x7FFFFFFF));
-    // Infinity has the code that 49152 would have, and 2^-23 rounds up to the smallest denormal.
-    const Words magnitude =
-        hn::Clamp(given, splat_word(105 << 23), splat_word(std::bit_cast<int32_t>(49152.0F)));
-    const auto exponent_of = [](Words w) HWY_ATTR {
-      return hn::Sub(hn::ShiftRight<23>(w), splat_word(127));
+  // Ties go away from zero, so only the top of a float32 matters, and byte lanes suffice. `field`
+  // is its exponent field. `rest` has seven mantissa bits, not all zero for NaN, above the sign.
+  static HWY_INLINE Bytes encode(Bytes field, Bytes rest) {
+    // By |E|: half a last place, and the code for m = 0.
+    alignas(16) static constexpr uint8_t kHalf[16] = {16, 16, 16, 16, 32, 32, 32, 32,
+                                                      64, 64, 64, 64, 64, 64, 64, 64};
+    alignas(16) static constexpr uint8_t kRising[16] = {8,  16, 32,  40,  64,  68,  72,  76,
+                                                        96, 98, 100, 102, 104, 106, 108, 110};
+    alignas(16) static constexpr uint8_t kFalling[16] = {8,   24,  48,  56,  80,  84,  88,  92,
+                                                         112, 114, 116, 118, 120, 122, 124, 126};
+    const ByteTag d;
+    const hn::RebindToSigned<ByteTag> di;
+    const auto constant = [d](int value)
+                              HWY_ATTR { return hn::Set(d, static_cast<uint8_t>(value)); };
+    const auto above = [d, di](Bytes v, int8_t limit) HWY_ATTR {
+      return hn::RebindMask(d, hn::Gt(hn::BitCast(di, v), hn::Set(di, limit)));
     };
-    const Words lost = look_up(kLostBits, hn::ShiftRight<2>(hn::Abs(exponent_of(magnitude))));
-    const Words rounded = hn::Add(magnitude, hn::Shl(splat_word(1 << 19), lost));
+    const auto magnitude = [d, di](Bytes v)
+                               HWY_ATTR { return hn::BitCast(d, hn::Abs(hn::BitCast(di, v))); };
+
+    const Bytes given =
+        hn::Sub(hn::Clamp(field, constant(127 - 24), constant(127 + 16)), constant(127));
+    const Bytes size = magnitude(given);
+    const Bytes half =
+        hn::IfThenElse(above(size, 15), constant(128), look_up(kHalf, hn::And(size, constant(15))));
+    const Bytes rounded = hn::Add(rest, half);
     // A carry may change k, but it also leaves m = 0.
-    const Words mantissa = hn::Shr(hn::And(hn::ShiftRight<20>(rounded), splat_word(7)), lost);
-    const Words exponent = exponent_of(rounded);
-    const Words index = hn::And(hn::Abs(exponent), splat_word(15));
-    const Words base = hn::IfThenElse(hn::Lt(exponent, hn::Zero(d)), look_up(kFalling, index),
-                                      look_up(kRising, index));
-    Words code = hn::Add(hn::Add(base, splat_word(8)), mantissa);
-    code =
-        hn::IfThenElse(hn::Lt(exponent, splat_word(-15)), hn::Add(exponent, splat_word(23)), code);
-    code = hn::OrAnd(code, hn::ShiftRight<24>(bits), splat_word(0x80));
-    code = hn::IfThenZeroElse(hn::Lt(given, splat_word(104 << 23)), code);
-    return hn::IfThenElse(hn::Gt(given, splat_word(0x7F800000)), splat_word(0x80), code);
+    const Bytes exponent =
+        hn::IfThenElse(hn::Lt(rounded, rest), hn::Add(given, constant(1)), given);
+    Bytes mantissa =
+        hn::IfThenElse(above(size, 3), hn::ShiftRight<6>(rounded), hn::ShiftRight<5>(rounded));
+    mantissa = hn::IfThenElse(above(size, 7), hn::ShiftRight<7>(rounded), mantissa);
+    const Bytes index = hn::And(magnitude(exponent), constant(15));
+    Bytes code = hn::Add(
+        hn::IfThenElse(above(exponent, -1), look_up(kRising, index), look_up(kFalling, index)),
+        mantissa);
+    // 2^-23 rounds up to the smallest denormal. Infinity has the code that 49152 would have.
+    code = hn::IfThenElse(above(exponent, -16), code,
+                          hn::Max(hn::Add(exponent, constant(23)), constant(1)));
+    code = hn::IfThenElse(above(exponent, 15), constant(0x6F), code);
+    code = hn::IfThenElseZero(above(given, -24), hn::Or(code, hn::ShiftLeft<7>(rest)));
+    const auto is_nan = hn::And(hn::Eq(field, constant(255)), hn::Gt(rest, constant(1)));
+    return hn::IfThenElse(is_nan, constant(0x80), code);
+  }
+
+  // kByteLanes values of float or BFloat16.
+  template <class T>
+  static HWY_INLINE Bytes encode(const T* from) {
+    const ByteTag d;
+    const hn::ScalableTag<uint16_t> d16;
+    const auto* halves = reinterpret_cast<const uint16_t*>(from);
+    // The upper halves, with the lowest bit set if anything lies below, and the sign rotated there.
+    const auto top = [&](int64_t first) HWY_ATTR {
+      auto bits = hn::LoadU(d16, halves + first * sizeof(T) / 2);
+      if constexpr (sizeof(T) == 4) {
+        const auto next = hn::LoadU(d16, halves + 2 * first + hn::Lanes(d16));
+#if HWY_TARGET == HWY_SCALAR
+        bits = hn::Or(next, hn::Min(bits, hn::Set(d16, 1)));
+#else
+        bits = hn::Or(hn::ConcatOdd(d16, next, bits),
+                      hn::Min(hn::ConcatEven(d16, next, bits), hn::Set(d16, 1)));
+#endif
+      }
+      return hn::Or(hn::Add(bits, bits), hn::ShiftRight<15>(bits));
+    };
+#if HWY_TARGET == HWY_SCALAR
+    const uint16_t bits = hn::GetLane(top(0));
+    return encode(hn::Set(d, bits >> 8), hn::Set(d, bits & 0xFF));
+#else
+    const Bytes low = hn::BitCast(d, top(0));
+    const Bytes high = hn::BitCast(d, top(kByteLanes / 2));
+    return encode(hn::ConcatOdd(d, high, low), hn::ConcatEven(d, high, low));
+#endif
   }
 
   // The low three bits are the end of |E| followed by m, just as float32 has them, once the bits of

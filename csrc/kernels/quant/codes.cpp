@@ -37,6 +37,13 @@ HWY_NOINLINE void encode_vectors(const float* from, uint8_t* HWY_RESTRICT to, in
   }
 }
 
+template <class T>
+HWY_NOINLINE void encode_hifloat8(const T* from, uint8_t* HWY_RESTRICT to, int64_t count) {
+  for (int64_t i = 0; i < count; i += kByteLanes) {
+    hn::StoreU(HiFloat8Codec::encode(from + i), ByteTag(), to + i);
+  }
+}
+
 template <class Codec>
 HWY_NOINLINE void decode_vectors(const uint8_t* from, float* HWY_RESTRICT to, int64_t count) {
   constexpr int64_t kBits = bits_of(Codec::kCode);
@@ -59,12 +66,23 @@ HWY_NOINLINE void decode_vectors(const uint8_t* from, float* HWY_RESTRICT to, in
 
 void encode_run(Input from, CodeOutput to, int64_t count) {
   void (*encoder)(const float*, uint8_t*, int64_t) = nullptr;
-  with_codec(to.code, [&]<class Codec>(Codec) { encoder = encode_vectors<Codec>; });
+  with_codec(to.code, [&]<class Codec>(Codec) {
+    if constexpr (Codec::kCode == Code::kHiFloat8) {
+      encoder = encode_hifloat8<float>;
+    } else {
+      encoder = encode_vectors<Codec>;
+    }
+  });
+  int64_t i = 0;
+  if (to.code == Code::kHiFloat8 && from.precision == Precision::kBFloat16) {
+    i = count / kByteLanes * kByteLanes;
+    encode_hifloat8(from.as<BFloat16>(), to.data, i);
+  }
   HWY_ALIGN float values[kChunk];
   HWY_ALIGN uint8_t codes[4 * kChunk];
-  for (int64_t i = 0; i < count; i += kChunk) {
+  for (; i < count; i += kChunk) {
     const int64_t size = std::min(kChunk, count - i);
-    const int64_t padded = round_up(size, kLanes);
+    const int64_t padded = round_up(size, kByteLanes);
     const bool whole = size == padded;
     const bool direct = whole && from.precision == Precision::kFloat32;
     if (!direct) {

@@ -16,7 +16,11 @@ namespace foothill::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kBandOutputs = 2048;
-constexpr int64_t kStep = 4 * kLanes;  // Four sums at once hide the latency of each.
+constexpr int kRowsAtOnce = 4;  // To hide the latency of each sum.
+
+struct alignas(64) Line {
+  float values[16];
+};
 
 struct Band {
   int64_t rows;        // Of output.
@@ -26,15 +30,15 @@ struct Band {
 
   explicit Band(const QuantConvShape& shape)
       : extra_rows((shape.y.kernel - 1) * shape.y.dilation / shape.y.stride),
-        pitch(shape.x.outputs() + (shape.x.kernel - 1) * shape.x.dilation / shape.x.stride) {
+        pitch(round_up(shape.x.outputs() + (shape.x.kernel - 1) * shape.x.dilation / shape.x.stride,
+                       kLanes)) {
     const int64_t bands =
         divide_up(shape.y.outputs(), std::max(kBandOutputs / pitch, extra_rows + 1));
     rows = divide_up(shape.y.outputs(), bands);
-    phase_size = (rows + extra_rows + 1) * pitch + kStep;
+    phase_size = (rows + extra_rows + kRowsAtOnce + 1) * pitch;
   }
 };
 
-// Each row's last vector spills into the next row, which is written after it.
 template <class Codec, class Reader>
 HWY_NOINLINE void fill_band(const QuantConvShape shape, const Band band, const Reader read,
                             int64_t plane, int64_t top, int64_t rows, float padding, float* to) {
@@ -45,38 +49,41 @@ HWY_NOINLINE void fill_band(const QuantConvShape shape, const Band band, const R
   const Words last = splat_word(static_cast<int32_t>(shape.x.size - 1));
   for (int64_t y_phase = 0; y_phase < shape.y.stride; ++y_phase) {
     for (int64_t x_phase = 0; x_phase < stride; ++x_phase, to += band.phase_size) {
-      for (int64_t row = 0; row < rows + band.extra_rows; ++row) {
-        const int64_t y = (top + row) * shape.y.stride + y_phase - shape.y.padding;
-        const bool has_row = y >= 0 && y < shape.y.size;
-        for (int64_t i = 0; i < band.pitch; i += kLanes) {
+      for (int64_t i = 0; i < band.pitch; i += kLanes) {
+        const int64_t left = i * stride + x_phase - shape.x.padding;
+        const Words x = hn::Add(steps, splat_word(static_cast<int32_t>(left)));
+        const auto inside = hn::RebindMask(d, hn::Gt(hn::Or(x, hn::Sub(last, x)), splat_word(-1)));
+        int64_t y = top * shape.y.stride + y_phase - shape.y.padding;
+        for (int64_t row = 0; row < rows + band.extra_rows; ++row, y += shape.y.stride) {
           Floats values = outside;
-          if (has_row) {
-            const int64_t left = i * stride + x_phase - shape.x.padding;
-            const Words x = hn::Add(steps, splat_word(static_cast<int32_t>(left)));
-            const auto inside = hn::Gt(hn::Or(x, hn::Sub(last, x)), splat_word(-1));
-            values = hn::IfThenElse(hn::RebindMask(d, inside),
-                                    Codec::decode(read(plane + y * shape.x.size + left)), outside);
+          if (y >= 0 && y < shape.y.size) {
+            values = hn::IfThenElse(inside, Codec::decode(read(plane + y * shape.x.size + left)),
+                                    outside);
           }
-          hn::StoreU(values, d, to + row * band.pitch + i);
+          hn::Store(values, d, to + row * band.pitch + i);
         }
       }
     }
   }
 }
 
-void sum_taps(const float* band, const std::vector<int64_t>& distances, const float* weights,
-              int64_t count, float* HWY_RESTRICT sums) {
+// The last vector of a row of sums spills into the next row, so the first is written last.
+void sum_taps(const float* band, int64_t pitch, const std::vector<int64_t>& distances,
+              const float* weights, int64_t rows, int64_t width, float* HWY_RESTRICT sums) {
   const FloatTag d;
-  for (int64_t i = 0; i < count; i += kStep) {
-    Floats total[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
-    for (size_t tap = 0; tap < distances.size(); ++tap) {
-      const Floats weight = hn::Set(d, weights[tap]);
-      const float* from = band + distances[tap] + i;
-      for (int v = 0; v < 4; ++v) {
-        total[v] = hn::MulAdd(hn::LoadU(d, from + v * kLanes), weight, total[v]);
+  for (int64_t i = (width - 1) / kLanes * kLanes; i >= 0; i -= kLanes) {
+    for (int64_t top = 0; top < rows; top += kRowsAtOnce) {
+      Floats total[kRowsAtOnce];
+      for (Floats& sum : total) sum = hn::Zero(d);
+      for (size_t tap = 0; tap < distances.size(); ++tap) {
+        const Floats weight = hn::Set(d, weights[tap]);
+        const float* from = band + distances[tap] + top * pitch + i;
+        for (int r = 0; r < kRowsAtOnce; ++r) {
+          total[r] = hn::MulAdd(hn::LoadU(d, from + r * pitch), weight, total[r]);
+        }
       }
+      for (int r = 0; r < kRowsAtOnce; ++r) hn::StoreU(total[r], d, sums + (top + r) * width + i);
     }
-    for (int v = 0; v < 4; ++v) hn::StoreU(total[v], d, sums + i + v * kLanes);
   }
 }
 
@@ -84,7 +91,6 @@ void sum_taps(const float* band, const std::vector<int64_t>& distances, const fl
 
 void sum_bands(const QuantConvShape& shape, CodeInput input, float padding, const float* weights,
                const SumWriter& write, const Threads& threads) {
-  const FloatTag d;
   const Band band(shape);
   const int64_t height = shape.y.outputs();
   const int64_t width = shape.x.outputs();
@@ -100,9 +106,9 @@ void sum_bands(const QuantConvShape& shape, CodeInput input, float padding, cons
   const int64_t grain = (1 << 17) / (band.phase_size * (shape.taps() + 8));
   threads.split(
       shape.batch * shape.groups * bands, grain, [&](int64_t begin, int64_t end) HWY_ATTR {
-        std::vector<float> memory((shape.y.stride * shape.x.stride + 2) * band.phase_size);
-        float* spaced = memory.data();
-        float* sums = spaced + band.phase_size;
+        std::vector<Line> memory(
+            divide_up((shape.y.stride * shape.x.stride + 1) * band.phase_size, 16));
+        auto* sums = reinterpret_cast<float*>(memory.data());
         float* values = sums + band.phase_size;
         for (int64_t job = begin; job < end; ++job) {
           const int64_t plane = job / bands;
@@ -118,12 +124,8 @@ void sum_bands(const QuantConvShape& shape, CodeInput input, float padding, cons
           });
           for (int64_t f = 0; f < shape.filters; ++f) {
             const int64_t filter = plane % shape.groups * shape.filters + f;
-            sum_taps(values, distances, weights + filter * shape.taps(), rows * band.pitch, spaced);
-            for (int64_t row = 0; row < rows; ++row) {
-              for (int64_t i = 0; i < width; i += kLanes) {
-                hn::StoreU(hn::LoadU(d, spaced + row * band.pitch + i), d, sums + row * width + i);
-              }
-            }
+            sum_taps(values, band.pitch, distances, weights + filter * shape.taps(), rows, width,
+                     sums);
             write(sums, rows * width, filter, ((plane * shape.filters + f) * height + top) * width);
           }
         }

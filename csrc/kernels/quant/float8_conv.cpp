@@ -24,27 +24,23 @@ void scale_sums(const Float8Conv& conv, const float* sums, int64_t count, int64_
   const FloatTag d;
   const Floats bias = hn::Set(d, conv.bias == nullptr ? 0 : conv.bias[filter]);
   const Floats scale = hn::Set(d, scale_of(conv.scale[filter]));
-  const auto write = [&](int64_t length, const auto& put) HWY_ATTR {
-    if (length < kLanes)
-      return put(hn::Mul(hn::Add(load(d, sums, length), bias), scale), 0, length);
-    for (int64_t next = 0; next < length; next += kLanes) {
-      const int64_t i = std::min(next, length - kLanes);
-      put(hn::Mul(hn::Add(load(d, sums + i), bias), scale), i, kLanes);
-    }
+  const auto write = [&](const float* from, auto* to, int64_t length) HWY_ATTR {
+    const auto result = [&](Floats sum) HWY_ATTR { return hn::Mul(hn::Add(sum, bias), scale); };
+    if (length < kLanes) return store(result(load(d, from, length)), d, to, length);
+    for (int64_t i = 0; i < length - kLanes; i += kLanes)
+      store(result(load(d, from + i)), d, to + i);
+    store(result(load(d, from + length - kLanes)), d, to + length - kLanes);
   };
-  if (conv.hifloat8_output != nullptr) {
-    return write(
-        count, [to = conv.hifloat8_output + at](Floats v, int64_t i, int64_t lanes) HWY_ATTR {
-          const hn::Rebind<uint8_t, WordTag> d8;
-          const auto codes = narrow_to_bytes(HiFloat8Codec::encode(v));
-          lanes == kLanes ? hn::StoreU(codes, d8, to + i) : store_first(codes, d8, to + i, lanes);
-        });
+  if (conv.hifloat8_output == nullptr) {
+    return with_element_type(conv.output.precision,
+                             [&]<class T>(T) { write(sums, conv.output.as<T>() + at, count); });
   }
-  with_element_type(conv.output.precision, [&]<class T>(T) {
-    write(count, [d, to = conv.output.as<T>() + at](Floats v, int64_t i, int64_t lanes) HWY_ATTR {
-      lanes == kLanes ? store(v, d, to + i) : store(v, d, to + i, lanes);
-    });
-  });
+  float values[256];
+  for (int64_t i = 0; i < count; i += std::ssize(values)) {
+    const int64_t length = std::min<int64_t>(std::ssize(values), count - i);
+    write(sums + i, &values[0], length);
+    encode({values}, {conv.hifloat8_output + at + i, Code::kHiFloat8}, length);
+  }
 }
 
 // Row k of the right operand is channel k / taps, at tap k % taps.

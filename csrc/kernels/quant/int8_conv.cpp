@@ -67,8 +67,16 @@ HWY_NOINLINE void gather_columns(const Int8Conv& conv, const Reader read, int64_
       planes[i] = (group * shape.channels + channel) * shape.input_plane();
     }
     const auto read_word = [&](int64_t position, int64_t word) HWY_ATTR {
-      return column_word([&](int i)
-                             HWY_ATTR { return read(position + planes[word * kPerWord + i]); });
+      const int64_t* runs = planes + word * kPerWord;
+#if FOOTHILL_VNNI
+      if constexpr (Reader::kKnownStride != 0) {
+        if (HWY_LIKELY(read.can_load_whole(position + runs[0]) &&
+                       read.can_load_whole(position + runs[3]))) {
+          return column_word<Reader::kKnownStride>(read.data() + position, runs);
+        }
+      }
+#endif
+      return column_word([&](int i) HWY_ATTR { return read(position + runs[i]); });
     };
     for (int64_t v = 0; v < vectors; ++v) {
       int32_t* to =
@@ -80,6 +88,61 @@ HWY_NOINLINE void gather_columns(const Int8Conv& conv, const Reader read, int64_
         }
       }
     }
+  }
+}
+
+// Fetches what the next strip will read, a few channels before each tile of this one. The hardware
+// does not foresee such short pieces of many planes.
+struct InputPrefetcher {
+  const int8_t* input;
+  int64_t next;
+  int64_t end;
+  int64_t plane;
+  int64_t length;
+  int64_t channels_per_tile;
+
+  HWY_INLINE void advance() {
+    for (int64_t i = 0; i < channels_per_tile && next < end; ++i, next += plane) {
+      for (int64_t at = 0; at < length; at += 64) __builtin_prefetch(input + next + at, 0, 2);
+    }
+  }
+};
+
+// Only a 1x1 kernel does little enough with its input to wait for it.
+InputPrefetcher prefetch_after(const Int8Conv& conv, int64_t group, const Window& last,
+                               int64_t count, int64_t tiles) {
+  const QuantConvShape& shape = conv.shape;
+  if (shape.taps() * shape.x.stride * shape.y.stride > 1) return {};
+  const int64_t plane = shape.input_plane();
+  const int64_t next =
+      std::max<int64_t>(last.origin[last.runs - 1] + kLanes, 0) + group * shape.channels * plane;
+  return {conv.input, next,  std::min(next + shape.channels * plane, shape.input_size() - count),
+          plane,      count, divide_up(shape.channels, tiles)};
+}
+
+// Whole tiles within one image go from the registers straight to the output, at `to`.
+HWY_NOINLINE void multiply_and_dequantize(const Int8Conv& conv, const int32_t* panel,
+                                          const int32_t* columns, int64_t count, int64_t depth,
+                                          int64_t filter, Float16* to, int64_t plane,
+                                          InputPrefetcher& next_input) {
+  const FloatTag d;
+  int32_t bias[kTileRows];
+  float scale[kTileRows];
+  for (int row = 0; row < kTileRows; ++row) {
+    bias[row] = conv.bias == nullptr ? 0 : conv.bias[filter + row];
+    scale[row] = scale_of(conv.scale[filter + row]);
+  }
+  for (const Float16* end = to + count; to != end;
+       to += kTileColumns, columns += depth * kTileColumns) {
+    next_input.advance();
+    for (int row = 0; row < kTileRows; ++row) {
+      for (int64_t i = 0; i < kTileColumns; i += 32) __builtin_prefetch(to + row * plane + i, 1);
+    }
+    multiply_tile<kTileRows, kTileVectors>(
+        panel, columns, depth, [&](int row, int64_t column, Words sum) HWY_ATTR {
+          const Floats total = hn::ConvertTo(d, hn::Add(sum, splat_word(bias[row])));
+          store(hn::Mul(total, hn::Set(d, scale[row])), d, to + row * plane + column);
+        });
   }
 }
 
@@ -106,29 +169,28 @@ void convolve_share(const Int8Conv& conv, TileSpan panels, TileSpan vectors) {
     const int32_t* weights = static_cast<const int32_t*>(conv.packed_weight) +
                              group * divide_up(shape.filters, kTileRows) * panel_words(depth);
     const int64_t position = first % plane;
-    const Float16* output =
-        conv.output + (first - position) * shape.groups * shape.filters + position;
+    const int64_t whole = std::min(count, plane - position) / kTileColumns * kTileColumns;
+    Float16* output = conv.output + (first - position) * shape.groups * shape.filters + position;
+    InputPrefetcher next_input =
+        prefetch_after(conv, group, windows[(count - 1) / kLanes], count,
+                       (panels.end - panels.begin) * divide_up(count, kTileColumns));
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       const int64_t rows = std::min<int64_t>(kTileRows, shape.filters - panel * kTileRows);
       const int64_t top = group * shape.filters + panel * kTileRows;
-      // The hardware does not foresee these short writes to many planes.
-      const auto prefetch_output = [&](int64_t column) {
-        if (position + column >= plane) return;
-        for (int64_t row = top; row < top + rows; ++row) {
-          for (int64_t i = 0; i < kTileColumns; i += 32) {
-            __builtin_prefetch(output + row * plane + column + i, 1);
-          }
+      const int32_t* filters = weights + panel * panel_words(depth);
+      const int64_t fused = rows == kTileRows ? whole : 0;
+      if (fused > 0) {
+        multiply_and_dequantize(conv, filters, columns.get(), fused, depth, top,
+                                output + top * plane, plane, next_input);
+      }
+      if (fused == count) continue;
+      multiply_strip(filters, rows, columns.get() + fused * depth, count - fused, depth, sums);
+      const auto finish = [&](int64_t done, int64_t length, int64_t at) HWY_ATTR {
+        for (int64_t row = 0; row < rows; ++row) {
+          dequantize_sums(conv, sums.row(row) + done, length, top + row, at + (top + row) * plane);
         }
       };
-      multiply_strip(weights + panel * panel_words(depth), rows, columns.get(), count, depth, sums,
-                     prefetch_output);
-      for_each_image(shape, plane, first, count,
-                     [&](int64_t done, int64_t length, int64_t at) HWY_ATTR {
-                       for (int64_t row = 0; row < rows; ++row) {
-                         dequantize_sums(conv, sums.row(row) + done, length, top + row,
-                                         at + (top + row) * plane);
-                       }
-                     });
+      for_each_image(shape, plane, first + fused, count - fused, finish);
     }
   }
 }

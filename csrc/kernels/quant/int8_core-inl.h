@@ -56,6 +56,34 @@ HWY_INLINE Words column_word(const Value& value) {
   }
 }
 
+#if FOOTHILL_VNNI
+// The same from four runs of bytes, kStride apart within each, in half the instructions.
+template <int kStride>
+HWY_INLINE Words column_word(const uint8_t* from, const int64_t* runs) {
+  alignas(16) static constexpr uint8_t kBytes[16] = {0, 4, 8,  12, 1, 5, 9,  13,
+                                                     2, 6, 10, 14, 3, 7, 11, 15};
+  alignas(64) static constexpr int32_t kWords[16] = {0, 4, 8,  12, 1, 5, 9,  13,
+                                                     2, 6, 10, 14, 3, 7, 11, 15};
+  const WordTag d;
+  const hn::Repartition<uint8_t, WordTag> d8;
+  const auto pair = [&](int first) HWY_ATTR {
+    const hn::FixedTag<uint8_t, kStride * kLanes> one;
+    return hn::Combine(hn::Twice<decltype(one)>(), hn::LoadU(one, from + runs[first + 1]),
+                       hn::LoadU(one, from + runs[first]));
+  };
+  hn::Vec<decltype(d8)> bytes;
+  if constexpr (kStride == 1) {
+    bytes = hn::Combine(d8, pair(2), pair(0));
+  } else {
+    bytes = hn::ConcatEven(d8, pair(2), pair(0));
+  }
+  // Transposing the 4 x 4 words, then the 4 x 4 bytes of each block, interleaves the runs.
+  const Words blocks = hn::TableLookupLanes(hn::BitCast(d, bytes), hn::SetTableIndices(d, kWords));
+  const auto word = hn::TableLookupBytes(blocks, hn::LoadDup128(d8, kBytes));
+  return hn::BitCast(d, hn::Xor(word, hn::Set(d8, 0x80)));
+}
+#endif
+
 HWY_INLINE Words load_columns(const int32_t* words) {
   return hn::LoadU(WordTag(), words);
 }
@@ -137,10 +165,10 @@ inline void pack_panel(const int8_t* from, int64_t rows, int64_t channels, int64
   }
 }
 
-// A column panel is [depth][kTileColumns] words.
-template <int kRows, int kVectors, class Word>
-HWY_NOINLINE void multiply_tile(const int32_t* panel, const Word* columns, int64_t depth,
-                                int32_t* HWY_RESTRICT sums) {
+// A column panel is [depth][kTileColumns] words. Calls finish(row, column, sums) on each vector.
+template <int kRows, int kVectors, class Word, class Finish>
+HWY_INLINE void multiply_tile(const int32_t* panel, const Word* columns, int64_t depth,
+                              const Finish& finish) {
   Words tile[kRows][kVectors];
   HWY_UNROLL(8)
   for (int r = 0; r < kRows; ++r) {
@@ -163,10 +191,17 @@ HWY_NOINLINE void multiply_tile(const int32_t* panel, const Word* columns, int64
   HWY_UNROLL(8)
   for (int r = 0; r < kRows; ++r) {
     HWY_UNROLL(3)
-    for (int v = 0; v < kVectors; ++v) {
-      hn::Store(tile[r][v], WordTag(), sums + r * kStripColumns + v * kLanes);
-    }
+    for (int v = 0; v < kVectors; ++v) finish(r, v * kLanes, tile[r][v]);
   }
+}
+
+template <int kRows, int kVectors, class Word>
+HWY_NOINLINE void store_tile(const int32_t* panel, const Word* columns, int64_t depth,
+                             int32_t* HWY_RESTRICT sums) {
+  multiply_tile<kRows, kVectors>(panel, columns, depth,
+                                 [sums](int row, int64_t column, Words sum) HWY_ATTR {
+                                   hn::Store(sum, WordTag(), sums + row * kStripColumns + column);
+                                 });
 }
 
 // One column alone, with the rows along the lanes instead: for the few columns that would leave
@@ -197,14 +232,13 @@ struct StripSums {
 };
 
 // Multiplies `rows` rows of one panel by `count` columns, which lie in consecutive panels.
-// `before_tile(column)` lets the caller spread its prefetches over the work.
-template <int kRows = kTileRows, class Word, class BeforeTile>
+template <int kRows = kTileRows, class Word>
 void multiply_strip(const int32_t* panel, int64_t rows, const Word* columns, int64_t count,
-                    int64_t depth, StripSums& sums, const BeforeTile& before_tile) {
+                    int64_t depth, StripSums& sums) {
   if constexpr (kRows > 1) {
     constexpr int kFewer = kRows > 4 ? 4 : kRows / 2;
     if (rows <= kFewer) {
-      return multiply_strip<kFewer>(panel, rows, columns, count, depth, sums, before_tile);
+      return multiply_strip<kFewer>(panel, rows, columns, count, depth, sums);
     }
   }
   if constexpr (kLanes >= 8 && kRows == kTileRows && std::is_same_v<Word, int32_t>) {
@@ -217,10 +251,9 @@ void multiply_strip(const int32_t* panel, int64_t rows, const Word* columns, int
   }
   for (int64_t first = 0; first < count; first += kTileColumns) {
     const int64_t vectors = divide_up(count - first, kLanes);
-    const auto multiply = vectors == 1   ? multiply_tile<kRows, 1, Word>
-                          : vectors == 2 ? multiply_tile<kRows, 2, Word>
-                                         : multiply_tile<kRows, kTileVectors, Word>;
-    before_tile(first);
+    const auto multiply = vectors == 1   ? store_tile<kRows, 1, Word>
+                          : vectors == 2 ? store_tile<kRows, 2, Word>
+                                         : store_tile<kRows, kTileVectors, Word>;
     multiply(panel, columns + first * depth, depth, sums.values + first);
   }
 }

@@ -112,7 +112,7 @@ void multiply_share(const Int8Matmul& job, TileSpan panels, TileSpan tiles) {
       const NarrowWord* columns = static_cast<const NarrowWord*>(job.packed_b) + first * depth;
       for (int64_t panel = top; panel < bottom; ++panel) {
         multiply_strip(packed_a.get() + (panel - top) * words, rows_in(panel), columns, count,
-                       depth, sums, [](int64_t) {});
+                       depth, sums);
         for (int64_t row = 0; row < rows_in(panel); ++row) {
           finish_row(job, sums.row(row), panel * kTileRows + row, first, count);
         }

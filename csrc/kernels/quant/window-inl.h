@@ -107,8 +107,13 @@ class ByteReader {
         stride_(shape.x.stride),
         safe_starts_(std::max<int64_t>(size_ - kLanes * stride_ + 1, 0)) {}
 
+  static constexpr int kKnownStride = kStride;
+
+  const uint8_t* data() const { return data_; }
+  bool can_load_whole(int64_t at) const { return static_cast<uint64_t>(at) < safe_starts_; }
+
   HWY_INLINE Words operator()(int64_t at) const {
-    if (kStride == 0 || HWY_UNLIKELY(static_cast<uint64_t>(at) >= safe_starts_)) {
+    if (kStride == 0 || HWY_UNLIKELY(!can_load_whole(at))) {
       HWY_ALIGN int32_t lanes[kLanes];
       copy_lanes(data_, size_, stride_, at, lanes);
       return hn::Load(WordTag(), lanes);

@@ -81,6 +81,11 @@ void check_dtypes(const Call& call, const MatmulArguments& a) {
                  (a.sums_integers() && (a.output == at::kChar || a.output == at::kInt)),
              kOpsType, a.x1_format.name(), " operands cannot give ", dtype_name(a.output),
              " output");
+  call.check(
+      a.output != at::kInt || !(a.offset.defined() || a.pertoken_scale.defined() ||
+                                (a.bias.defined() && !a.has_integer_bias())),
+      kOpsType,
+      "int32 output is unscaled, so it takes no offset, pertoken_scale or floating-point bias");
   call.require_arithmetic(a.output);
 
   const Operands operands = float8                        ? Operands::kFloat8
