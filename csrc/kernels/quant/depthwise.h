@@ -1,4 +1,4 @@
-// Convolution with filters decoded to float32: their layout, and the depthwise kernel. Private to
+// Convolution with decoded filters: their layout, and the depthwise kernel. Private to
 // this folder.
 #pragma once
 
@@ -9,11 +9,15 @@
 
 namespace foothill::kernels {
 
-// Decoded filters lie this many floats apart. The rows of a matmul tile would share cache sets if
-// it were a power of two.
+// bfloat16 holds every float8 value, and some processors multiply it twice as fast.
+inline Precision filter_precision(const QuantConvShape& shape) {
+  return shape.is_depthwise() ? Precision::kFloat32 : Precision::kBFloat16;
+}
+
+// The elements from one filter to the next. Filters would share cache sets at a power of two.
 inline int64_t filter_stride(const QuantConvShape& shape) {
   const int64_t depth = shape.channels * shape.taps();
-  return shape.is_depthwise() ? depth : round_up(depth, 16) | 16;
+  return shape.is_depthwise() ? depth : round_up(depth, 32) | 32;
 }
 
 // Receives `count` consecutive sums of one filter, readable to whole vectors, and their place in

@@ -69,12 +69,12 @@ HWY_NOINLINE void gather_panel(const QuantConvShape shape, const Reader read, co
 template <class Codec>
 void convolve_with(const Float8Conv& conv, const Threads& threads) {
   const QuantConvShape& shape = conv.shape;
-  const auto* weights = static_cast<const float*>(conv.packed_weight);
+  const Input weights = {conv.packed_weight, filter_precision(shape)};
   if (shape.is_depthwise()) {
     const auto finish = [&](const float* sums, int64_t count, int64_t filter, int64_t at) {
       scale_sums(conv, sums, count, filter, at);
     };
-    return depthwise_sums(shape, conv.input, 0, weights, finish, threads);
+    return depthwise_sums(shape, conv.input, 0, weights.as<float>(), finish, threads);
   }
   const int64_t plane = shape.output_plane();
   const auto gather = [&](const Block& block, float* to, int64_t stride) {
@@ -93,7 +93,7 @@ void convolve_with(const Float8Conv& conv, const Threads& threads) {
   };
   const int64_t stride = filter_stride(shape);
   matmul({shape.groups, shape.filters, shape.channels * shape.taps(), shape.batch * plane},
-         InputMatrix{{weights}, stride, 1, shape.filters * stride}, BlockReader(gather),
+         InputMatrix{weights, stride, 1, shape.filters * stride}, BFloat16Reader{gather},
          BlockWriter(finish), threads);
 }
 
@@ -113,7 +113,7 @@ namespace foothill::kernels {
 HWY_EXPORT(convolve_float8);
 
 int64_t packed_float8_conv_bytes(const QuantConvShape& shape) {
-  return shape.groups * shape.filters * filter_stride(shape) * 4;
+  return shape.groups * shape.filters * filter_stride(shape) * size_of(filter_precision(shape));
 }
 
 void pack_float8_conv(const QuantConvShape& shape, CodeInput weight, void* packed,
@@ -122,7 +122,7 @@ void pack_float8_conv(const QuantConvShape& shape, CodeInput weight, void* packe
   const int64_t stride = filter_stride(shape);
   threads.split(shape.groups * shape.filters, (1 << 15) / stride, [&](int64_t begin, int64_t end) {
     for (int64_t f = begin; f < end; ++f) {
-      decode(weight + f * depth, Output{packed} + f * stride, depth);
+      decode(weight + f * depth, Output{packed, filter_precision(shape)} + f * stride, depth);
     }
   });
 }
