@@ -1,5 +1,7 @@
 """Trains a small network on an Ascend card to read handwritten digits.
 
+On an Ascend 950 it then quantises the convolutions to int8 and to HiFloat8, and tests each.
+
 The images ship with scikit-learn: E. Alpaydin and C. Kaynak's "Optical Recognition of Handwritten
 Digits" (UCI Machine Learning Repository, CC BY 4.0).
 """
@@ -10,6 +12,7 @@ import time
 
 import torch
 import torch_npu
+from quantization import HiFloat8Conv, Int8Conv, quantize
 from rich.progress import Progress, TextColumn
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
@@ -19,8 +22,14 @@ WIDTH = 32
 BATCH = 64
 
 
+def is_ascend_950():
+    return torch.npu.get_device_name().startswith("Ascend950")
+
+
 class GroupNormSwish(nn.GroupNorm):
     def forward(self, x):
+        if is_ascend_950():  # It lacks the fused operator.
+            return nn.functional.silu(super().forward(x))
         weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
         return torch_npu.npu_group_norm_swish(x, self.num_groups, weight, bias, eps=self.eps)[0]
 
@@ -121,6 +130,11 @@ def main():
         f"with at most {torch.npu.max_memory_allocated() / 2**20:.1f} MiB of device memory"
     )
     print(f"Held-out accuracy: {accuracy(network, test_images, test_labels):.2%}")
+
+    if is_ascend_950():
+        for name, layer_type in [("int8", Int8Conv), ("HiFloat8", HiFloat8Conv)]:
+            quantized = quantize(network, layer_type, train_images[:256])
+            print(f"Accuracy in {name}: {accuracy(quantized, test_images, test_labels):.2%}")
 
 
 if __name__ == "__main__":

@@ -196,6 +196,5 @@ def compare(reference_model: nn.Module, npu_model: nn.Module, inputs: Any) -> Co
             "compare: the models share no layer with the same name and outputs of the same shape; "
             f"the reference ran {', '.join(itertools.islice(expected, 5)) or 'none'}"
         )
-    kind = type(reference_model).__name__
-    output = LayerError("(output)", kind, whole[0], whole[1], whole[1], whole[2]) if whole else None
+    output = LayerError("(output)", "", whole[0], whole[1], whole[1], whole[2]) if whole else None
     return Comparison(tuple(layers), output, tuple(expected))
