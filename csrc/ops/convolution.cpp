@@ -127,8 +127,9 @@ Tensor forward(const Tensor& input, const Tensor& weight, const OptionalTensor& 
   const Geometry g{stride, padding, dilation, transposed, output_padding, groups};
   const Tensor bias = dense(optional_bias);
   const auto description = describe(input, weight, g);
-  if (!description || (bias.defined() && !(is_like(bias, input) && bias.dim() == 1 &&
-                                           bias.size(0) == description->result_sizes[1]))) {
+  if (!description ||
+      (bias.defined() &&
+       (!is_like(bias, input) || bias.sizes() != IntArrayRef(description->result_sizes[1])))) {
     return delegate_forward(input, weight, optional_bias, g);
   }
 

@@ -80,8 +80,8 @@ void check(const Case& c, Precision precision, int64_t threads) {
   }
   // The first query sees nothing, and the second nothing until after a whole tile of keys.
   for (int64_t i = 0; i < mask.array.size() && c.masked; ++i) {
-    mask.set(i,
-             i < c.keys + 520 * (c.keys > 520) || random() % 4 == 0 ? -HUGE_VAL : normal(random));
+    mask.set(
+        i, i < c.keys + (c.keys > 520 ? 520 : 0) || random() % 4 == 0 ? -HUGE_VAL : normal(random));
   }
 
   const float scale = 0.3F;

@@ -118,7 +118,7 @@ void check(ConvolutionShape s, Precision precision, bool with_bias, int64_t thre
 }
 
 TEST_P(Convolution, RandomGeometries) {
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed)
   const auto up_to = [&](int limit) { return static_cast<int64_t>(1 + random() % limit); };
   for (int trial = 0; trial < 200; ++trial) {
     SCOPED_TRACE(trial);

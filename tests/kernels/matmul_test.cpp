@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <random>
 
@@ -109,7 +110,8 @@ struct Product {
         sum += term;
         magnitude += std::abs(term);
       }
-      const double subnormal = precision == Precision::kFloat16 ? 0x1p-25 : 0x1p-149 * shape.depth;
+      const double subnormal =
+          precision == Precision::kFloat16 ? 0x1p-25 : 0x1p-149 * static_cast<double>(shape.depth);
       const double tolerance = std::abs(sum) * rounding_error(precision) + subnormal +
                                magnitude * rounding_error(kF32) * roundings;
       written[c.offset(n, row, column)] = true;
@@ -135,7 +137,8 @@ TEST_P(Matmul, EveryTileSize) {
   for (const Precision precision : kPrecisions) {
     for (int64_t rows = 1; rows <= 14; ++rows) {
       for (const int64_t columns : {1, 3, 8, 16, 17, 32, 47, 64, 81}) {
-        Product p = product({1, rows, 19, columns}, precision, kRowMajor, columns % 2);
+        Product p = product({1, rows, 19, columns}, precision, kRowMajor,
+                            columns % 2 == 0 ? kRowMajor : kColumnMajor);
         p.run();
         p.verify();
       }
@@ -144,7 +147,7 @@ TEST_P(Matmul, EveryTileSize) {
 }
 
 TEST_P(Matmul, RandomShapesLayoutsAndPrecisions) {
-  std::mt19937 random(7);
+  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed)
   const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
   const auto size = [&]() -> int64_t {
     return below(4) == 0 ? 16 * below(5) : below(below(2) == 0 ? 7 : 75);
@@ -244,6 +247,18 @@ TEST_P(Matmul, KeepsSubnormalBFloat16OperandsAndProducts) {
     p.b.scale(b_scale);
     p.run();
     p.verify();
+  }
+}
+
+TEST_P(Matmul, OutputStageRoundsEveryMidpointToEven) {
+  std::vector<float> sums(1 << 16);
+  for (uint32_t i = 0; i < sums.size(); ++i) sums[i] = std::bit_cast<float>(i << 16 | 0x8000);
+  Array actual(kBF16, std::ssize(sums));
+  Array expected(kBF16, 1);
+  write_block({{actual.output(), 256}}, {0, 0, 0, 256, 256}, sums.data(), 256);
+  for (int64_t i = 0; i < actual.size(); ++i) {
+    expected.set(0, sums[i]);
+    ASSERT_TRUE(close(actual[i], expected[0], 0)) << "from " << sums[i];
   }
 }
 

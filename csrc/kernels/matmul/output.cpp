@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "kernels/matmul/output.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/simd-inl.h"
+#include "kernels/matmul/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
@@ -39,15 +39,45 @@ struct RowWriter {
   int64_t step;
   int64_t addend_step;
 
-  HWY_INLINE void write(const float* sums, const Addend* addend, T* c, int64_t at,
-                        int64_t count) const {
+  HWY_INLINE Floats value(const float* sums, const Addend* addend, int64_t at,
+                          int64_t count) const {
     const FloatTag d;
     Floats v = hn::Mul(hn::LoadU(d, sums + at), hn::Set(d, alpha));
     if constexpr (!std::is_void_v<Addend>) {
       v = hn::MulAdd(load_strided(addend + at * addend_step, addend_step, count), hn::Set(d, beta),
                      v);
     }
-    store_strided(v, c + at * step, step, count);
+    return v;
+  }
+
+  HWY_INLINE void write(const float* sums, const Addend* addend, T* c, int64_t at,
+                        int64_t count) const {
+    store_strided(value(sums, addend, at, count), c + at * step, step, count);
+  }
+
+  // Rounds to bfloat16 in hardware, up to the first subnormal number, which that would flush.
+  // Returns how many elements it wrote.
+  HWY_INLINE int64_t write_quickly([[maybe_unused]] const float* sums,
+                                   [[maybe_unused]] const Addend* addend, [[maybe_unused]] T* c,
+                                   [[maybe_unused]] int64_t columns) const {
+    int64_t at = 0;
+#if FOOTHILL_PAIRS
+    constexpr int kSubnormal = 0x20;
+    if (!std::is_same_v<T, BFloat16> || step != 1 || !__builtin_cpu_supports("avx512bf16"))
+      return 0;
+    for (; at + 2 * kLanes <= columns; at += 2 * kLanes) {
+      const __m512 low = value(sums, addend, at, kLanes).raw;
+      const __m512 high = value(sums, addend, at + kLanes, kLanes).raw;
+      if ((_mm512_fpclass_ps_mask(low, kSubnormal) | _mm512_fpclass_ps_mask(high, kSubnormal)) !=
+          0) {
+        break;
+      }
+      __m512i both;
+      asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both) : "v"(low), "v"(high));
+      _mm512_storeu_si512(c + at, both);
+    }
+#endif
+    return at;
   }
 };
 
@@ -61,7 +91,7 @@ void write_rows(const Destination& to, const Block& block, const float* sums, in
     addend = to.addend.from(block.batch, block.row, block.column).data.as<Addend>();
   }
   for (int64_t row = 0; row < block.rows; ++row, sums += stride, c += to.c.row_stride) {
-    int64_t at = 0;
+    int64_t at = writer.write_quickly(sums, addend, c, columns);
     for (; at + kLanes <= columns; at += kLanes) writer.write(sums, addend, c, at, kLanes);
     if (at < columns) writer.write(sums, addend, c, at, columns - at);
     if constexpr (!std::is_void_v<Addend>) addend += to.addend.row_stride;
