@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import run
+from support import ROOT, run
 
 import foothill
 from foothill import _C
@@ -249,6 +249,27 @@ def test_the_report_covers_children_and_survives_a_kill(tmp_path):
     assert "program.py:6" in (tmp_path / "report.html").read_text()
 
 
+def test_chips_are_compared_and_findings_fail_the_run(tmp_path):
+    program = script(
+        tmp_path,
+        """
+        import torch
+        x = torch.ones(2, dtype=torch.bfloat16).npu()
+        print((x + x).dtype)
+        """,
+    )
+    words = ["--chip", "A2", "--chip", "Ascend310P3", "--lenient", "--fail-on", "fallback,refusal"]
+    result = foothill_run(*words, program, cwd=tmp_path)
+
+    assert (result.returncode, result.stdout) == (1, "torch.bfloat16\n" * 2)
+    assert [line.split() for line in result.stderr.splitlines()[-4:]] == [
+        ["Line", "Kind", "Operator", "Ascend910B1", "Ascend310P3"],
+        ["program.py:4", "refusal", "add", "-", "1"],
+        ["Exit", "status", "0", "0"],
+        ["foothill:", "failed", "on", "refusal"],
+    ]
+
+
 def test_ranks_are_merged_into_one_report(tmp_path):
     program = script(
         tmp_path,
@@ -282,3 +303,18 @@ def test_no_rank_is_left_behind(tmp_path, send, number):
         send(process.pid, number)
         assert process.wait(timeout=60) == -number
     assert all(map(ends_soon, ranks))
+
+
+def test_the_example_yields_its_five_faults_at_their_lines(tmp_path):
+    example = ROOT / "examples" / "portability_faults.py"
+    result = foothill_run("--lenient", "--report", "report.json", example, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+
+    lines = example.read_text().splitlines()
+    planted = [number for number, text in enumerate(lines, start=1) if "# Fault" in text]
+    kinds = ["refusal", "precision", "refusal", "fallback", "precision"]
+    (only,) = read_runs(tmp_path)
+    found = [(it["source"]["line"], it["kind"]) for it in only["findings"] if it["kind"] != "sync"]
+    assert found == list(zip(planted, kinds, strict=True))
+    assert all(finding["fix"] for finding in only["findings"])
+    assert "2 refusals, 1 CPU fallback, 2 precision changes" in result.stderr

@@ -196,6 +196,31 @@ def test_a_request_that_does_not_fit_is_reported(so_far):
     assert "a request for 1 TiB did not fit" in terminal.summary(so_far(), colour=False)
 
 
+def resnet(transformers):
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 2])
+    inputs = torch.randn(2, 3, 32, 32), torch.tensor([0, 1])
+    return transformers.ResNetForImageClassification(config), inputs
+
+
+def gpt2(transformers):
+    config = transformers.GPT2Config(n_embd=16, n_layer=2, n_head=2)
+    return transformers.GPT2LMHeadModel(config), [torch.arange(12).view(2, 6)] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [resnet, gpt2])
+def test_ordinary_models_yield_no_refusal_and_no_fallback(so_far, make):
+    model, (inputs, labels) = make(pytest.importorskip("transformers"))
+    optimizer = torch.optim.AdamW(model.npu().parameters())
+    model(inputs.npu(), labels=labels.npu()).loss.backward()
+    optimizer.step()
+    if model.can_generate():
+        model.eval().generate(inputs.npu(), max_new_tokens=2)
+    run = so_far()
+    assert run.memory
+    assert [it for it in run.findings if it.kind in (Kind.REFUSAL, Kind.FALLBACK)] == []
+
+
 def sample_report(text="y = x.double()"):
     line = SourceLine("train.py", 12, text)
     library = SourceLine("library/model.py", 7, "return x[index]")

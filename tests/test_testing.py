@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+import torch_npu
 from support import run_python, use_chip
 from torch import tensor
 
@@ -189,9 +190,10 @@ def test_create_common_tensor(monkeypatch):
     assert cpu.unique().tolist() == [-1, 0, 1, 2]
     assert torch.equal(cpu, npu.cpu())
 
-    with mock.patch("torch_npu.npu_format_cast", create=True) as cast:
-        cpu, npu = common_utils.create_common_tensor([np.float16, 29, 3], 0, 1)
-    assert (npu, cast.call_args.args[1], cpu.shape) == (cast.return_value, 29, (3,))
+    use_chip("310P")
+    cpu, npu = common_utils.create_common_tensor([np.float16, 29, [3, 5]], 0, 1)
+    assert torch_npu.get_npu_format(npu) == 29
+    assert torch.equal(cpu, npu.cpu())
 
 
 @pytest.mark.parametrize(

@@ -76,8 +76,12 @@ def _run(run: Run, index: int) -> Element:
 
 
 def _tiles(run: Run) -> Iterator[Element]:
+    if not run.used_device:
+        return
     for kind in Kind:
         number = run.number_of(kind)
+        if kind is Kind.SYNC:
+            number = sum(finding.count for finding in run.findings if finding.kind is kind)
         if number or kind in (Kind.REFUSAL, Kind.FALLBACK):
             label = plural(number, kind.noun).partition(" ")[2]
             yield tag(
