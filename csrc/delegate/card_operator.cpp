@@ -49,6 +49,9 @@ constexpr std::string_view kStandIns =
     "_scaled_dot_product_flash_attention_for_cpu_backward _weight_norm_interface "
     "_weight_norm_interface_backward";
 
+// These share a dispatch key with structured operators, but their composite has no out form in it.
+constexpr std::string_view kUnstructuredComposites = "narrow_copy pixel_shuffle pixel_unshuffle";
+
 // Kernels about storage, which apply their few rules themselves.
 constexpr std::string_view kStorageKernels =
     "_efficientzerotensor _lazy_clone _local_scalar_dense _nested_tensor_from_mask_left_aligned "
@@ -68,10 +71,13 @@ bool has(const OperatorHandle& op, DispatchKey key) {
 
 // Without a kernel of its own or a composite to build on, the card runs the CPU's.
 bool falls_back(const OperatorHandle& op, const chips::OperatorRules& rules) {
-  return !rules.kernels.any() && has(op, DispatchKey::CPU) &&
-         !has(op, DispatchKey::CompositeExplicitAutograd) &&
-         !has(op, DispatchKey::CompositeImplicitAutograd) &&
-         !chips::lists(kStandIns, chips::stem_of(op.schema().name()));
+  const std::string stem = chips::stem_of(op.schema().name());
+  const bool composite = has(op, DispatchKey::CompositeExplicitAutograd) ||
+                         has(op, DispatchKey::CompositeImplicitAutograd) ||
+                         (has(op, DispatchKey::CompositeExplicitAutogradNonFunctional) &&
+                          chips::lists(kUnstructuredComposites, stem));
+  return !rules.kernels.any() && has(op, DispatchKey::CPU) && !composite &&
+         !chips::lists(kStandIns, stem);
 }
 
 bool is_out_form_of(const c10::FunctionSchema& out, const c10::FunctionSchema& plain) {
@@ -220,8 +226,9 @@ class CardOperator final : public c10::OperatorKernel {
   }
 
   void record_doubts(Arguments arguments, Dtypes used) const {
+    // The dtypes in autograd's own formulas are not the user's choice.
     if (rules_.documented != 0 && (used & ~rules_.documented) != 0 &&
-        runtime::supports(chips::kDocumentedDtypes)) {
+        runtime::supports(chips::kDocumentedDtypes) && runtime::is_users_conversion()) {
       const std::string unlisted =
           chips::dtype_names(dtypes_on_npu(arguments[subject_]) & ~rules_.documented);
       if (!unlisted.empty()) {

@@ -57,6 +57,7 @@ FORWARD_ROUNDED_ONCE = {
     "prod to the same dtype": (lambda x: x.prod(dtype=x.dtype), (6,)),
     "prod into out": (lambda x: torch.prod(x, 1, out=x.new_empty(0)), (4, 6)),
     "with_logits": (F.binary_cross_entropy_with_logits, (99,), (99,)),
+    "logsumexp": (lambda x: x.logsumexp(1), (9, 99)),
     "round": (lambda x: x.clone().round_(decimals=1), (99,)),
     "qr": (lambda x: torch.linalg.qr(x).R, (4, 4)),
     "svd": (torch.linalg.svdvals, (4, 4)),

@@ -186,6 +186,12 @@ def test_an_undocumented_dtype_is_a_finding_where_the_manual_covers_the_chip(fin
     assert findings(Kind.UNDOCUMENTED) == [("lerp", "float64 is not a documented dtype")]
 
 
+def test_the_dtypes_in_autograds_own_formulas_are_no_finding(findings):
+    x = torch.ones(2, 2, device="npu", requires_grad=True)
+    x.renorm(2, 0, 1).sum().backward()  # Its gradient is worked out in float64.
+    assert findings(Kind.UNDOCUMENTED) == []
+
+
 @pytest.mark.parametrize(
     ("name", "operation"),
     [
@@ -198,6 +204,8 @@ def test_an_undocumented_dtype_is_a_finding_where_the_manual_covers_the_chip(fin
         (None, torch.linalg.cholesky),
         (None, torch.slogdet),
         (None, F.gelu),
+        (None, lambda x: F.pixel_shuffle(x.view(4, 1, 1), 2)),
+        (None, lambda x: x.narrow_copy(0, 0, 1)),
         (None, lambda x: x.nanmedian(0)),
         (None, lambda x: x.argmax()),
         (None, lambda x: x.scatter(0, x.long(), 1)),
