@@ -40,6 +40,7 @@ include(cmake/torch.cmake)
 foothill_layer(chips)
 foothill_layer(runtime foothill_chips foothill_torch)
 foothill_layer(delegate foothill_runtime)
+foothill_layer(distributed foothill_delegate foothill_kernels)
 foothill_layer(ops foothill_delegate foothill_kernels)
 # PyTorch's headers cost about ten seconds in each source that parses them.
 target_precompile_headers(foothill_ops PRIVATE
@@ -49,6 +50,7 @@ target_precompile_headers(foothill_ops PRIVATE
 add_library(foothill SHARED)
 target_link_libraries(foothill
   PRIVATE foothill_kernels foothill_chips foothill_runtime foothill_delegate foothill_ops
+    foothill_distributed
   PUBLIC foothill_torch)
 target_include_directories(foothill PUBLIC csrc)
 

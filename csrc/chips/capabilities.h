@@ -49,7 +49,10 @@ inline constexpr Capability kQuantConvOneColumn{"a quantised convolution whose o
 
 // Fused operators.
 
-// Collectives.
+// Collectives. The pages predate the 950, whose support is assumed.
+inline constexpr Capability kMatmulAllReduce{"npu_mm_all_reduce_base", kA2 | k950, "manual: npu_mm_all_reduce_base"};
+inline constexpr Capability kShardedMatmul{"matmul fused with all-gather or reduce-scatter", kA2 | kA3 | k950, "manual: npu_all_gather_base_mm, npu_mm_reduce_scatter_base"};
+inline constexpr Capability kWideShardedMatmul{"such a matmul on 16 or 32 ranks", kA3 | k950, "manual: npu_all_gather_base_mm, npu_mm_reduce_scatter_base"};
 
 // clang-format on
 

@@ -27,7 +27,7 @@ def load() -> ModuleType:
     _C.initialize()
     torch.utils.rename_privateuse1_backend("npu")
 
-    from foothill import _compile, _hooks, npu
+    from foothill import _compile, _exchange, _hooks, distributed, npu
     from foothill.formats import modules, storage
 
     torch._register_device_module("npu", npu)
@@ -40,6 +40,8 @@ def load() -> ModuleType:
     _hooks.install()
     modules.install()
     storage.install()
+    distributed.register()
+    _exchange.register()
     return npu
 
 

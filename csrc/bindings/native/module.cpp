@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/Generator.h>
 
+#include "bindings/native/distributed.h"
 #include "bindings/native/findings.h"
 #include "bindings/native/rules.h"
 #include "chips/formats.h"
@@ -63,4 +64,5 @@ PYBIND11_MODULE(_C, m) {
   foothill::bindings::bind_devices(m);
   foothill::bindings::bind_findings(m);
   foothill::bindings::bind_rules(m);
+  foothill::bindings::bind_distributed(m);
 }

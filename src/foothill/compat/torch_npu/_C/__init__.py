@@ -1,1 +1,1 @@
-from torch_npu._C import _cd
+from torch_npu._C import _cd, _distributed_c10d

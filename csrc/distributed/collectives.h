@@ -1,0 +1,203 @@
+// Each collective of torch.distributed, as the steps that make it up.
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "distributed/group_base.h"
+#include "runtime/findings.h"
+
+namespace foothill::distributed {
+
+using TensorLists = std::vector<Tensors>;
+
+inline Step reducing(const Layout& layout, Side sends, Side receives, const c10d::ReduceOp& op) {
+  Step step(layout, std::move(sends), std::move(receives));
+  const std::string_view name = name_of(layout.operation());
+  const at::ScalarType dtype = step.intent.dtype;
+  const std::string_view dtype_name = c10::getDtypeNames(dtype).first;
+  if (op.op_ == c10d::ReduceOp::PREMUL_SUM) {
+    const auto* by = dynamic_cast<const c10d::PreMulSumSupplement*>(op.supplement_.get());
+    layout.check(by != nullptr, runtime::kDistParam, "PREMUL_SUM needs a factor");
+    layout.check(at::isFloatingType(dtype), runtime::kDistType, "cannot apply PREMUL_SUM to ",
+                 dtype_name);
+    const bool is_tensor = by->tensor_factor.defined();
+    step.factor = at::scalar_tensor(
+        is_tensor ? by->tensor_factor.item<double>() : by->double_factor, at::kDouble);
+    step.intent.reduction = Reduction::kSum;
+  } else {
+    layout.check(op.op_ <= c10d::ReduceOp::BXOR, runtime::kDistParam, "unknown reduction");
+    step.intent.reduction = static_cast<Reduction>(op.op_);
+  }
+  layout.check(can_reduce(step.intent.reduction, dtype), runtime::kDistType, "cannot apply ",
+               name_of(step.intent.reduction), " to ", dtype_name);
+  if (dtype == at::kBFloat16) runtime::require(name, chips::kBFloat16, runtime::kDistHccl);
+  if (const auto real = c10::toRealValueType(dtype); real == at::kDouble || real == at::kShort) {
+    runtime::record_finding(runtime::FindingKind::kUndocumentedDtype, name,
+                            c10::str(dtype_name, " is not among the documented dtypes"),
+                            "Reduce in float32, int32 or int64.");
+  }
+  return step;
+}
+
+class Collectives : public GroupBase {
+  using enum Operation;
+
+ public:
+  using GroupBase::GroupBase;
+
+  Handle barrier(const c10d::BarrierOptions& options) override {
+    const Layout layout(kBarrier, size_);
+    return launch({Step(layout, layout.nothing(), layout.nothing())}, {}, options);
+  }
+
+  Handle broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override {
+    const Layout layout(kBroadcast, size_);
+    const at::Tensor& tensor = layout.only(tensors);
+    const int root = layout.rank("src", options.rootRank);
+    Side sends = rank_ == root ? layout.all_ranks(tensor) : layout.nothing();
+    sends.pieces[rank_] = {};
+    Side receives = rank_ == root ? layout.nothing() : layout.one_rank(root, tensor);
+    return launch({whole({layout, std::move(sends), std::move(receives)}, tensor, root)}, tensors,
+                  options);
+  }
+
+  Handle allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override {
+    Layout(kAllReduce, size_).only(tensors);
+    return allreduce_coalesced(tensors, {options});
+  }
+
+  Handle allreduce_coalesced(Tensors& tensors,
+                             const c10d::AllreduceCoalescedOptions& options) override {
+    const Layout layout(kAllReduce, size_);
+    std::vector<Step> steps;
+    for (const at::Tensor& tensor : tensors) {
+      const Side all = layout.all_ranks(tensor);
+      steps.push_back(whole(reducing(layout, all, all, options.reduceOp), tensor));
+    }
+    return launch(std::move(steps), tensors, options);
+  }
+
+  Handle reduce(Tensors& tensors, const c10d::ReduceOptions& options) override {
+    const Layout layout(kReduce, size_);
+    const at::Tensor& tensor = layout.only(tensors);
+    const int root = layout.rank("dst", options.rootRank);
+    Step step =
+        reducing(layout, layout.one_rank(root, tensor),
+                 rank_ == root ? layout.all_ranks(tensor) : layout.nothing(), options.reduceOp);
+    return launch({whole(std::move(step), tensor, root)}, tensors, options);
+  }
+
+  Handle allgather(TensorLists& outputs, Tensors& inputs,
+                   const c10d::AllgatherOptions& options) override {
+    const Layout layout(kAllGather, size_);
+    const Tensors& list = layout.only(outputs);
+    return launch({Step(layout, layout.all_ranks(layout.only(inputs)), layout.one_each(list))},
+                  list, options);
+  }
+
+  // outputs[rank][i] receives that rank's inputs[i].
+  Handle allgather_coalesced(TensorLists& outputs, Tensors& inputs,
+                             const c10d::AllgatherOptions& options) override {
+    const Layout layout(kAllGather, size_);
+    TensorLists by_input(inputs.size());
+    Tensors results;
+    for (const Tensors& from_rank : outputs) {
+      layout.check_pairs(from_rank.size(), inputs.size());
+      for (size_t i = 0; i < inputs.size(); ++i) by_input[i].push_back(from_rank[i]);
+      results.insert(results.end(), from_rank.begin(), from_rank.end());
+    }
+    std::vector<Step> steps;
+    steps.reserve(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      steps.emplace_back(layout, layout.all_ranks(inputs[i]), layout.one_each(by_input[i]));
+    }
+    return launch(std::move(steps), std::move(results), options);
+  }
+
+  Handle _allgather_base(at::Tensor& output, at::Tensor& input,
+                         const c10d::AllgatherOptions& options) override {
+    Tensors outputs{output};
+    Tensors inputs{input};
+    return allgather_into_tensor_coalesced(outputs, inputs, options);
+  }
+
+  Handle allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                         const c10d::AllgatherOptions& options) override {
+    const Layout layout(kAllGather, size_);
+    layout.check_pairs(outputs.size(), inputs.size());
+    std::vector<Step> steps;
+    steps.reserve(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      steps.emplace_back(layout, layout.all_ranks(inputs[i]),
+                         layout.equal_parts("output", outputs[i]));
+    }
+    return launch(std::move(steps), outputs, options);
+  }
+
+  Handle gather(TensorLists& outputs, Tensors& inputs,
+                const c10d::GatherOptions& options) override {
+    const Layout layout(kGather, size_);
+    const int root = layout.rank("dst", options.rootRank);
+    const Side receives = rank_ == root ? layout.one_each(layout.only(outputs)) : layout.nothing();
+    Step step(layout, layout.one_rank(root, layout.only(inputs)), receives);
+    step.intent.root = root;
+    return launch({std::move(step)}, receives.tensors, options);
+  }
+
+  Handle scatter(Tensors& outputs, TensorLists& inputs,
+                 const c10d::ScatterOptions& options) override {
+    const Layout layout(kScatter, size_);
+    const int root = layout.rank("src", options.rootRank);
+    Step step(layout, rank_ == root ? layout.one_each(layout.only(inputs)) : layout.nothing(),
+              layout.one_rank(root, layout.only(outputs)));
+    step.intent.root = root;
+    return launch({std::move(step)}, outputs, options);
+  }
+
+  Handle reduce_scatter(Tensors& outputs, TensorLists& inputs,
+                        const c10d::ReduceScatterOptions& options) override {
+    const Layout layout(kReduceScatter, size_);
+    return launch({reducing(layout, layout.one_each(layout.only(inputs)),
+                            layout.all_ranks(layout.only(outputs)), options.reduceOp)},
+                  outputs, options);
+  }
+
+  Handle _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                              const c10d::ReduceScatterOptions& options) override {
+    Tensors outputs{output};
+    Tensors inputs{input};
+    return reduce_scatter_tensor_coalesced(outputs, inputs, options);
+  }
+
+  Handle reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                         const c10d::ReduceScatterOptions& options) override {
+    const Layout layout(kReduceScatter, size_);
+    layout.check_pairs(outputs.size(), inputs.size());
+    std::vector<Step> steps;
+    steps.reserve(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      steps.push_back(reducing(layout, layout.equal_parts("input", inputs[i]),
+                               layout.all_ranks(outputs[i]), options.reduceOp));
+    }
+    return launch(std::move(steps), outputs, options);
+  }
+
+  Handle alltoall(Tensors& outputs, Tensors& inputs,
+                  const c10d::AllToAllOptions& options) override {
+    const Layout layout(kAllToAll, size_);
+    return launch({Step(layout, layout.one_each(inputs), layout.one_each(outputs))}, outputs,
+                  options);
+  }
+
+  Handle alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& output_rows,
+                       std::vector<int64_t>& input_rows,
+                       const c10d::AllToAllOptions& options) override {
+    const Layout layout(kAllToAll, size_);
+    return launch({Step(layout, layout.split("input", input, input_rows),
+                        layout.split("output", output, output_rows))},
+                  {output}, options);
+  }
+};
+
+}  // namespace foothill::distributed

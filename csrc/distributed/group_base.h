@@ -1,0 +1,173 @@
+// A group apart from its collectives: how work starts, point-to-point calls and closing.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "distributed/step.h"
+#include "distributed/work.h"
+
+namespace foothill::distributed {
+
+using Tensors = std::vector<at::Tensor>;
+using Handle = c10::intrusive_ptr<c10d::Work>;
+
+// For the operations in which every rank has the same one tensor.
+inline Step whole(Step step, const at::Tensor& tensor, int root = 0) {
+  step.intent.elements = tensor.numel();
+  step.intent.root = root;
+  return step;
+}
+
+class GroupBase : public c10d::Backend {
+ public:
+  // Beyond the timeout, the ranks and the names, these only tune a card, and have no effect.
+  struct Options : c10d::Backend::Options {
+    Options() : c10d::Backend::Options("hccl") {}
+
+    bool is_high_priority_stream = false;
+    std::chrono::milliseconds op_timeout{0};
+    // "group_name" becomes the communicator's name.
+    std::map<std::string, std::variant<int64_t, double, std::string>> hccl_config;
+  };
+
+  GroupBase(std::shared_ptr<Communicator> communicator, const Options& options, std::string name)
+      : Backend(communicator->link().rank(), communicator->link().size()),
+        communicator_(std::move(communicator)),
+        options_(c10::make_intrusive<Options>(options)),
+        name_(std::move(name)) {}
+
+  ~GroupBase() override { close_if_busy("it was dropped", Timeout(0)); }
+
+  const std::string getBackendName() const override { return "hccl"; }
+  const std::string& comm_name() const { return name_; }
+  c10::intrusive_ptr<Backend::Options> getBackendOptions() override { return options_; }
+  void setTimeout(Timeout timeout) override { options_->timeout = timeout; }
+  void setSequenceNumberForGroup() override {}
+  uint64_t getSequenceNumberForGroup() override { return collectives_; }
+
+  Handle send(Tensors& tensors, int peer, int tag) override {
+    return transfer(Operation::kSend, tensors, other_rank(Operation::kSend, "dst", peer), tag);
+  }
+  Handle recv(Tensors& tensors, int peer, int tag) override {
+    return transfer(Operation::kRecv, tensors, other_rank(Operation::kRecv, "src", peer), tag);
+  }
+  Handle recvAnysource(Tensors& tensors, int tag) override {
+    return transfer(Operation::kRecv, tensors, kAnyRank, tag);
+  }
+
+  void startCoalescing() override { batch_.emplace(); }
+  Handle endCoalescing() override {
+    auto batch = std::exchange(batch_, std::nullopt).value_or(std::vector<Handle>());
+    return Work::start("coalesced work", lane(Lane::kBatches), {}, /*caller_waits=*/false,
+                       [batch = std::move(batch)] {
+                         for (const Handle& work : batch) work->wait();
+                         return std::nullopt;
+                       });
+  }
+
+  void waitForPendingWorks() override { drain(own_lanes()); }
+
+  // Other ranks rely on the collectives and sends, but nobody on a receive that is still open.
+  void shutdown() override {
+    drain([&](const Lane& busy) { return own_lanes()(busy) && busy.kind <= Lane::kSends; });
+    close("it was destroyed");
+  }
+  void abort() override { close("it was aborted"); }
+
+  void close_if_busy(const std::string& why, Timeout grace) {
+    if (!drain(own_lanes(), grace)) communicator_->link().close(why);
+  }
+
+  bool is_open() const { return open_; }
+
+ protected:
+  const Link& link() const { return communicator_->link(); }
+
+  template <class CallOptions>
+  Handle launch(std::vector<Step> steps, Tensors results, const CallOptions& options) {
+    return launch(std::move(steps), std::move(results),
+                  options.timeout > Timeout(0) ? options.timeout : options_->timeout,
+                  !options.asyncOp);
+  }
+
+  Handle launch(std::vector<Step> steps, Tensors results, Timeout timeout, bool caller_waits) {
+    ++collectives_;
+    for (Step& step : steps) step.intent.last = &step == &steps.back();
+    const auto op = steps.empty() ? "coalesced work" : name_of(steps.front().intent.operation);
+    auto body = [communicator = communicator_, steps = std::move(steps), timeout] {
+      for (const Step& step : steps) {
+        step.with_memory([&](PerRank sends, const PerRank& receives) {
+          communicator->collective(step.intent, std::move(sends), receives, timeout);
+        });
+      }
+      return std::nullopt;
+    };
+    return batched(Work::start(op, lane(Lane::kCollectives), std::move(results), caller_waits,
+                               std::move(body)));
+  }
+
+ private:
+  Lane lane(Lane::Kind kind, int peer = 0, int tag = 0) const {
+    return {communicator_.get(), kind, peer, tag};
+  }
+
+  std::function<bool(const Lane&)> own_lanes() const {
+    return [this](const Lane& busy) { return busy.group == communicator_.get(); };
+  }
+
+  void close(const std::string& why) {
+    open_ = false;
+    communicator_->link().close(why);
+    waitForPendingWorks();
+  }
+
+  int other_rank(Operation operation, std::string_view name, int peer) const {
+    const Layout layout(operation, size_);
+    layout.check(peer != rank_, runtime::kDistValue, name, " must be another rank, but got ", peer);
+    return layout.rank(name, peer);
+  }
+
+  Handle transfer(Operation operation, const Tensors& tensors, int peer, int tag) {
+    const Layout layout(operation, 1);
+    const at::Tensor& tensor = layout.only(tensors);
+    const bool sending = operation == Operation::kSend;
+    const Side data = layout.all_ranks(tensor);
+    Step step = whole(
+        {layout, sending ? data : layout.nothing(), sending ? layout.nothing() : data}, tensor);
+    auto body = [=, communicator = communicator_, step = std::move(step),
+                 timeout = options_->timeout] {
+      std::optional<int> sender;
+      step.with_memory([&](const PerRank& sends, const PerRank& receives) {
+        if (sending) return communicator->send(step.intent, sends.front(), peer, tag, timeout);
+        sender = communicator->receive(step.intent, receives.front(), peer, tag, timeout);
+      });
+      return sender;
+    };
+    return batched(Work::start(
+        name_of(operation),
+        lane(sending ? Lane::kSends : Lane::kReceives, peer, Communicator::wire_tag(tag)), tensors,
+        /*caller_waits=*/false, std::move(body)));
+  }
+
+  Handle batched(Handle work) {
+    if (batch_.has_value()) batch_->push_back(work);
+    return work;
+  }
+
+  std::shared_ptr<Communicator> communicator_;
+  c10::intrusive_ptr<Options> options_;
+  std::string name_;
+  std::atomic<bool> open_ = true;
+  std::atomic<uint64_t> collectives_ = 0;
+  std::optional<std::vector<Handle>> batch_;
+};
+
+}  // namespace foothill::distributed

@@ -1,0 +1,105 @@
+#include "distributed/process_group.h"
+
+#include <numeric>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+
+#include "distributed/gloo_wire.h"
+#include "distributed/groups.h"
+#include "distributed/reducer_timer.h"
+
+namespace foothill::distributed {
+namespace {
+
+using Group = ProcessGroupHccl;
+
+// The groups that are open, oldest first, after adding `added`.
+std::vector<c10::intrusive_ptr<Group>> open_groups(const c10::intrusive_ptr<Group>& added = {}) {
+  static auto* const mutex = new std::mutex;
+  static auto* const known = new std::vector<c10::weak_intrusive_ptr<Group>>;
+  std::vector<c10::intrusive_ptr<Group>> groups;
+  const std::scoped_lock lock(*mutex);
+  if (added) known->emplace_back(added);
+  std::erase_if(*known, [](const auto& group) { return group.expired(); });
+  for (const auto& weak : *known) {
+    if (auto group = weak.lock(); group && group->is_open()) groups.push_back(std::move(group));
+  }
+  return groups;
+}
+
+std::string choose_name(const ProcessGroupHccl::Options& options) {
+  const auto given = options.hccl_config.find("group_name");
+  const auto* text =
+      given == options.hccl_config.end() ? nullptr : std::get_if<std::string>(&given->second);
+  std::string name = text != nullptr ? *text : "hccl_group_" + options.group_name;
+  const auto groups = open_groups();
+  while (std::ranges::count(groups, name, [](const auto& group) { return group->comm_name(); })) {
+    name += "_";
+  }
+  return name;
+}
+
+}  // namespace
+
+c10::intrusive_ptr<ProcessGroupHccl> ProcessGroupHccl::create(
+    const c10::intrusive_ptr<c10d::Store>& store, int rank, int size, const Options& options,
+    Connect connect) {
+  std::vector<uint64_t> global_ranks = options.global_ranks_in_group;
+  if (rank < 0 || rank >= size || !(global_ranks.empty() || std::ssize(global_ranks) == size)) {
+    runtime::fail("ProcessGroupHCCL", runtime::kDistValue,
+                  c10::str("rank ", rank, " and ", global_ranks.size(),
+                           " global ranks do not fit a group of size ", size));
+  }
+  if (global_ranks.empty()) {
+    global_ranks.resize(size);
+    std::iota(global_ranks.begin(), global_ranks.end(), 0);
+  }
+  auto wire = std::make_unique<GlooWire>(connect(store, rank, size, options.timeout));
+  auto group = c10::make_intrusive<Group>(
+      std::make_shared<Communicator>(std::move(wire), rank, std::move(global_ranks)), options,
+      choose_name(options));
+  group->connect_ = connect;
+  open_groups(group);
+  return group;
+}
+
+c10::intrusive_ptr<c10d::Backend> ProcessGroupHccl::split(
+    const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
+    const c10::intrusive_ptr<Backend::Options>& given) {
+  const auto own = std::ranges::find(ranks, rank_);
+  if (own == ranks.end()) return nullptr;
+  const auto* of_hccl = dynamic_cast<const Options*>(given.get());
+  Options options = of_hccl != nullptr ? *of_hccl : Options();
+  options.timeout = given->timeout;
+  options.group_name = given->group_name;
+  options.global_ranks_in_group.clear();
+  for (const int rank : ranks) {
+    options.global_ranks_in_group.push_back(link().global_ranks().at(rank));
+  }
+  // A Gloo backend for CPU tensors is split with the same store.
+  return create(c10::make_intrusive<c10d::PrefixStore>("npu", store),
+                static_cast<int>(own - ranks.begin()), static_cast<int>(ranks.size()), options,
+                connect_);
+}
+
+c10::intrusive_ptr<c10d::Backend> find_group(std::string_view op, std::string_view name) {
+  for (const auto& group : open_groups()) {
+    if (group->comm_name() == name) return group;
+  }
+  runtime::fail(op, runtime::kDistParam,
+                c10::str("hcom '", name, "' names no group; get_hccl_comm_name() gives the name"));
+}
+
+void synchronize() {
+  drain([](const Lane& /*any*/) { return true; });
+}
+
+void finish_at_exit() {
+  constexpr std::chrono::seconds kGrace(3);
+  drain([](const Lane& busy) { return busy.kind <= Lane::kSends; }, kGrace);
+  for (const auto& group : open_groups()) group->close_if_busy("the process ended", Timeout(0));
+  drain([](const Lane& /*any*/) { return true; }, kGrace);
+}
+
+C10_REGISTER_TYPED_CLASS(TimerRegistry, c10::DeviceType::PrivateUse1, ReducerTimer)
+
+}  // namespace foothill::distributed

@@ -1,0 +1,40 @@
+"""Hands npu tensors to other processes, and to other libraries through DLPack."""
+
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import torch
+from torch.multiprocessing import reductions
+from torch.utils.dlpack import DLDeviceType
+
+_stock_dlpack_device = torch.Tensor.__dlpack_device__
+
+
+def register() -> None:
+    ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
+    tensor_class: Any = torch.Tensor
+    tensor_class.__dlpack_device__ = __dlpack_device__
+
+
+def _reduce_storage(storage: torch.UntypedStorage) -> Any:
+    """Sends a copy, so the receiver needs nothing more from a sender that may have ended."""
+    if storage.device.type != "npu":
+        return reductions.reduce_storage(storage)
+    data = bytearray(storage.nbytes())
+    if data:
+        torch.frombuffer(data, dtype=torch.uint8).untyped_storage().copy_(storage)
+    return _rebuild_storage, (data, storage.device.index)
+
+
+def _rebuild_storage(data: bytearray, index: int) -> torch.UntypedStorage:
+    storage = torch.empty(len(data), dtype=torch.uint8, device=f"npu:{index}").untyped_storage()
+    if data:
+        storage.copy_(torch.frombuffer(data, dtype=torch.uint8).untyped_storage())
+    return storage
+
+
+def __dlpack_device__(self: torch.Tensor) -> Any:
+    """PyTorch's own looks for the device type under the name it had before it became "npu"."""
+    if self.device.type == "npu":
+        return DLDeviceType.kDLExtDev, self.device.index
+    return _stock_dlpack_device(self)

@@ -1,0 +1,1 @@
+from foothill.distributed import ProcessGroupHCCL

@@ -1,0 +1,78 @@
+"""The `hccl` backend of `torch.distributed`. Its collectives are in csrc/distributed."""
+
+import atexit
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed import distributed_c10d
+
+from foothill import _C
+from foothill._compile import _after_import
+from foothill.errors import ErrCode, dist_error
+
+ProcessGroupHCCL = _C.define_process_group(_C)
+
+
+def is_hccl_available() -> bool:
+    return dist.is_gloo_available()
+
+
+def register() -> None:
+    dist.Backend.register_backend("hccl", _create_backend, extended_api=True, devices=["npu"])
+    for module in (dist, distributed_c10d):
+        vars(module)["is_hccl_available"] = is_hccl_available
+    vars(dist)["ProcessGroupHCCL"] = ProcessGroupHCCL
+    distributed_c10d._register_pg_in_world = _with_hccl_as_default(
+        distributed_c10d._register_pg_in_world
+    )
+    torch._C._accelerator_synchronizeDevice = _after_communication(
+        torch._C._accelerator_synchronizeDevice
+    )
+    _after_import("torch.distributed.tensor._random", _register_random_regions)
+    atexit.register(_C.finish_groups_at_exit)
+
+
+def _create_backend(group: Any, given: Any) -> Any:
+    if given is not None and not isinstance(given, ProcessGroupHCCL.Options):
+        raise TypeError(
+            f"pg_options for hccl must be ProcessGroupHCCL.Options, but got {type(given).__name__}"
+            + dist_error(ErrCode.TYPE)
+        )
+    options = ProcessGroupHCCL.Options() if given is None else copy.copy(given)
+    options._timeout = group.timeout
+    options.group_name = group.group_id
+    options.global_ranks_in_group = group.global_ranks_in_group
+    return ProcessGroupHCCL(group.store, group.group_rank, group.group_size, options)
+
+
+def _with_hccl_as_default(register_group: Callable[..., None]) -> Callable[..., None]:
+    """PyTorch leaves a group without a usable default backend unless "hccl" was asked for alone."""
+
+    @functools.wraps(register_group)
+    def register_with_default(pg: dist.ProcessGroup, *args: Any, **kwargs: Any) -> None:
+        if "npu:hccl" in kwargs.get("backend_config", ""):
+            pg._set_default_backend(dist.ProcessGroup.BackendType.CUSTOM)
+        register_group(pg, *args, **kwargs)
+
+    return register_with_default
+
+
+def _after_communication(synchronize: Callable[..., None]) -> Callable[..., None]:
+    """Synchronising a card also completes the asynchronous collectives on it."""
+
+    @functools.wraps(synchronize)
+    def synchronize_all(*args: Any, **kwargs: Any) -> None:
+        synchronize(*args, **kwargs)
+        _C.synchronize_groups()
+
+    return synchronize_all
+
+
+def _register_random_regions() -> None:
+    from foothill.distributed import random
+
+    random.register()

@@ -1,0 +1,176 @@
+"""Ranks that disagree, die or fall silent."""
+
+import os
+import signal
+import time
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from ranks import on_ranks, run_ranks
+from support import run_python, use_chip
+
+
+def ones(count, dtype=torch.float32):
+    return torch.ones(count, dtype=dtype, device="npu")
+
+
+def raises(message, code):
+    return pytest.raises(dist.DistBackendError, match=f"(?s){message}.*{code} DIST")
+
+
+@on_ranks(3)
+def test_every_rank_learns_of_a_disagreement_and_can_go_on(rank, size):
+    odd = rank == 1
+    x = ones(6)
+    with raises(r"collective \(ranks 0 and 2: all_reduce; rank 1: broadcast\)", "ERR02001"):
+        dist.broadcast(x, 0) if odd else dist.all_reduce(x)
+    with raises(r"collective \(ranks 0 and 2: barrier; rank 1: all_reduce\)", "ERR02001"):
+        dist.all_reduce(x) if odd else dist.barrier()
+    with raises(r"dtype \(ranks 0 and 2: float16; rank 1: bfloat16\)", "ERR02002"):
+        dist.all_reduce(ones(6, torch.bfloat16 if odd else torch.float16))
+    with raises(r"size \(ranks 0 and 2: 6 elements; rank 1: 900000 elements\)", "ERR02003"):
+        dist.all_reduce(ones(900000) if odd else x, async_op=True).wait()
+    with raises(r"reduction \(ranks 0 and 2: SUM; rank 1: MAX\)", "ERR02001"):
+        dist.all_reduce(x, dist.ReduceOp.MAX if odd else dist.ReduceOp.SUM)
+    with raises(r"root \(ranks 0 and 2: root is rank 0; rank 1: root is rank 1\)", "ERR02001"):
+        dist.broadcast(x, int(odd))
+    with raises("rank 1 has 3 elements for rank 0, which expects 2", "ERR02003"):
+        dist.all_gather_single(x, ones(2 + odd))
+    with raises("rank 1 has 3 elements for rank 1, which expects 2", "ERR02003"):
+        dist.all_to_all_single(x, ones(6), None, [2, 3, 1] if odd else None)
+    with raises(r"number of tensors \(ranks 0 and 2: fewer; rank 1: more\)", "ERR02001"):
+        dist.group.WORLD.allreduce_coalesced([x, x] if odd else [x]).wait()
+    dist.all_reduce(x)
+    assert x.tolist() == [3] * 6
+
+
+@on_ranks(3)
+def test_messages_name_ranks_by_their_numbers_in_the_world(rank, size):
+    pair = dist.new_group([1, 2])
+    if rank == 0:
+        return
+    with raises(r"size \(rank 1: 1 element; rank 2: 2 elements\)", "ERR02003"):
+        dist.all_reduce(ones(rank), group=pair)
+    with raises("rank 1 sends 9 elements of float32, but rank 2 expects 4 elements", "ERR02003"):
+        dist.send(ones(9), 2, pair) if rank == 1 else dist.recv(ones(4), 1, pair)
+    with raises("dtype .*of int32, but rank 2 expects 4 elements of float32", "ERR02002"):
+        dist.send(ones(4, torch.int32), 2, pair) if rank == 1 else dist.recv(ones(4), None, pair)
+    dist.barrier(pair)
+
+
+@pytest.mark.parametrize("when", ["before", "during"])
+@pytest.mark.parametrize("count", [4, 2_000_000])
+def test_a_dead_rank_makes_the_others_raise(when, count):
+    def body(rank, size):
+        x = ones(count)
+        dist.barrier()
+        if rank == 2:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            if when == "before":
+                time.sleep(60)
+        with raises("all_reduce: lost the connection to rank", "ERR02200") as caught:
+            while True:
+                dist.all_reduce(x)
+        with raises("barrier: the group closed when all_reduce lost", "ERR02200"):
+            dist.barrier()
+        return str(caught.value).split(":")[1]
+
+    reasons = run_ranks(3, body, exit_codes=[0, 0, -signal.SIGALRM])
+    assert any("2" in reason for reason in reasons)
+
+
+def test_a_dead_peer_ends_a_receive():
+    def body(rank, size):
+        if rank == 1:
+            dist.recv(ones(1), 0)
+            os._exit(3)
+        from_anyone = dist.irecv(ones(1), tag=1)
+        dist.send(ones(1), 1)
+        with raises("recv: lost the connection to rank 1", "ERR02200"):
+            dist.recv(ones(1), 1)
+        with raises("recv: the group closed when", "ERR02200"):
+            from_anyone.wait()
+
+    run_ranks(2, body, exit_codes=[0, 3])
+
+
+@on_ranks(4)
+def test_silent_ranks_are_named_at_the_timeout(rank, size):
+    hasty = dist.new_group()
+    hasty.set_timeout(timedelta(seconds=0.3))
+    if rank == 0:
+        with raises("timed out after 300 ms waiting for ranks 1, 2 and 3", "ERR02011"):
+            dist.all_reduce(ones(1), group=hasty)
+    dist.barrier()
+    with raises("(closed when|lost the connection to rank)", "ERR02200"):
+        dist.barrier(hasty)
+
+
+@on_ranks(2)
+def test_a_wait_may_time_out_while_the_work_goes_on(rank, size):
+    x = ones(1)
+    if rank == 0:
+        work = dist.all_reduce(x, async_op=True)
+        with raises("still running after a wait of 20 ms", "ERR02011"):
+            work.wait(timedelta(milliseconds=20))
+        dist.send(ones(1), 1)
+        work.wait()
+    else:
+        dist.recv(ones(1), 0)
+        dist.all_reduce(x)
+    assert x.item() == 2
+
+
+@on_ranks(2)
+def test_destroying_a_group_delivers_sends_and_ends_open_receives(rank, size):
+    group, x = dist.new_group(), ones(1) * rank
+    never_sent = dist.irecv(ones(1), group=group, tag=1)
+    if rank == 1:
+        dist.isend(x, 0, group)
+    else:
+        time.sleep(0.1)
+        dist.recv(x, 1, group)
+    dist.destroy_process_group(group)
+    assert x.item() == 1
+    with raises("closed when it was destroyed", "ERR02200"):
+        never_sent.wait()
+
+
+def test_an_error_that_nothing_waits_for_is_printed(capfd):
+    def body(rank, size):
+        dist.all_reduce(ones(1 + rank), async_op=True)
+        torch.npu.synchronize()
+
+    run_ranks(2, body)
+    assert capfd.readouterr().err.count("this error: all_reduce: ranks disagree on the size") == 2
+
+
+@on_ranks(1)
+def test_bfloat16_is_reduced_only_by_chips_that_have_it(rank, size):
+    x = ones(2, torch.bfloat16)
+    use_chip("310P")
+    dist.broadcast(x, 0)
+    with pytest.raises(RuntimeError, match="does not support bfloat16"):
+        dist.all_reduce(x)
+
+
+def test_a_process_ends_cleanly_with_work_under_way():
+    """Both ranks live in one process here, and neither will ever get its message."""
+    result = run_python(
+        """
+        import concurrent.futures, sys, torch, torch.distributed as dist
+        store = dist.HashStore()
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            groups = list(pool.map(lambda rank: dist.ProcessGroupHCCL(store, rank, 2), [0, 1]))
+        for rank, group in enumerate(groups):
+            group.recv([torch.ones(1).npu()], 1 - rank, 0).get_future().then(lambda _: print("end"))
+        sys.exit(5)
+        """,
+        env={"FOOTHILL_CHIP": "A2", "GLOO_SOCKET_IFNAME": "lo"},
+        check=False,
+        timeout=120,
+    )
+    assert (result.returncode, result.stdout.count("end")) == (5, 2), result.stderr

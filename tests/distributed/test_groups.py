@@ -1,0 +1,63 @@
+"""Making groups and meshes."""
+
+import warnings
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch_npu
+from ranks import on_ranks, run_ranks
+from torch.distributed.device_mesh import init_device_mesh
+
+
+def sum_of(value, group=None):
+    tensor = torch.tensor(value, device="npu")
+    dist.all_reduce(tensor, group=group)
+    return tensor.item()
+
+
+def test_names():
+    assert dist.is_hccl_available() and torch_npu.distributed.is_hccl_available()
+    assert dist.is_backend_available("hccl")
+    assert dist.get_default_backend_for_device("npu") == dist.Backend.HCCL == "hccl"
+    assert torch_npu._C._distributed_c10d.ProcessGroupHCCL is dist.ProcessGroupHCCL
+
+
+@pytest.mark.parametrize("bind_device", [False, True])
+@pytest.mark.parametrize("backend", ["hccl", None, "cpu:gloo,npu:hccl"])
+def test_subgroups_and_meshes(backend, bind_device):
+    def body(rank, size):
+        warnings.filterwarnings("error", "No backend of type")
+        assert isinstance(dist.group.WORLD._get_backend(torch.device("npu")), dist.ProcessGroupHCCL)
+        mesh = init_device_mesh("npu", (2, 2), mesh_dim_names=("outer", "inner"))
+        assert sum_of(rank, mesh.get_group("outer")) == [2, 4][rank % 2]
+        assert sum_of(rank, mesh.get_group("inner")) == [1, 5][rank // 2]
+        trio = dist.new_group([0, 1, 3])
+        if rank != 2:
+            assert sum_of(rank, trio) == 4
+        dist.barrier()
+
+    run_ranks(4, body, backend=backend, bind_device=bind_device)
+
+
+@on_ranks(2)
+def test_options_and_communicator_names(rank, size):
+    def backend_of(options):
+        return dist.new_group(pg_options=options)._get_backend(torch.device("npu"))
+
+    options = dist.ProcessGroupHCCL.Options()
+    options.is_high_priority_stream = True
+    options.hccl_config = {"hccl_buffer_size": 200, "group_name": "experts"}
+    named = backend_of(options)
+    assert named.name() == "hccl"
+    assert named.get_hccl_comm_name(rank) == "experts"
+    assert named.options.is_high_priority_stream
+    assert named.options.hccl_config["hccl_buffer_size"] == 200
+    assert named.options.global_ranks_in_group == [0, 1]
+
+    names = {backend_of(each).get_hccl_comm_name(rank) for each in (options, None, None)}
+    assert len(names | {"experts"}) == 4
+    with pytest.raises(TypeError, match=r"must be ProcessGroupHCCL\.Options"):
+        backend_of(dist.ProcessGroupGloo._Options())
+    with pytest.raises(RuntimeError, match=r"rank 2 .* a group of size 2"):
+        dist.ProcessGroupHCCL(dist.HashStore(), 2, 2)

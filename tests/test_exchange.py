@@ -1,0 +1,55 @@
+"""npu tensors that leave the process, or PyTorch."""
+
+import pytest
+import torch
+import torch.multiprocessing as mp
+from torch.utils.data import DataLoader
+from torch.utils.dlpack import DLDeviceType
+
+
+def test_a_queue_carries_copies_that_outlive_the_sender():
+    def send(queue):
+        base = torch.arange(12, device="npu:1").half().view(3, 4)
+        parameter = torch.nn.Parameter(torch.ones(2, device="npu"))
+        queue.put((base, base.t()[1:], parameter, torch.empty(0, 2, device="npu")))
+
+    fork = mp.get_context("fork")
+    queue = fork.Queue()
+    sender = fork.Process(target=send, args=(queue,), daemon=True)
+    sender.start()
+    sender.join(60)
+    base, view, parameter, empty = queue.get(timeout=10)
+    assert (base.device, base.dtype) == (torch.device("npu:1"), torch.float16)
+    assert base.flatten().tolist() == list(range(12))
+    assert torch.equal(view, base.neg_().t()[1:])
+    assert isinstance(parameter, torch.nn.Parameter) and parameter.requires_grad
+    assert empty.is_npu and empty.shape == (0, 2)
+
+
+def test_cpu_tensors_still_share_memory():
+    queue = mp.get_context("fork").SimpleQueue()
+    queue.put(sent := torch.zeros(3))
+    queue.get().add_(1)
+    assert sent.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("batch_size", [None, 4])
+def test_data_loader_workers_return_npu_tensors(batch_size):
+    rows = torch.randn(8, 5)
+    loader = DataLoader(
+        list(rows.npu()), batch_size, num_workers=2, timeout=60, multiprocessing_context="fork"
+    )
+    result = torch.stack(list(loader))
+    assert result.is_npu
+    assert torch.equal(result.cpu().view(8, 5), rows)
+
+
+def test_dlpack_shares_memory_and_keeps_the_device():
+    source = torch.arange(12.0, device="npu:1").view(3, 4).t()[1:]
+    assert source.__dlpack_device__() == (DLDeviceType.kDLExtDev, 1)
+    for shared in (torch.from_dlpack(source), torch.from_dlpack(torch.to_dlpack(source))):
+        assert (shared.device, shared.stride()) == (source.device, source.stride())
+        assert torch.equal(shared.add_(1), source)
+    assert torch.from_dlpack(source, copy=True).data_ptr() != source.data_ptr()
+    assert torch.equal(torch.from_dlpack(source, device="cpu"), source.cpu())
+    assert torch.ones(1).__dlpack_device__() == (DLDeviceType.kDLCPU, 0)
