@@ -152,7 +152,7 @@ inline void pack_panel(const int8_t* from, int64_t rows, int64_t channels, int64
     int32_t* to = panel + kTileRows + row;
     const auto pack = [&](const int8_t* first, int64_t step, int64_t count) {
       Value word[kPerWord] = {};
-      for (int64_t i = 0; i < count; ++i) word[i] = first[i * step];
+      for (int64_t i = 0; i < count; ++i) word[i] = Value{first[i * step]};
       std::memcpy(to, word, sizeof(word));
       to += kTileRows;
     };

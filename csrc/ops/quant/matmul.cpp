@@ -82,8 +82,8 @@ void check_dtypes(const Call& call, const MatmulArguments& a) {
              kOpsType, a.x1_format.name(), " operands cannot give ", dtype_name(a.output),
              " output");
   call.check(
-      a.output != at::kInt || !(a.offset.defined() || a.pertoken_scale.defined() ||
-                                (a.bias.defined() && !a.has_integer_bias())),
+      a.output != at::kInt || (!a.offset.defined() && !a.pertoken_scale.defined() &&
+                               (!a.bias.defined() || a.has_integer_bias())),
       kOpsType,
       "int32 output is unscaled, so it takes no offset, pertoken_scale or floating-point bias");
   call.require_arithmetic(a.output);
@@ -228,13 +228,13 @@ void multiply_integers(const Call& call, const MatmulArguments& a, const Weights
   const int64_t k = x1.size(-1);
   const int64_t n = y.size(-1);
   OutputStage stage = output_stage(a, y.size(-2), n);
+  const int64_t bias_step = a.bias.defined() && a.bias.dim() == 3 ? n : 0;
   // With one weight and one bias, the batches are just more rows.
-  const bool folded = a.x2.dim() == 2 && !(a.bias.defined() && a.bias.dim() == 3);
+  const bool folded = a.x2.dim() == 2 && bias_step == 0;
   const int64_t m = folded ? y.numel() / n : y.size(-2);
   for (int64_t row = y.size(-2); row < m && !stage.row_scale.empty(); ++row) {
     stage.row_scale.push_back(stage.row_scale[row - y.size(-2)]);
   }
-  const int64_t bias_step = a.bias.defined() && a.bias.dim() == 3 ? n : 0;
   const bool floats = is_kernel_float(a.output);
   const kernels::Output output = floats ? write(y) : kernels::Output();
   const kernels::CodeOutput integers =
@@ -267,8 +267,7 @@ void multiply_floats(const Call& call, const MatmulArguments& a, const Weights& 
   const Tensor x1 = decoded_rows(call, a, stage.row_scale);
   const int64_t k = x1.size(-1);
   const int64_t groups = a.has_groups() ? a.scale.size(0) : 1;
-  if (group_size == 0 || group_size > k)
-    group_size = group_size == 0 ? kernels::divide_up(k, groups) : k;
+  group_size = group_size == 0 ? kernels::divide_up(k, groups) : std::min(group_size, k);
   call.check(k == 0 || kernels::divide_up(k, group_size) == groups, kOpsParam, "scale has ", groups,
              " rows, which does not suit k = ", k, " in groups of ", group_size);
   const auto packed = weights.packed(Weights::Use::kWeightOnly);
