@@ -120,7 +120,7 @@ Observer = Callable[[str, nn.Module, list[torch.Tensor], list[torch.Tensor]], No
 def _observed(model: nn.Module, names: list[str], observe: Observer) -> Iterator[None]:
     """Evaluation mode, with observe(name, module, inputs, outputs) called after each layer."""
     calls: collections.Counter[str] = collections.Counter()
-    inputs = []
+    inputs: list[list[torch.Tensor]] = []
 
     def watch(name: str, module: nn.Module) -> None:
         def after(module: nn.Module, args: Any, output: Any) -> None:

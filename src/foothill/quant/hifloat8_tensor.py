@@ -138,7 +138,7 @@ class _HiFloat8Tensor(torch.Tensor):
     def tolist(self) -> Any:
         return self.cpu().tolist()
 
-    @property  # type: ignore[override]
+    @property
     def data(self) -> torch.Tensor:
         return self.make_like(self, data=self._data)
 
