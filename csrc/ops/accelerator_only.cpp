@@ -14,6 +14,11 @@ at::ScalarType wide_dtype(const Tensor& tensor) {
   return at::promote_types(tensor.scalar_type(), at::kFloat);
 }
 
+// An undefined tensor for an absent one.
+Tensor or_undefined(const OptionalTensor& tensor) {
+  return tensor.value_or(Tensor());
+}
+
 // The input of a batch norm step, seen as [batch, channels, the rest].
 class Channels {
  public:
@@ -42,7 +47,7 @@ class Channels {
 
   Tensor scale(const Tensor& invstd, const OptionalTensor& weight) const {
     const Tensor unweighted = vector("invstd", invstd);
-    return given(weight) ? unweighted * vector("weight", *weight) : unweighted;
+    return given(weight) ? unweighted * vector("weight", or_undefined(weight)) : unweighted;
   }
 
   Tensor like_input(const Tensor& result) const {
@@ -81,11 +86,11 @@ Pair gather_stats(const Tensor& input, const Tensor& mean, const Tensor& invstd,
   call.check(mean.dim() == 2 && invstd.sizes() == mean.sizes() && counts.numel() == mean.size(0),
              kOpsParam, "mean and invstd must be [ranks, channels] and counts [ranks], but got ",
              mean.sizes(), ", ", invstd.sizes(), " and ", counts.sizes());
-  for (const OptionalTensor& running : {running_mean, running_var}) {
-    if (!given(running)) continue;
-    call.check(running->is_floating_point() && running->sizes() == mean.sizes().slice(1), kOpsParam,
+  for (const Tensor& running : {or_undefined(running_mean), or_undefined(running_var)}) {
+    if (!running.defined()) continue;
+    call.check(running.is_floating_point() && running.sizes() == mean.sizes().slice(1), kOpsParam,
                "running statistics must be ", mean.size(1), " floating-point values, but got ",
-               running->sizes(), " of ", dtype_name(running->scalar_type()));
+               running.sizes(), " of ", dtype_name(running.scalar_type()));
   }
   const at::ScalarType dtype = wide_dtype(mean);
   const Tensor count = counts.to(dtype).reshape({mean.size(0), 1});
@@ -113,7 +118,8 @@ Tensor batch_norm_elemt(const Tensor& input, const OptionalTensor& weight,
       {{"input", input}, {"weight", weight}, {"bias", bias}, {"mean", mean}, {"invstd", invstd}});
   const Channels channels(call, input);
   const Tensor result = channels.centred(mean).mul_(channels.scale(invstd, weight));
-  return channels.like_input(given(bias) ? result.add_(channels.vector("bias", *bias)) : result);
+  return channels.like_input(given(bias) ? result.add_(channels.vector("bias", or_undefined(bias)))
+                                         : result);
 }
 
 Tensor& batch_norm_elemt_out(const Tensor& input, const OptionalTensor& weight,
@@ -139,7 +145,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> backward_reduce(
   const Tensor gradient = channels.values("grad_out", grad_out);
   const Tensor sum = gradient.sum({0, 2});
   const Tensor centred_sum = channels.centred(mean).mul_(gradient).sum({0, 2});
-  const at::ScalarType dtype = given(weight) ? weight->scalar_type() : sum.scalar_type();
+  const at::ScalarType dtype =
+      given(weight) ? or_undefined(weight).scalar_type() : sum.scalar_type();
   return {for_input ? sum : Tensor(), for_input ? centred_sum : Tensor(),
           for_weight ? (centred_sum * channels.vector("invstd", invstd).squeeze(1)).to(dtype)
                      : Tensor(),

@@ -27,7 +27,7 @@ def _print_from_the_cpu() -> None:
         )
         return str(stock(tensor.cpu() if on_npu else tensor, indent))
 
-    torch._tensor_str._tensor_str = tensor_str  # type: ignore[assignment]
+    torch._tensor_str._tensor_str = tensor_str
 
 
 def _mark_uncoded_exceptions() -> None:

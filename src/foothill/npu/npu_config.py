@@ -135,7 +135,7 @@ class _Precision:
 
     def __setattr__(self, name: str, value: Any) -> None:
         kind = {"allow_hf32": bool, "cube_math_type": CubeMathType | None}.get(name, object)
-        if not isinstance(value, kind):  # type: ignore[arg-type]
+        if not isinstance(value, kind):
             raise TypeError(
                 f"{name} must be {getattr(kind, '__name__', 'a CubeMathType')}, but got {value!r}"
                 + pta_error(ErrCode.TYPE)
