@@ -11,8 +11,9 @@ namespace {
 
 // Data up to this size travels in the opening message.
 constexpr size_t kOpeningDataBytes = size_t{64} << 10;
-// A reduction holds two chunks from each peer: one arriving, one being folded.
-constexpr size_t kChunkBytes = size_t{1} << 20;
+// A reduction holds two chunks from each peer: one arriving, one being folded. Each message
+// costs wake-ups of Gloo's thread, so smaller chunks are slower.
+constexpr size_t kChunkBytes = size_t{4} << 20;
 
 // The low two bits of a tag on the wire. The others are the user's tag.
 enum Channel { kOffer, kAnswer, kData, kCollectives };
@@ -158,6 +159,7 @@ void Communicator::reduce_opened(const Exchange& exchange) {
   reduce_in_chunks(exchange, unsent, result);
 }
 
+// In an all-reduce the ranks also hand their results to each other.
 void Communicator::reduce_in_chunks(const Exchange& exchange, const PerRank& sends, Bytes result) {
   size_t longest = 0;
   for (const Bytes data : sends) longest = std::max(longest, data.size());
@@ -179,6 +181,7 @@ void Communicator::reduce_in_chunks(const Exchange& exchange, const PerRank& sen
           .send(chunk_of(sends[peer], chunk), peer);
     }
   };
+  Round sharing = exchange.round(link_);
   start(0);
   for (size_t chunk = 0; chunk * kChunkBytes < longest; ++chunk) {
     start(chunk + 1);
@@ -187,7 +190,14 @@ void Communicator::reduce_in_chunks(const Exchange& exchange, const PerRank& sen
                                            chunk_of(sends[link_.rank()], chunk).data());
     for (const int peer : peers_) operands[peer] = buffer(chunk, peer);
     reduce(exchange.intent.reduction, exchange.intent.dtype, operands, chunk_of(result, chunk));
+    if (exchange.intent.operation != Operation::kAllReduce) continue;
+    // What arrives replaces only what has been sent.
+    for (const int peer : peers_) {
+      sharing.receive(chunk_of(exchange.receives[peer], chunk), peer)
+          .send(chunk_of(result, chunk), peer);
+    }
   }
+  sharing.finish();
 }
 
 // Each rank reduces one slice and hands it round. That moves as few bytes as a ring, but partial
@@ -201,11 +211,9 @@ void Communicator::all_reduce_in_slices(const Exchange& exchange) {
     for (int rank = 0; rank < link_.size(); ++rank) each.push_back(part(whole, rank * size, size));
     return each;
   };
+  const PerRank sends = slices(exchange.sends[own]);
   const PerRank results = slices(exchange.receives[own]);
-  reduce_in_chunks(exchange, slices(exchange.sends[own]), results[own]);
-  Round round = exchange.round(link_);
-  for (const int peer : peers_) round.receive(results[peer], peer).send(results[own], peer);
-  round.finish();
+  reduce_in_chunks({exchange.intent, sends, results, exchange.timeout}, sends, results[own]);
 }
 
 // The receiver answers an offer with its own intent, so that both ends learn of a difference.

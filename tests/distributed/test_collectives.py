@@ -10,7 +10,7 @@ import torch.distributed._functional_collectives as functional
 from ranks import on_ranks
 from torch.distributed import ReduceOp
 
-# Data travels with the opening message up to 64 KiB, and is reduced in chunks of 1 MiB.
+# Data travels with the opening message up to 64 KiB, and is reduced in chunks of 4 MiB.
 SIZES = [0, 1, 5, 16384, 16385, 70001]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -84,7 +84,7 @@ def test_halves_accumulate_in_float32(rank, size):
 
 @on_ranks(2, 3)
 def test_reductions_at_every_size(rank, size):
-    for count in [*SIZES, 2**18 * 2 + 3] if size == 2 else SIZES:
+    for count in [*SIZES, 2**21 + 3] if size == 2 else SIZES:
         inputs = [data(each, size, count) for each in range(size)]
         total = folded("SUM", inputs)
 
