@@ -26,7 +26,7 @@ std::string differences(const Link& link, std::span<const Declaration> declarati
     std::string value = describe(declarations[rank].intent);
     const auto camp = std::ranges::find(camps, value, &decltype(camps)::value_type::first);
     if (camp == camps.end()) {
-      camps.push_back({std::move(value), {rank}});
+      camps.emplace_back(std::move(value), std::vector{rank});
     } else {
       camp->second.push_back(rank);
     }

@@ -33,7 +33,7 @@ std::string choose_name(const ProcessGroupHccl::Options& options) {
   std::string name = text != nullptr ? *text : "hccl_group_" + options.group_name;
   const auto groups = open_groups();
   while (std::ranges::count(groups, name, [](const auto& group) { return group->comm_name(); })) {
-    name += "_";
+    name += '_';
   }
   return name;
 }
@@ -44,7 +44,7 @@ c10::intrusive_ptr<ProcessGroupHccl> ProcessGroupHccl::create(
     const c10::intrusive_ptr<c10d::Store>& store, int rank, int size, const Options& options,
     Connect connect) {
   std::vector<uint64_t> global_ranks = options.global_ranks_in_group;
-  if (rank < 0 || rank >= size || !(global_ranks.empty() || std::ssize(global_ranks) == size)) {
+  if (rank < 0 || rank >= size || (!global_ranks.empty() && std::ssize(global_ranks) != size)) {
     runtime::fail("ProcessGroupHCCL", runtime::kDistValue,
                   c10::str("rank ", rank, " and ", global_ranks.size(),
                            " global ranks do not fit a group of size ", size));
@@ -58,13 +58,15 @@ c10::intrusive_ptr<ProcessGroupHccl> ProcessGroupHccl::create(
       std::make_shared<Communicator>(std::move(wire), rank, std::move(global_ranks)), options,
       choose_name(options));
   group->connect_ = connect;
+  group->store_ = store;
   open_groups(group);
   return group;
 }
 
 c10::intrusive_ptr<c10d::Backend> ProcessGroupHccl::split(
-    const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
+    const c10::intrusive_ptr<c10d::Store>& /*store*/, const std::vector<int>& ranks,
     const c10::intrusive_ptr<Backend::Options>& given) {
+  const int split = splits_++;
   const auto own = std::ranges::find(ranks, rank_);
   if (own == ranks.end()) return nullptr;
   const auto* of_hccl = dynamic_cast<const Options*>(given.get());
@@ -75,8 +77,10 @@ c10::intrusive_ptr<c10d::Backend> ProcessGroupHccl::split(
   for (const int rank : ranks) {
     options.global_ranks_in_group.push_back(link().global_ranks().at(rank));
   }
-  // A Gloo backend for CPU tensors is split with the same store.
-  return create(c10::make_intrusive<c10d::PrefixStore>("npu", store),
+  // The store on offer is prefixed with the new name, on which ranks differ if they have joined
+  // different numbers of groups. But all of them take part in every split.
+  const std::string prefix = c10::str("split", split, "from", ranks.front());
+  return create(c10::make_intrusive<c10d::PrefixStore>(prefix, store_),
                 static_cast<int>(own - ranks.begin()), static_cast<int>(ranks.size()), options,
                 connect_);
 }

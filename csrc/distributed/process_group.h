@@ -24,6 +24,8 @@ class ProcessGroupHccl final : public Collectives {
 
  private:
   Connect connect_ = nullptr;
+  c10::intrusive_ptr<c10d::Store> store_;
+  int splits_ = 0;
 };
 
 }  // namespace foothill::distributed

@@ -40,6 +40,13 @@ def test_subgroups_and_meshes(backend, bind_device):
     run_ranks(4, body, backend=backend, bind_device=bind_device)
 
 
+@on_ranks(4, bind_device=True)
+def test_a_mesh_may_follow_a_group_that_some_ranks_are_not_in(rank, size):
+    dist.new_group([0, 1, 3])
+    mesh = init_device_mesh("npu", (2, 2))
+    assert sum_of(rank, mesh.get_group(0)) == [2, 4][rank % 2]
+
+
 @on_ranks(2)
 def test_options_and_communicator_names(rank, size):
     def backend_of(options):

@@ -7,9 +7,10 @@ from datetime import timedelta
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
 
-def connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
+def connect(store: Store, rank: int, size: int, timeout: timedelta) -> Any:
     gloo: Any = dist.ProcessGroupGloo
     options = gloo._Options()
     options._timeout = timeout
@@ -24,14 +25,14 @@ def connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
     return gloo(store, rank, size, options)
 
 
-def _address_facing(store: dist.Store) -> str | None:
+def _address_facing(store: Store) -> str | None:
     """This host's address on the route to the store, which the other hosts also reach.
 
     Gloo would take the address of the host's name, and on many machines that is loopback.
     """
-    while isinstance(store, dist.PrefixStore):
+    while isinstance(store, PrefixStore):
         store = store.underlying_store
-    if not isinstance(store, dist.TCPStore):
+    if not isinstance(store, TCPStore):
         return None
     try:
         routes = socket.getaddrinfo(store.host, store.port, type=socket.SOCK_DGRAM)
