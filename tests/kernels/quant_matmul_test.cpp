@@ -84,8 +84,8 @@ TEST_P(QuantMatmul, Int8IsExactInEveryOutputType) {
 
 TEST_P(QuantMatmul, Int8IsExactAtTheExtremes) {
   constexpr int64_t kDepth = 65535;
-  for (const int8_t x : {-128, 127}) {
-    for (const int8_t w : {-128, 127}) {
+  for (const int8_t x : std::array<int8_t, 2>{-128, 127}) {
+    for (const int8_t w : std::array<int8_t, 2>{-128, 127}) {
       const std::vector<int8_t> a(2 * kDepth, x);
       const std::vector<uint8_t> b(3 * kDepth, w);
       const auto words = packed({{b.data(), Code::kInt8}, kDepth, 3}, {});
