@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch.utils import backend_registration
 
 from foothill import _chips
 from foothill.report import recording
@@ -25,13 +26,13 @@ def load() -> ModuleType:
     from foothill import _C
 
     _C.initialize()
-    torch.utils.rename_privateuse1_backend("npu")
+    backend_registration.rename_privateuse1_backend("npu")
 
     from foothill import _compile, _exchange, _hooks, distributed, npu
     from foothill.formats import modules, storage
 
     torch._register_device_module("npu", npu)
-    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
     for alias in ("torch.npu", "torch_npu.npu"):
         _alias_package(npu, alias)
     torch.autograd.Variable._execution_engine = _CallingThreadEngine()

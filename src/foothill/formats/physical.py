@@ -20,13 +20,13 @@ def to_physical(
         c0: FRACTAL_NZ's block length, if not the usual one for the dtype.
     """
     _require_device("to_physical")
-    result: torch.Tensor
-    if format is not None:
-        result = torch.ops.foothill.to_physical(tensor.detach(), _number(format), c0)
-    elif tensor.device.type != "npu" or c0 is not None:
+    if format is None and (tensor.device.type != "npu" or c0 is not None):
         raise ValueError("to_physical: a format is needed with a CPU tensor, and with c0")
-    else:
-        result = torch.ops.foothill.storage_to_physical(tensor.detach())
+    result: torch.Tensor = (
+        torch.ops.foothill.storage_to_physical(tensor.detach())
+        if format is None
+        else torch.ops.foothill.to_physical(tensor.detach(), _number(format), c0)
+    )
     return result
 
 
