@@ -151,7 +151,8 @@ FormatRules::Requests FormatRules::check(c10::ArrayRef<c10::IValue> values) cons
   // the card would allocate a result.
   const bool writes = !schema_->returns().empty() && schema_->returns()[0].alias_info() != nullptr;
   const Requests requests = aclop_formats(arguments);
-  return writes && !(out.defined() && out.numel() == 0) ? Requests() : requests;
+  const bool allocates = out.defined() && out.numel() == 0;
+  return writes && !allocates ? Requests() : requests;
 }
 
 void FormatRules::apply(const Requests& requests, c10::ArrayRef<c10::IValue> results) {

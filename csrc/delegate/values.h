@@ -28,7 +28,7 @@ void map_tensors(c10::IValue& value, const Map& map) {
     for (size_t i = 0; i < list.size(); ++i) {
       c10::IValue item = list.extract(i);
       map_tensors(item, map);
-      list.set(i, std::move(item));
+      list.set(i, item);
     }
     value = list;
   }

@@ -5,6 +5,8 @@
 #include <ATen/native/transformers/attention.h>
 #include <torch/library.h>
 
+#include <cmath>
+
 #include "delegate/bridge.h"
 #include "ops/call.h"
 #include "runtime/plain_tensor.h"
@@ -14,7 +16,7 @@ namespace {
 
 // The CPU's recipe, which is quicker here than a boolean mask and rounds as the CPU does.
 Tensor dropout(const Tensor& input, double p, bool train) {
-  if (!train || !(p > 0 && p < 1) || !runtime::is_plain(input) || input.is_nested() ||
+  if (!train || p <= 0 || p >= 1 || std::isnan(p) || !runtime::is_plain(input) || input.is_nested() ||
       !input.is_floating_point() || input.numel() == 0) {
     return at::native::dropout(input, p, train);
   }

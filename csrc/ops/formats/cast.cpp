@@ -201,7 +201,7 @@ Tensor make_empty(at::IntArrayRef sizes, optional<at::ScalarType> dtype,
   }
   if (pin_memory.value_or(false))
     runtime::fail(kOp, kOpsType, "Only dense CPU tensors can be pinned");
-  if (layout.value_or(at::kStrided) != at::kStrided) {
+  if (layout && *layout != at::kStrided) {
     runtime::fail(kOp, kOpsParam, c10::str("layout must be strided, but got ", *layout));
   }
   if (format == Format::kFractalNzC08) {

@@ -71,7 +71,7 @@ const Tensor& resize(const Tensor& self, at::IntArrayRef sizes,
     }
     if (before || self.nbytes() == storage->nbytes()) storage->layout = {};
   }
-  return self;
+  return self;  // NOLINT(bugprone-return-const-ref-from-parameter): PyTorch's signature.
 }
 
 // The card cannot make a view of this rank, given the format's idea of which axis is the channel.
