@@ -9,14 +9,9 @@
 #include <string_view>
 #include <vector>
 
-#include "chips/capabilities.h"
+#include "chips/chip.h"
 
 namespace foothill::chips {
-
-// clang-format off
-inline constexpr Capability kAclnnFormatCast{"the aclnn format cast, which customize_dtype needs", kA2 | kA3 | k950, "FormatCastKernelNpu.cpp"};
-inline constexpr Capability kExactConv3dWeights{"casting Conv3d weights without a trip through float16", kA2 | kA3, "_module.py"};
-// clang-format on
 
 enum class Format : int8_t {
   kNchw = 0,

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "chips/behaviours.h"
+#include "chips/capabilities.h"
 #include "delegate/adapter.h"
 #include "delegate/format_rules.h"
 #include "delegate/host_syncs.h"

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "chips/behaviours.h"
+#include "chips/capabilities.h"
 #include "runtime/errors.h"
 
 namespace foothill::runtime {

@@ -4,7 +4,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "chips/behaviours.h"
+#include "chips/capabilities.h"
 #include "chips/operators.h"
 
 namespace foothill::bindings {

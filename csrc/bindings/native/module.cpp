@@ -6,7 +6,6 @@
 #include "bindings/native/distributed.h"
 #include "bindings/native/findings.h"
 #include "bindings/native/rules.h"
-#include "chips/formats.h"
 #include "kernels/isa.h"
 #include "ops/initialize.h"
 #include "runtime/device.h"
