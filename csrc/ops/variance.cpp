@@ -16,6 +16,7 @@
 #include "ops/buffers.h"
 #include "ops/call.h"
 #include "runtime/findings.h"
+#include "runtime/machine.h"
 
 namespace foothill::ops {
 namespace {
@@ -37,6 +38,12 @@ void record_cpu_fallback(std::string_view op) {
   runtime::record_finding(runtime::FindingKind::kCpuFallback, op,
                           "a correction that is not an integer is computed on the CPU",
                           "Use correction=0 and rescale the result.");
+  if (!runtime::cpu_fallback_disabled()) return;
+  runtime::refuse(
+      op, kOpsNotSupport,
+      c10::str("The operator 'aten::", op,
+               "' would execute its main computation on CPU through explicit CPU "
+               "kernel, but CPU fallback is disabled by TORCH_NPU_FALLBACK_CPU_DISABLE=1."));
 }
 
 // A checked call of any of the operators.
