@@ -4,19 +4,16 @@ Importing the compiler takes seconds, so each registration waits until PyTorch i
 that holds its registry.
 """
 
-import importlib.abc
-import importlib.machinery
-import sys
-from collections.abc import Callable, Sequence
-from types import ModuleType
 from typing import Any
 
 import torch
 
+from foothill._imports import after_import
+
 
 def register_on_first_use() -> None:
-    _after_import("torch._dynamo.device_interface", _register_interface)
-    _after_import("torch._inductor.graph", _register_code_generator)
+    after_import("torch._dynamo.device_interface", _register_interface)
+    after_import("torch._inductor.graph", _register_code_generator)
 
 
 def _register_interface() -> None:
@@ -59,34 +56,3 @@ def _register_code_generator() -> None:
     # These passes assume that every device but the CPU is a GPU, and crash the C++ scheduler.
     config.loop_reindexing_after_fusion = False
     config.loop_ordering_after_fusion = False
-
-
-def _after_import(name: str, action: Callable[[], None]) -> None:
-    if name in sys.modules:
-        action()
-    else:
-        sys.meta_path.insert(0, _ImportWatcher(name, action))
-
-
-class _ImportWatcher(importlib.abc.MetaPathFinder):
-    def __init__(self, name: str, action: Callable[[], None]) -> None:
-        self._name = name
-        self._action = action
-
-    def find_spec(
-        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if fullname != self._name:
-            return None
-        spec = importlib.machinery.PathFinder.find_spec(fullname, path, target)
-        if spec is None or spec.loader is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_then_act(module: ModuleType) -> None:
-            execute(module)
-            sys.meta_path.remove(self)
-            self._action()
-
-        spec.loader.exec_module = execute_then_act  # type: ignore[method-assign]
-        return spec

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
 from foothill import _C
-from foothill._compile import _after_import
+from foothill._imports import after_import
 from foothill.errors import ErrCode, dist_error
 
 ProcessGroupHCCL = _C.define_process_group(_C)
@@ -32,7 +32,7 @@ def register() -> None:
     torch._C._accelerator_synchronizeDevice = _after_communication(
         torch._C._accelerator_synchronizeDevice
     )
-    _after_import("torch.distributed.tensor._random", _register_random_regions)
+    after_import("torch.distributed.tensor._random", _register_random_regions)
     atexit.register(_C.finish_groups_at_exit)
 
 

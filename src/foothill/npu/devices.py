@@ -105,7 +105,7 @@ class device_of(device):
 
 
 def synchronize(device: Device = None) -> None:
-    """Operators finish before they return, so this only checks that the device exists."""
+    """Waits for asynchronous collectives. All else has finished already."""
     torch.accelerator.synchronize(existing_index(device))
 
 

@@ -1,1 +1,2 @@
 from foothill.npu.utils import get_cann_version
+from torch_npu.utils import storage
