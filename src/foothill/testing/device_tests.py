@@ -2,14 +2,14 @@
 
 import os
 
-from foothill._compile import _after_import
+from foothill._imports import after_import
 
 
 def retarget() -> None:
     os.environ["PYTORCH_TESTING_DEVICE_FOR_CUSTOM"] = "privateuse1"
     os.environ["PYTORCH_TESTING_DEVICE_EXCEPT_FOR"] = "cuda,cpu"
     # That module takes seconds to import, and freezes PyTorch's global flags.
-    _after_import("torch.testing._internal.common_device_type", _make_cuda_mean_npu)
+    after_import("torch.testing._internal.common_device_type", _make_cuda_mean_npu)
 
 
 def _make_cuda_mean_npu() -> None:
