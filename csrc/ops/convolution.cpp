@@ -4,6 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/convolution_backward_ops.h>
+#include <ATen/ops/convolution_native.h>
 #include <ATen/ops/convolution_ops.h>
 #include <c10/util/generic_math.h>
 #include <torch/library.h>
@@ -110,15 +111,21 @@ Tensor cast(const Tensor& tensor, at::ScalarType dtype) {
   return tensor.defined() ? tensor.to(dtype) : tensor;
 }
 
+// PyTorch's kernels follow a channels-last input. The card's do not, nor does the compiler expect
+// it.
+Tensor row_major(const Tensor& tensor) {
+  return dense(tensor);
+}
+
 c10::SymIntArrayRef symbolic(IntArrayRef values) {
   return c10::fromIntArrayRefSlow(values);
 }
 
 Tensor delegate_forward(const Tensor& input, const Tensor& weight, const OptionalTensor& bias,
                         const Geometry& g) {
-  return delegate::call<at::_ops::convolution>(input, weight, bias, symbolic(g.stride),
-                                               symbolic(g.padding), symbolic(g.dilation),
-                                               g.transposed, symbolic(g.output_padding), g.groups);
+  return row_major(delegate::call<at::_ops::convolution>(
+      input, weight, bias, symbolic(g.stride), symbolic(g.padding), symbolic(g.dilation),
+      g.transposed, symbolic(g.output_padding), g.groups));
 }
 
 Tensor forward(const Tensor& input, const Tensor& weight, const OptionalTensor& optional_bias,
@@ -180,10 +187,11 @@ Gradients backward(const Tensor& grad_output, const Tensor& input, const Tensor&
                    IntArrayRef dilation, bool transposed, IntArrayRef output_padding,
                    int64_t groups, std::array<bool, 3> output_mask) {
   const auto delegated = [&](const Tensor& dy, const Tensor& x, const Tensor& w) {
-    return delegate::call<at::_ops::convolution_backward>(
+    const auto [dx, dw, db] = delegate::call<at::_ops::convolution_backward>(
         dy, x, w, bias_sizes ? at::OptionalSymIntArrayRef(symbolic(*bias_sizes)) : std::nullopt,
         symbolic(stride), symbolic(padding), symbolic(dilation), transposed,
         symbolic(output_padding), groups, output_mask);
+    return Gradients(row_major(dx), row_major(dw), db);
   };
   const auto description =
       describe(input, weight, {stride, padding, dilation, transposed, output_padding, groups});
@@ -205,10 +213,19 @@ Gradients backward(const Tensor& grad_output, const Tensor& input, const Tensor&
                       output_mask);
 }
 
+// torch.jit.trace records only the call that PyTorch's own `convolution` makes in turn.
+Tensor traceable_forward(const Tensor& input, const Tensor& weight, const OptionalTensor& bias,
+                         IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation,
+                         bool transposed, IntArrayRef output_padding, int64_t groups) {
+  const bool tracing = c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer);
+  return (tracing ? at::native::convolution : forward)(
+      input, weight, bias, stride, padding, dilation, transposed, output_padding, groups);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
-  m.impl("convolution", TORCH_FN(forward));
+  m.impl("convolution", TORCH_FN(traceable_forward));
   m.impl("convolution_backward", TORCH_FN(backward));
   // Traced modules call this form. Its last four arguments only tune cuDNN.
   m.impl("_convolution",

@@ -29,6 +29,7 @@ def _register_interface() -> None:
 def _register_code_generator() -> None:
     from torch._inductor import config
     from torch._inductor.codegen import common, cpp, cpu_device_op_overrides, wrapper
+    from torch._inductor.graph import GraphLowering
     from torch._inductor.virtualized import V
 
     class Wrapper(wrapper.PythonWrapperCodegen):
@@ -53,6 +54,15 @@ def _register_code_generator() -> None:
         return "cpp" if on_npu else stock_backend()
 
     common.get_current_backend = current_backend  # type: ignore[attr-defined,assignment]
+    # It would also move convolutions to channels-last, which the card does not have.
+    stock_choice = GraphLowering.decide_layout_opt
+
+    def decide_layout_opt(gm: torch.fx.GraphModule, *, is_inference: bool) -> bool:
+        values = (node.meta.get("val") for node in gm.graph.nodes)
+        on_npu = any(isinstance(x, torch.Tensor) and x.device.type == "npu" for x in values)
+        return not on_npu and stock_choice(gm, is_inference=is_inference)
+
+    GraphLowering.decide_layout_opt = staticmethod(decide_layout_opt)  # type: ignore[method-assign]
     # These passes assume that every device but the CPU is a GPU, and crash the C++ scheduler.
     config.loop_reindexing_after_fusion = False
     config.loop_ordering_after_fusion = False

@@ -106,9 +106,17 @@ def test_checkpointing_replays_dropout():
 
 def test_compile_with_the_default_backend():
     def make():
-        return nn.Sequential(nn.Conv1d(5, 8, 3), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(14, 2))
+        # Wide enough that Inductor would choose channels-last on another device.
+        return nn.Sequential(nn.Conv2d(72, 80, 3, bias=False), nn.BatchNorm2d(80), nn.Linear(2, 2))
 
-    assert_twins_agree(make, (3, 5, 16), lambda module: torch.compile(module, fullgraph=True))
+    assert_twins_agree(make, (2, 72, 4, 4), lambda module: torch.compile(module, fullgraph=True))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_traced_module_takes_new_input():
+    module, x = convolutional().eval().npu(), torch.randn(3, 5, 16, device="npu")
+    traced = torch.jit.trace(module, torch.zeros_like(x))
+    assert_close(traced(x), module(x))
 
 
 def test_forked_children_and_data_loaders_work_after_backward():

@@ -56,12 +56,12 @@ def test_any_geometry(data, rank, transposed, dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("groups", [1, 16])
-def test_channels_last_stays_so(dtype, groups):
+def test_channels_last_input_gives_contiguous_results(dtype, groups):
     x = integers(2, 16, 9, 9).contiguous(memory_format=torch.channels_last)
     tensors = [x, integers(16, 16 // groups, 3, 3), integers(16)]
     y, dx, *_ = assert_correctly_rounded(lambda *t: F.conv2d(*t, groups=groups), tensors, dtype)
-    assert y.is_contiguous(memory_format=torch.channels_last)
-    assert dx.is_contiguous(memory_format=torch.channels_last)
+    assert y.is_contiguous()
+    assert dx.is_contiguous()
 
 
 @pytest.mark.parametrize(
