@@ -22,7 +22,11 @@ settings.register_profile(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
-settings.load_profile("seeded")
+
+
+def pytest_collectstart():
+    # Before each test module, since importing PyTorch's test helpers loads a profile of their own.
+    settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)

@@ -105,7 +105,8 @@ def test_malformed_setting_changes_nothing(settings, message):
     assert os.environ == before
 
 
-def test_settings_are_fixed_once_loaded():
+def test_settings_are_fixed_once_loaded(monkeypatch):
+    monkeypatch.setenv("FOOTHILL_DEVICES", "2")
     with pytest.raises(RuntimeError, match="already loaded"):
         foothill.enable("310P")
     assert os.environ["FOOTHILL_CHIP"] == "Ascend910B1"

@@ -1,6 +1,8 @@
 """An `npu` device and a drop-in `torch_npu` for PyTorch, on any CPU.
 
 Importing this package changes nothing, and does not import PyTorch. `enable()` switches it on.
+
+PYTEST_DONT_REWRITE: start-up may import it before pytest loads its plugin.
 """
 
 import importlib
