@@ -136,10 +136,34 @@ HWY_NOINLINE void move_tiles(const Strip& strip) {
   }
 }
 
+// The usual strip needs no checks: it has all its channels, a tile or more, and no gap between
+// pieces.
+template <int64_t kSize, int64_t kWidth, bool kPack>
+HWY_NOINLINE void move_whole_tiles(const Strip& strip) {
+  const Strip s = strip;
+  for (int64_t next = 0; next < s.positions; next += kWidth) {
+    const int64_t p = std::min(next, s.positions - kWidth);
+    const std::pair<char*, int64_t> plain(s.plain + p * kSize, s.row_stride);
+    const std::pair<char*, int64_t> pieces(s.pieces + p * kBlock * kSize, kWidth * kSize);
+    const auto [from, from_stride] = kPack ? plain : pieces;
+    const auto [to, to_stride] = kPack ? pieces : plain;
+    typename Tile<kSize, kWidth>::Row rows[kBlock];
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kBlock; ++i)
+      std::memcpy(&rows[i], from + i * from_stride, kWidth * kSize);
+    Tile<kSize, kWidth>::template transpose<kPack>(rows);
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kBlock; ++i) std::memcpy(to + i * to_stride, &rows[i], kWidth * kSize);
+  }
+}
+
 template <int64_t kSize, bool kPack>
 HWY_INLINE void move_strip(const Strip& s) {
   constexpr int64_t kWide = kVectorBytes / kSize;
   constexpr int64_t kNarrow = HWY_MIN(kWide, kBlock);
+  if (s.channels == kBlock && s.positions >= kWide && s.piece_stride == kBlock * kSize) {
+    return move_whole_tiles<kSize, kWide, kPack>(s);
+  }
   if (s.positions <= kNarrow) return move_tiles<kSize, kNarrow, kPack>(s);
   move_tiles<kSize, kWide, kPack>(s);
 }
