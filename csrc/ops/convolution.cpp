@@ -111,19 +111,15 @@ Tensor cast(const Tensor& tensor, at::ScalarType dtype) {
   return tensor.defined() ? tensor.to(dtype) : tensor;
 }
 
-// PyTorch's kernels follow a channels-last input. The card's do not, nor does the compiler expect
-// it.
-Tensor row_major(const Tensor& tensor) {
-  return dense(tensor);
-}
-
 c10::SymIntArrayRef symbolic(IntArrayRef values) {
   return c10::fromIntArrayRefSlow(values);
 }
 
+// PyTorch's results follow a channels-last input. The card's are contiguous, as the compiler
+// expects.
 Tensor delegate_forward(const Tensor& input, const Tensor& weight, const OptionalTensor& bias,
                         const Geometry& g) {
-  return row_major(delegate::call<at::_ops::convolution>(
+  return dense(delegate::call<at::_ops::convolution>(
       input, weight, bias, symbolic(g.stride), symbolic(g.padding), symbolic(g.dilation),
       g.transposed, symbolic(g.output_padding), g.groups));
 }
@@ -191,7 +187,7 @@ Gradients backward(const Tensor& grad_output, const Tensor& input, const Tensor&
         dy, x, w, bias_sizes ? at::OptionalSymIntArrayRef(symbolic(*bias_sizes)) : std::nullopt,
         symbolic(stride), symbolic(padding), symbolic(dilation), transposed,
         symbolic(output_padding), groups, output_mask);
-    return Gradients(row_major(dx), row_major(dw), db);
+    return Gradients(dense(dx), dense(dw), db);
   };
   const auto description =
       describe(input, weight, {stride, padding, dilation, transposed, output_padding, groups});

@@ -16,8 +16,8 @@ namespace {
 
 // The CPU's recipe, which is quicker here than a boolean mask and rounds as the CPU does.
 Tensor dropout(const Tensor& input, double p, bool train) {
-  if (!train || p <= 0 || p >= 1 || std::isnan(p) || !runtime::is_plain(input) || input.is_nested() ||
-      !input.is_floating_point() || input.numel() == 0) {
+  if (!train || p <= 0 || p >= 1 || std::isnan(p) || !runtime::is_plain(input) ||
+      input.is_nested() || !input.is_floating_point() || input.numel() == 0) {
     return at::native::dropout(input, p, train);
   }
   return input * at::empty_like(input).bernoulli_(1 - p).div_(1 - p);
