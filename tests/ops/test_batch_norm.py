@@ -278,14 +278,11 @@ def test_inference_mode_and_instance_norm():
     assert_close(module.running_var, reference.running_var)
 
 
-@pytest.mark.parametrize(
-    ("backend", "dynamic"),
-    [("aot_eager", True), pytest.param("inductor", True, marks=pytest.mark.slow)],
-)
-def test_compiled_training_step(backend, dynamic):
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_compiled_training_step(backend):
     reference = torch.nn.BatchNorm2d(3).double()
     module = copy.deepcopy(reference).to("npu", torch.float32)
-    compiled = torch.compile(module, backend=backend, fullgraph=True, dynamic=dynamic)
+    compiled = torch.compile(module, backend=backend, fullgraph=True, dynamic=True)
     for batch in (4, 7):
         x = rand(batch, 3, 6, 5, mean=2, grad=True)
         exact_x = exact(x)

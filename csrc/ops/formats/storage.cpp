@@ -22,6 +22,7 @@
 #include "runtime/kernel_scope.h"
 #include "runtime/layout.h"
 #include "runtime/machine.h"
+#include "runtime/plain_tensor.h"
 
 namespace foothill::ops {
 namespace {
@@ -108,6 +109,7 @@ constexpr std::string_view kSizesKey = "base_sizes_/";
 constexpr std::string_view kFormatKey = "npu_format_/";
 
 void describe_storage(const Tensor& tensor, Metadata& metadata) {
+  if (!runtime::is_plain(tensor)) return;  // The compiler asks about fake tensors too.
   const StorageLayout layout = layout_of(tensor);
   const auto add = [&](std::string_view key, at::IntArrayRef values) {
     std::string text(key);
@@ -123,6 +125,7 @@ void describe_storage(const Tensor& tensor, Metadata& metadata) {
 
 // Metadata that does not fit the storage is passed over: the values matter, the format less so.
 void restore_storage(const Tensor& tensor, Metadata& metadata) {
+  if (!runtime::is_plain(tensor)) return;
   optional<Format> format;
   optional<c10::DimVector> sizes;
   for (const auto& [key, present] : metadata) {
