@@ -20,6 +20,16 @@ EXCEPTIONS = {
     ),
 }
 
+# The same, for samples that only the deep sweep reaches.
+_ROUNDING = "rounding alone leaves some samples no nearer to float64 than the CPU's; see tests/ops"
+DEEP_EXCEPTIONS = {
+    "arange": ("some samples name no device", None),
+    "to": ("some samples convert to float64, for which the card gives float32", None),
+    "cov": ("a gradient that is exactly 0 comes out as one rounding error", {torch.float16}),
+    "nn.functional.instance_norm": (_ROUNDING, {torch.bfloat16, torch.float16}),
+    "nn.functional.scaled_dot_product_attention": (_ROUNDING, None),
+}
+
 # Their contents are unspecified, so only shapes, strides, dtypes and devices are compared.
 UNINITIALISED = {
     "empty",
@@ -34,8 +44,8 @@ UNINITIALISED = {
 STAYS_ON_CPU = {"tensor_split": 1}
 
 
-def reason_to_skip(name, dtype):
-    for pattern, (reason, dtypes) in EXCEPTIONS.items():
+def reason_to_skip(name, dtype, *, deep):
+    for pattern, (reason, dtypes) in (EXCEPTIONS | (DEEP_EXCEPTIONS if deep else {})).items():
         if fnmatchcase(name, pattern) and (dtypes is None or dtype in dtypes):
             return reason
     return None

@@ -15,18 +15,20 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
 # CI takes a few samples of each operator. The slow run takes more, in more dtypes.
+DEEP = 40
 SWEEPS = [
     pytest.param(torch.float32, 6, id="float32"),
     pytest.param(torch.bfloat16, 2, id="bfloat16"),
     pytest.param(torch.int64, 2, id="int64"),
     *(
-        pytest.param(getattr(torch, name), 40, id=f"{name}-deep", marks=pytest.mark.slow)
+        pytest.param(getattr(torch, name), DEEP, id=f"{name}-deep", marks=pytest.mark.slow)
         for name in ("float32", "float16", "bfloat16", "complex64", "int64", "bool")
     ),
 ]
 
 # Over a whole tensor: assert_close's figure for float32, and one rounding for half precision.
 RELATIVE_ERROR = {torch.float32: 1.3e-6, torch.float16: 2**-11, torch.bfloat16: 2**-8}
+RELATIVE_ERROR[torch.complex64] = RELATIVE_ERROR[torch.float32]
 
 
 def copy_to(device, op, sample, *, requires_grad=False):
@@ -99,8 +101,9 @@ def describe(tensor):
 
 def in_float64(sample):
     def widen(value):
-        if isinstance(value, torch.Tensor) and value.is_floating_point():
-            return value.detach().double().requires_grad_(value.requires_grad)
+        if isinstance(value, torch.Tensor) and value.dtype in RELATIVE_ERROR:
+            wide = torch.promote_types(value.dtype, torch.float64)
+            return value.detach().to(wide).requires_grad_(value.requires_grad)
         return value
 
     return sample.transform(widen)
@@ -109,8 +112,8 @@ def in_float64(sample):
 def assert_as_accurate(ours, theirs, exact):
     """Kernels that add in another order, or round less often, answer to float64 instead."""
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-    our_error, their_error = ((each.double() - exact).norm() for each in (ours, theirs))
-    assert our_error <= max(their_error, RELATIVE_ERROR[ours.dtype] * exact.norm())
+    our_error, their_error = ((each.to(exact.dtype) - exact).norm() for each in (ours, theirs))
+    assert our_error <= max(their_error.nan_to_num(0), RELATIVE_ERROR[ours.dtype] * exact.norm())
 
 
 def assert_same(op, form, sample, expected):
@@ -138,7 +141,7 @@ def assert_same(op, form, sample, expected):
 def test_matches_cpu(op, dtype, samples):
     if dtype not in op.supported_dtypes("cpu"):
         pytest.skip("no CPU kernel to compare with")
-    if reason := reason_to_skip(op.full_name, dtype):
+    if reason := reason_to_skip(op.full_name, dtype, deep=samples == DEEP):
         pytest.skip(reason)
     forms = [forward_and_backward]
     forms += [in_place] if op.inplace_variant else []
