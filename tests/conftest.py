@@ -1,6 +1,7 @@
 """The tests run as an Ascend910B1 with two devices, whatever the environment says."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +11,11 @@ import foothill
 for variable in [name for name in os.environ if name.startswith(("FOOTHILL_", "ASCEND_"))]:
     del os.environ[variable]
 foothill.enable("Ascend910B1")
+
+# A background job or nohup starts with these ignored, which the programs under test would inherit.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, signal.SIG_DFL)
 
 import torch  # noqa: E402
 
