@@ -7,7 +7,6 @@
 #include "delegate/values.h"
 #include "runtime/device.h"
 #include "runtime/errors.h"
-#include "runtime/plain_tensor.h"
 
 namespace foothill::delegate {
 namespace {
@@ -34,15 +33,11 @@ struct CpuAlias : torch::autograd::Function<CpuAlias> {
 
 // The CPU branch would draw dropout from the CPU's generator, and ignore npu autocast.
 bool can_bridge(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
-  bool plain = true;
-  for (const c10::IValue& value : arguments) {
-    for_each_tensor(value, [&](const at::Tensor& tensor) { plain &= runtime::is_plain(tensor); });
-  }
   const auto dropout = schema.argumentIndexWithName("dropout");
   const auto train = schema.argumentIndexWithName("train");
   const bool drops =
       dropout && train && arguments[*dropout].toDouble() > 0 && arguments[*train].toBool();
-  return plain && !drops && !at::autocast::is_autocast_enabled(runtime::kNpu);
+  return all_plain(arguments) && !drops && !at::autocast::is_autocast_enabled(runtime::kNpu);
 }
 
 }  // namespace

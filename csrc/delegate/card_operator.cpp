@@ -122,14 +122,6 @@ Dtypes dtypes_on_npu(Arguments values) {
   return used;
 }
 
-bool all_plain(Arguments values) {
-  bool plain = true;
-  for (const IValue& value : values) {
-    for_each_tensor(value, [&](const Tensor& tensor) { plain &= runtime::is_plain(tensor); });
-  }
-  return plain;
-}
-
 // The argument whose dtype the manual's lists describe.
 size_t subject_of(const c10::FunctionSchema& schema) {
   if (const auto self = schema.argumentIndexWithName("self")) return *self;

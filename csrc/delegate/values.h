@@ -6,6 +6,8 @@
 
 #include <utility>
 
+#include "runtime/plain_tensor.h"
+
 namespace foothill::delegate {
 
 template <class Visit>
@@ -15,6 +17,14 @@ void for_each_tensor(const c10::IValue& value, const Visit& visit) {
   } else if (value.isTensorList() || value.isOptionalTensorList()) {
     for (const c10::IValue& item : value.toListRef()) for_each_tensor(item, visit);
   }
+}
+
+inline bool all_plain(c10::ArrayRef<c10::IValue> values) {
+  bool plain = true;
+  for (const c10::IValue& value : values) {
+    for_each_tensor(value, [&](const at::Tensor& tensor) { plain &= runtime::is_plain(tensor); });
+  }
+  return plain;
 }
 
 // Lists are rebuilt, not edited: the caller may still hold them.
