@@ -36,3 +36,11 @@ def run(command, *, env=None, check=True, **options):
 
 def run_python(code, **options):
     return run([sys.executable, "-c", textwrap.dedent(code)], **options)
+
+
+def opcheck(operator, arguments, options=None):
+    """torch.library.opcheck. Its check of autograd kernels knows no npu, so that is done here."""
+    checks = "test_schema", "test_faketensor", "test_aot_dispatch_dynamic"
+    torch.library.opcheck(operator, arguments, options, test_utils=checks)
+    keys = "Autograd", "CompositeImplicitAutograd"
+    assert any(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key) for key in keys)
