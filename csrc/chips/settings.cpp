@@ -6,14 +6,16 @@
 #include <set>
 #include <stdexcept>
 
+#include "chips/environment.h"
 #include "chips/text.h"
 
 namespace foothill::chips {
 namespace {
 
-std::string_view variable(const char* name, std::string_view otherwise) {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : otherwise;
+// An empty setting means the default.
+std::string_view setting(const char* name, std::string_view otherwise) {
+  const std::string_view value = variable(name);
+  return value.empty() ? otherwise : value;
 }
 
 // Removes a leading number from `text`, and says whether there was one.
@@ -72,7 +74,7 @@ bool parse_lenient(std::string_view text) {
 
 // The list ends at the first item that is not the number of a further device.
 int visible_devices() {
-  const int installed = parse_devices(variable("FOOTHILL_DEVICES", "2"));
+  const int installed = parse_devices(setting("FOOTHILL_DEVICES", "2"));
   const char* list = std::getenv("ASCEND_RT_VISIBLE_DEVICES");
   if (list == nullptr) return installed;
   std::set<int> ids;
@@ -84,13 +86,13 @@ int visible_devices() {
 }
 
 Settings read_settings() {
-  const Chip chip = find_chip(variable("FOOTHILL_CHIP", "A2"));
+  const Chip chip = find_chip(setting("FOOTHILL_CHIP", "A2"));
   visible_devices();  // Only to find a malformed count early.
-  const std::string_view memory = variable("FOOTHILL_MEMORY", "");
+  const std::string_view memory = variable("FOOTHILL_MEMORY");
   return {.chip = chip,
           .memory = memory.empty() ? chip.memory : parse_memory(memory),
-          .lenient = parse_lenient(variable("FOOTHILL_LENIENT", "0")),
-          .isa = std::string(variable("FOOTHILL_ISA", ""))};
+          .lenient = parse_lenient(setting("FOOTHILL_LENIENT", "0")),
+          .isa = std::string(variable("FOOTHILL_ISA"))};
 }
 
 }  // namespace foothill::chips

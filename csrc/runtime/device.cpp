@@ -5,9 +5,9 @@
 #include <array>
 #include <atomic>
 #include <chrono>
-#include <cstdlib>
 #include <utility>
 
+#include "chips/environment.h"
 #include "chips/settings.h"
 #include "runtime/errors.h"
 #include "runtime/host_sync.h"
@@ -28,8 +28,7 @@ c10::Stream make_stream(c10::DeviceIndex index, c10::StreamId id) {
 // As on the card, streams come round-robin from a pool. Id 0 is the default stream.
 c10::StreamId next_pool_stream(c10::DeviceIndex index) {
   static std::array<std::atomic<c10::StreamId>, chips::kMaxDevices> handed_out{};
-  const char* pool = std::getenv("STREAMS_PER_DEVICE");
-  return 1 + handed_out.at(index)++ % (pool != nullptr && std::string_view(pool) == "8" ? 8 : 32);
+  return 1 + handed_out.at(index)++ % (chips::variable("STREAMS_PER_DEVICE") == "8" ? 8 : 32);
 }
 
 // Operators finish before they return. So a stream is only a name, nothing ever waits, and an event

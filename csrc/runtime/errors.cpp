@@ -3,7 +3,6 @@
 #include <c10/util/Exception.h>
 #include <unistd.h>
 
-#include <cstdlib>
 #include <ctime>
 #include <iomanip>
 #include <iostream>
@@ -12,6 +11,7 @@
 #include <set>
 #include <sstream>
 
+#include "chips/environment.h"
 #include "runtime/device.h"
 #include "runtime/findings.h"
 #include "runtime/kernel_scope.h"
@@ -20,13 +20,10 @@
 namespace foothill::runtime {
 namespace {
 
-std::string_view variable(const char* name, std::string_view otherwise) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : otherwise;
-}
+using chips::variable;
 
 bool warnings_are_on() {
-  const auto deprecated_spelling = variable("TORCH_NPU_DISABLED_WARNING", "0");
+  const auto deprecated_spelling = variable("TORCH_NPU_DISABLED_WARNING");
   return variable("TORCH_NPU_WARNING_DISABLE", deprecated_spelling) != "1" &&
          variable("RANK", "0") == "0";
 }
@@ -58,7 +55,7 @@ std::string_view error_reason(int code) {
 std::string error_trailer(int code) {
   static const std::map<int, std::string_view> modules{{0, "PTA"},   {1, "OPS"},  {2, "DIST"},
                                                        {3, "GRAPH"}, {4, "PROF"}, {99, "UNKNOWN"}};
-  if (code == kNoCode || variable("TORCH_NPU_COMPACT_ERROR_OUTPUT", "0") == "1") return "";
+  if (code == kNoCode || variable("TORCH_NPU_COMPACT_ERROR_OUTPUT") == "1") return "";
 
   const std::time_t now = std::time(nullptr);
   std::tm local{};

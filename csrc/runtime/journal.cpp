@@ -7,7 +7,6 @@
 
 #include <cerrno>
 #include <chrono>
-#include <cstdlib>
 #include <initializer_list>
 #include <iostream>
 #include <mutex>
@@ -16,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "chips/environment.h"
 #include "runtime/machine.h"
 #include "runtime/timeline.h"
 
@@ -120,8 +120,7 @@ class Journal {
     if (error != 0) return give_up(error);
     numbers_ = static_cast<Numbers*>(mapping);
 
-    const char* rank = std::getenv("RANK");
-    return append(join({pid, rank != nullptr ? rank : "", date, settings().chip.name,
+    return append(join({pid, chips::variable("RANK"), date, settings().chip.name,
                         std::to_string(settings().memory), settings().lenient ? "1" : "0"}));
   }
 

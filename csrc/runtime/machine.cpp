@@ -1,14 +1,16 @@
 #include "runtime/machine.h"
 
 #include <cstdint>
-#include <cstdlib>
 #include <sstream>
 
 #include "chips/capabilities.h"
+#include "chips/environment.h"
 #include "runtime/errors.h"
 
 namespace foothill::runtime {
 namespace {
+
+using chips::variable;
 
 // A switch that is decided when it is first asked for.
 class Latch {
@@ -64,15 +66,10 @@ bool unless_fixed_off(const char* option, bool requested) {
   return false;
 }
 
-bool variable_is(const char* name, std::string_view wanted) {
-  const char* value = std::getenv(name);
-  return value != nullptr && value == wanted;
-}
-
 bool decide_saturation() {
   if (!supports(chips::kSaturationOnRequest)) return !supports(chips::kInfNan);
-  if (variable_is("INF_NAN_MODE_FORCE_DISABLE", "1")) return true;
-  if (variable_is("INF_NAN_MODE_ENABLE", "0")) {
+  if (variable("INF_NAN_MODE_FORCE_DISABLE") == "1") return true;
+  if (variable("INF_NAN_MODE_ENABLE") == "0") {
     fail("npu", kPtaNotSupport,
          "INF_NAN_MODE_ENABLE shouldn't be set to 0 on the current device. If you want to disable "
          "inf-nan mode, please export INF_NAN_MODE_FORCE_DISABLE=1");
@@ -81,15 +78,14 @@ bool decide_saturation() {
 }
 
 bool decide_compatible_impl() {
-  const char* legacy = std::getenv("TORCH_NPU_LEGACY_IMPL_LIST");
-  std::istringstream list(legacy != nullptr ? legacy : "");
+  std::istringstream list{std::string(variable("TORCH_NPU_LEGACY_IMPL_LIST"))};
   for (std::string item; std::getline(list >> std::ws, item, ',');) {
     item.erase(item.find_last_not_of(' ') + 1);
     if (item.empty() || item == "randomness") continue;
     fail("TORCH_NPU_LEGACY_IMPL_LIST", kPtaValue,
          "the only feature is 'randomness', but got '" + item + "'");
   }
-  return variable_is("TORCH_NPU_USE_COMPATIBLE_IMPL", "1");
+  return variable("TORCH_NPU_USE_COMPATIBLE_IMPL") == "1";
 }
 
 }  // namespace
@@ -116,7 +112,7 @@ bool saturates() {
 
 bool cpu_fallback_disabled() {
   return machine().fallback_disabled.get(
-      [] { return variable_is("TORCH_NPU_FALLBACK_CPU_DISABLE", "1"); });
+      [] { return variable("TORCH_NPU_FALLBACK_CPU_DISABLE") == "1"; });
 }
 
 bool uses_compatible_impl() {
