@@ -1,0 +1,135 @@
+// Copies and conversions between npu tensors, and to and from the CPU.
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/_local_scalar_dense_cpu_dispatch.h>
+#include <ATen/ops/_to_copy_native.h>
+#include <ATen/ops/contiguous_native.h>
+#include <ATen/ops/copy_native.h>
+#include <torch/library.h>
+
+#include <cstring>
+
+#include "delegate/aliases.h"
+#include "delegate/saturation.h"
+#include "kernels/convert.h"
+#include "ops/buffers.h"
+#include "ops/call.h"
+#include "ops/formats/storage.h"
+#include "ops/tensors.h"
+#include "runtime/host_sync.h"
+#include "runtime/kernel_scope.h"
+#include "runtime/layout.h"
+#include "runtime/machine.h"
+#include "runtime/plain_tensor.h"
+#include "runtime/rules.h"
+
+namespace foothill::ops {
+namespace {
+
+using std::optional;
+
+// Whether element i of one tensor's memory goes to element i of the other's.
+bool is_flat_copy(const Tensor& to, const Tensor& from) {
+  const auto is_simple = [](const Tensor& tensor) {
+    return (tensor.is_cpu() || tensor.is_privateuseone()) && !tensor.is_conj() &&
+           !tensor.is_neg() && !tensor._is_zerotensor() && !tensor.is_quantized();
+  };
+  return is_simple(to) && is_simple(from) && to.sizes() == from.sizes() && to.numel() != 0 &&
+         !to.is_alias_of(from) &&
+         (to.is_contiguous() ? from.is_contiguous()
+                             : to.strides() == from.strides() && to.is_non_overlapping_and_dense());
+}
+
+Tensor& copy_values(Tensor& self, const Tensor& source) {
+  if (is_flat_copy(self, source)) {
+    if (self.scalar_type() == source.scalar_type()) {
+      void* to = self.mutable_data_ptr();
+      copy_bytes(to, source.const_data_ptr(), self.numel() * self.element_size());
+      return self;
+    }
+    if (is_kernel_float(self.scalar_type()) && is_kernel_float(source.scalar_type())) {
+      const kernels::Output to = write(self);
+      kernels::convert(read(source), to, self.numel(), torch_threads());
+      return self;
+    }
+  }
+  delegate::Aliases aliases((self.is_privateuseone() ? self : source).device().index());
+  Tensor to = self.is_privateuseone() ? aliases.to_cpu(self, delegate::Access::kWrite) : self;
+  const Tensor from =
+      source.is_privateuseone() ? aliases.to_cpu(source, delegate::Access::kRead) : source;
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  at::native::copy_(to, from);
+  return self;
+}
+
+at::Scalar read_value(const Tensor& self) {
+  if (!runtime::KernelScope::active()) runtime::kReadsValue.record("item");
+  return at::cpu::_local_scalar_dense(self);
+}
+
+// A copy between dtypes on the device is a cast, which is arithmetic.
+Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
+  if (runtime::KernelScope::active()) return copy_values(self, source);
+  check_formats_for_copy(self, source);
+  if (self.is_cpu() && !non_blocking && self.numel() != 0) runtime::kCopiesToHost.record("copy_");
+  const bool casts = self.scalar_type() != source.scalar_type() && self.is_privateuseone();
+  if (casts && source.is_privateuseone() && !runtime::supports(chips::kBFloat16) &&
+      (self.scalar_type() == at::kBFloat16 || source.scalar_type() == at::kBFloat16)) {
+    runtime::refuse_bfloat16("to", "aclnnCast");
+  }
+  copy_values(self, source);
+  if (casts && runtime::saturates()) delegate::saturate(self, c10::IValue(source));
+  return self;
+}
+
+// Lenient mode goes on from a refused format, and the steps beneath must not refuse it again.
+template <class Convert>
+Tensor in_format(std::string_view op, optional<at::MemoryFormat> format, const char* refusal,
+                 const Convert& convert) {
+  if (!runtime::refuse_memory_format(op, format, refusal)) return convert();
+  const runtime::KernelScope scope;
+  return convert();
+}
+
+Tensor to_copy(const Tensor& self, optional<at::ScalarType> dtype, optional<at::Layout> layout,
+               optional<at::Device> device, optional<bool> pin_memory, bool non_blocking,
+               optional<at::MemoryFormat> format) {
+  if (dtype == at::kDouble && !device && !layout && self.scalar_type() != at::kDouble) {
+    dtype = runtime::instead_of_float64();
+  }
+  return in_format("to", format, "Only contiguous_format or preserve_format is supported.", [&] {
+    Tensor result =
+        at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking, format);
+    runtime::inherit_format(result, self);
+    return result;
+  });
+}
+
+Tensor contiguous(const Tensor& self, at::MemoryFormat format) {
+  const auto convert = [&] { return at::native::contiguous(self, format); };
+  if (!runtime::is_plain(self) || self.is_contiguous(format)) return convert();
+  return in_format("contiguous", format,
+                   "NPU contiguous operator only supported contiguous memory format.", convert);
+}
+
+}  // namespace
+
+void copy_bytes(void* to, const void* from, int64_t bytes) {
+  constexpr int64_t kGrain = 1 << 17;
+  at::parallel_for(0, bytes, kGrain, [&](int64_t begin, int64_t end) {
+    std::memmove(static_cast<char*>(to) + begin, static_cast<const char*>(from) + begin,
+                 end - begin);
+  });
+}
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+  m.impl("copy_", TORCH_FN(copy));
+  m.impl("_to_copy", TORCH_FN(to_copy));
+  m.impl("contiguous", TORCH_FN(contiguous));
+  m.impl("_local_scalar_dense", TORCH_FN(read_value));
+}
+
+TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) {
+  m.impl("contiguous", TORCH_FN(contiguous));
+}
+
+}  // namespace foothill::ops
