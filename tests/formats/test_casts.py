@@ -110,6 +110,19 @@ def test_950_has_no_fallback():
             call()
 
 
+@pytest.mark.parametrize("chip", ["A2", "950"])
+@pytest.mark.parametrize(
+    ("name", "block"), [("int32", 8), ("float32", 8), ("float16", 16), ("int8", 32)]
+)
+def test_ascends_dtype_numbers_choose_the_block_as_pytorchs_do(chip, name, block):
+    use_chip(chip)
+    for owner in (torch, torch_npu):
+        cast = npu_format_cast(ones(16, 4), NZ, customize_dtype=getattr(owner, name))
+        assert torch_npu.get_storage_size(cast) == 16 * block
+    with pytest.raises(RuntimeError, match="customize_dtype must be a numeric dtype, but got 269"):
+        npu_format_cast(ones(16, 4), NZ, customize_dtype=torch_npu.string)
+
+
 def test_packed_four_bit_data():
     use_chip("950")
     packed = ones(16, 32, dtype=torch.uint8)

@@ -6,6 +6,7 @@
 #include "ops/call.h"
 #include "ops/formats/storage.h"
 #include "ops/identity_gradient.h"
+#include "ops/quant/formats.h"
 #include "ops/tensors.h"
 #include "runtime/device.h"
 #include "runtime/findings.h"
@@ -26,17 +27,8 @@ using OptionalInt = optional<int64_t>;
 
 constexpr std::string_view kCast = "npu_format_cast";
 
-// A dtype number is a ScalarType, or 256 plus the card's own number for the type.
-bool is_four_bit(int64_t dtype) {
-  return dtype == 285 || dtype == 296 || dtype == 297;
-}
-
-int64_t bits_of(const Call& call, std::string_view name, int64_t dtype) {
-  if (is_four_bit(dtype)) return 4;
-  if (dtype >= 290 && dtype <= 293) return 8;
-  call.check(dtype >= 0 && dtype < static_cast<int64_t>(at::ScalarType::Undefined), kPtaParam, name,
-             " must be a dtype, but got ", dtype);
-  return 8 * static_cast<int64_t>(c10::elementSize(static_cast<at::ScalarType>(dtype)));
+int64_t bits_of(const quant::Format& dtype) {
+  return 8 * static_cast<int64_t>(c10::elementSize(dtype.storage)) / values_per_element(dtype);
 }
 
 struct Request {
@@ -60,11 +52,14 @@ StorageLayout aclnn_layout(const Call& call, const Tensor& self, const Request& 
   Format format = chips::is_nz(request.format) && !older_chip ? Format::kFractalNz : request.format;
   format = runtime::granted_format(format, self.sizes(), /*keep=*/true);
   int64_t c0 = 0;
-  if (format == Format::kFractalNz && request.customize_dtype) {
-    c0 = 256 / bits_of(call, "customize_dtype", *request.customize_dtype);
+  bool as_int32 = false;
+  if (request.customize_dtype) {
+    const auto dtype = quant::format_named(call, "customize_dtype", *request.customize_dtype);
+    if (format == Format::kFractalNz) c0 = 256 / bits_of(dtype);
+    as_int32 = dtype.is(quant::Code::kInt32);
   }
-  const bool as_int32 = request.customize_dtype == static_cast<int64_t>(at::kInt);
-  if (request.input_dtype && bits_of(call, "input_dtype", *request.input_dtype) == 4 &&
+  if (request.input_dtype &&
+      bits_of(quant::format_named(call, "input_dtype", *request.input_dtype)) == 4 &&
       is_private(format) && !(older_chip && as_int32)) {
     const int64_t nibbles = c0 != 0 ? c0 : chips::block_length(format, 1);
     call.check(self.element_size() == 1 && chips::is_nz(format) && nibbles == 32, kPtaNotSupport,
