@@ -172,6 +172,12 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_has_compatible_shallow_copy_type", TORCH_FN(has_compatible_shallow_copy_type));
 }
 
+TORCH_LIBRARY_FRAGMENT(foothill, m) {
+  m.def("stop_keeping_images(Tensor self) -> ()", [](const Tensor& self) {
+    if (auto* storage = runtime::NpuStorage::of(self)) storage->stop_keeping_images();
+  });
+}
+
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) {
   m.impl("_has_compatible_shallow_copy_type", TORCH_FN(has_compatible_shallow_copy_type));
 }

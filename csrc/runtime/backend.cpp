@@ -5,6 +5,7 @@
 #include "runtime/allocators.h"
 #include "runtime/device.h"
 #include "runtime/errors.h"
+#include "runtime/fork.h"
 #include "runtime/generator.h"
 #include "runtime/memory.h"
 #include "runtime/pinned.h"
@@ -48,6 +49,7 @@ void register_backend() {
   register_allocators();
   register_pinned_allocator();
   register_storage();
+  end_openmp_threads_at_fork();
   at::RegisterPrivateUse1HooksInterface(new Hooks);
 }
 

@@ -14,6 +14,7 @@
 #include "chips/environment.h"
 #include "runtime/device.h"
 #include "runtime/findings.h"
+#include "runtime/fork.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/machine.h"
 
@@ -21,6 +22,8 @@ namespace foothill::runtime {
 namespace {
 
 using chips::variable;
+
+ForkSafeMutex warnings_mutex;
 
 bool warnings_are_on() {
   const auto deprecated_spelling = variable("TORCH_NPU_DISABLED_WARNING");
@@ -104,9 +107,8 @@ void fail_on_mixed_devices(std::string_view op, std::string_view argument, c10::
 }
 
 void warn_once(const std::string& text) {
-  static auto* const mutex = new std::mutex;
+  const std::scoped_lock lock(warnings_mutex);
   static auto* const seen = new std::set<std::string>;
-  const std::scoped_lock lock(*mutex);
   // Texts that quote sizes could differ at every step of a long run.
   constexpr size_t kMaxWarnings = 1000;
   if (seen->size() == kMaxWarnings) return;

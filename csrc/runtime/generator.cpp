@@ -1,7 +1,9 @@
 #include "runtime/generator.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <pthread.h>
 
+#include <memory>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -72,10 +74,18 @@ at::Generator new_generator(c10::DeviceIndex device) {
 // Seeding does not fix the device count, so all possible devices have one.
 const at::Generator& default_generator(c10::DeviceIndex device) {
   static const auto* const generators = [] {
-    auto* each = new std::vector<at::Generator>;
+    static auto* const each = new std::vector<at::Generator>;
     for (c10::DeviceIndex index = 0; index < chips::kMaxDevices; ++index) {
       each->push_back(make_generator(index, c10::detail::getNonDeterministicRandom()));
     }
+    // A kernel holds its generator's lock for as long as it runs, which is too long for fork() to
+    // wait. The thread that ran it is not in the child.
+    pthread_atfork(nullptr, nullptr, [] {
+      for (const at::Generator& generator : *each) {
+        std::construct_at(&generator.unsafeGetGeneratorImpl()->mutex_);
+        std::construct_at(&cpu_generator_of(generator).unsafeGetGeneratorImpl()->mutex_);
+      }
+    });
     return each;
   }();
   return generators->at(device == -1 ? current_device() : device);

@@ -1,15 +1,16 @@
 #include "runtime/memory.h"
 
 #include <c10/util/flat_hash_map.h>
-#include <pthread.h>
-#include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <mutex>
 #include <vector>
 
 #include "runtime/block_pool.h"
 #include "runtime/device.h"
+#include "runtime/fork.h"
+#include "runtime/host_memory.h"
 #include "runtime/journal.h"
 #include "runtime/machine.h"
 
@@ -67,7 +68,26 @@ struct DeviceMemory {
   }
 };
 
+// AddressSanitizer cannot see where one block of a segment ends and the next begins. So under it
+// the pool only keeps the books, and the bytes come from malloc, in the exact size.
+#ifdef __SANITIZE_ADDRESS__
+void* bytes_for(const Block& /*block*/, size_t requested) {
+  void* data = nullptr;
+  TORCH_CHECK(posix_memalign(&data, BlockPool::block_size(1), requested) == 0, "malloc failed");
+  return data;
+}
+void discard_bytes(void* data) {
+  std::free(data);
+}
+#else
+void* bytes_for(const Block& block, size_t /*requested*/) {
+  return block.data;
+}
+void discard_bytes(void* /*data*/) {}
+#endif
+
 struct Allocation {
+  void* data;
   Block* block;
   size_t requested;
   c10::DeviceIndex device;
@@ -75,19 +95,15 @@ struct Allocation {
 };
 
 struct Memory {
-  std::mutex mutex;
   std::array<DeviceMemory, chips::kMaxDevices> devices;
   ska::flat_hash_map<const void*, Allocation> allocations;
-  size_t host_bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  size_t host_bytes = host_memory();
 };
 
+ForkSafeMutex mutex;
+
 Memory& all() {
-  static Memory* const instance = [] {
-    // A child must not inherit the lock from a thread that it does not have.
-    const auto unlock = [] { all().mutex.unlock(); };
-    pthread_atfork([] { all().mutex.lock(); }, unlock, unlock);
-    return new Memory;
-  }();
+  static Memory* const instance = new Memory;
   return *instance;
 }
 
@@ -118,7 +134,7 @@ void check_room(c10::DeviceIndex index, size_t bytes) {
   }
 }
 
-// Linux would map more than it has, and kill the process when the pages are touched.
+// Linux would map more than it can give, and kill the process when the pages are touched.
 bool host_has_room(size_t bytes) {
   for (const DeviceMemory& device : all().devices) bytes += device.reserved();
   return bytes <= all().host_bytes;
@@ -156,7 +172,8 @@ Allocation& take(c10::DeviceIndex index, size_t bytes) {
     block = device.pool.take(bytes);
   }
   device.taken.increase(block->size);
-  return all().allocations.emplace(block->data, Allocation{block, bytes, index}).first->second;
+  void* data = bytes_for(*block, bytes);
+  return all().allocations.emplace(data, Allocation{data, block, bytes, index}).first->second;
 }
 
 // Adds the allocation to its device's statistics, or removes it from them.
@@ -171,29 +188,29 @@ void set_counted(Allocation& allocation, bool counted) {
   (counted ? journal::note_allocation : journal::note_release)(allocation.device,
                                                                device.allocated());
   c10::reportMemoryUsageToProfiler(
-      block.data, (counted ? 1 : -1) * static_cast<int64_t>(block.size), device.allocated(),
+      allocation.data, (counted ? 1 : -1) * static_cast<int64_t>(block.size), device.allocated(),
       device.reserved(), {kNpu, allocation.device});
 }
 
 }  // namespace
 
 void* allocate(c10::DeviceIndex device, size_t bytes) {
-  const std::scoped_lock lock(all().mutex);
+  const std::scoped_lock lock(mutex);
   check_room(device, bytes);
   Allocation& allocation = take(device, bytes);
   set_counted(allocation, true);
-  return allocation.block->data;
+  return allocation.data;
 }
 
 void* allocate_scratch(c10::DeviceIndex device, size_t bytes) {
-  const std::scoped_lock lock(all().mutex);
+  const std::scoped_lock lock(mutex);
   // A block this large is nearly always a result: refuse it before the kernel spends time on it.
   if (bytes >= size_t{1} << 30) check_room(device, bytes);
-  return take(device, bytes).block->data;
+  return take(device, bytes).data;
 }
 
 bool claim_scratch(c10::DeviceIndex device, const void* data) {
-  const std::scoped_lock lock(all().mutex);
+  const std::scoped_lock lock(mutex);
   const auto found = all().allocations.find(data);
   if (found == all().allocations.end()) return false;
   Allocation& allocation = found->second;
@@ -204,7 +221,7 @@ bool claim_scratch(c10::DeviceIndex device, const void* data) {
 }
 
 bool release(void* data) {
-  const std::scoped_lock lock(all().mutex);
+  const std::scoped_lock lock(mutex);
   const auto found = all().allocations.find(data);
   if (found == all().allocations.end()) return false;
   Allocation& allocation = found->second;
@@ -213,17 +230,18 @@ bool release(void* data) {
   device.taken.decrease(allocation.block->size);
   device.pool.give_back(allocation.block);
   all().allocations.erase(found);
+  discard_bytes(data);
   return true;
 }
 
 std::optional<c10::DeviceIndex> owner(const void* data) {
-  const std::scoped_lock lock(all().mutex);
+  const std::scoped_lock lock(mutex);
   const auto found = all().allocations.find(data);
   return found == all().allocations.end() ? std::nullopt : std::optional(found->second.device);
 }
 
 void empty_cache() {
-  const std::scoped_lock lock(all().mutex);
+  const std::scoped_lock lock(mutex);
   for (DeviceMemory& device : all().devices) {
     device.drop_idle_segments();
     device.taken.reset_peak();
@@ -231,22 +249,22 @@ void empty_cache() {
 }
 
 void set_fraction(c10::DeviceIndex device, double fraction) {
-  const std::scoped_lock lock(all().mutex);
+  const std::scoped_lock lock(mutex);
   all().devices.at(device).fraction = fraction;
 }
 
 double fraction(c10::DeviceIndex device) {
-  const std::scoped_lock lock(all().mutex);
+  const std::scoped_lock lock(mutex);
   return all().devices.at(device).fraction;
 }
 
 size_t free_bytes(c10::DeviceIndex device) {
-  const std::scoped_lock lock(all().mutex);
+  const std::scoped_lock lock(mutex);
   return all().devices.at(device).free();
 }
 
 DeviceStats stats(c10::DeviceIndex device) {
-  const std::scoped_lock lock(all().mutex);
+  const std::scoped_lock lock(mutex);
   DeviceStats stats = all().devices.at(device).stats;
   // No stream holds on to a freed block, so the active ones are the allocated ones.
   stats.active = stats.allocation;
@@ -261,12 +279,12 @@ DeviceStats stats(c10::DeviceIndex device) {
 }
 
 void reset_peak_stats(c10::DeviceIndex device) {
-  const std::scoped_lock lock(all().mutex);
+  const std::scoped_lock lock(mutex);
   all().devices.at(device).for_each_stat([](Stat& stat) { stat.reset_peak(); });
 }
 
 void reset_accumulated_stats(c10::DeviceIndex device) {
-  const std::scoped_lock lock(all().mutex);
+  const std::scoped_lock lock(mutex);
   DeviceMemory& memory = all().devices.at(device);
   memory.for_each_stat([](Stat& stat) { stat.reset_accumulated(); });
   memory.stats.num_ooms = memory.stats.num_alloc_retries = 0;

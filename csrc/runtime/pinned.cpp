@@ -2,32 +2,30 @@
 
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
-#include <pthread.h>
 
 #include <map>
 #include <mutex>
 
 #include "runtime/device.h"
+#include "runtime/fork.h"
 
 namespace foothill::runtime {
 namespace {
 
+// DataLoader forks its workers while its pinning thread runs.
+ForkSafeMutex mutex;
+
 class PinnedAllocator final : public at::HostAllocator {
  public:
   static PinnedAllocator& instance() {
-    static PinnedAllocator* const allocator = [] {
-      // DataLoader forks its workers while its pinning thread runs.
-      const auto unlock = [] { instance().mutex_.unlock(); };
-      pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
-      return new PinnedAllocator;
-    }();
+    static auto* const allocator = new PinnedAllocator;
     return *allocator;
   }
 
   c10::DataPtr allocate(size_t bytes) override {
     void* data = c10::alloc_cpu(bytes);
     if (data != nullptr) {
-      const std::scoped_lock lock(mutex_);
+      const std::scoped_lock lock(mutex);
       ranges_.emplace(static_cast<const char*>(data), bytes);
       stats_.allocations.increase(1);
       stats_.allocated_bytes.increase(bytes);
@@ -36,7 +34,7 @@ class PinnedAllocator final : public at::HostAllocator {
   }
 
   bool contains(const char* address) {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(mutex);
     const auto range = ranges_.lower_bound(address);
     return range != ranges_.end() && address < range->first + range->second;
   }
@@ -50,19 +48,19 @@ class PinnedAllocator final : public at::HostAllocator {
   void empty_cache() override {}  // Nothing is cached.
 
   at::HostStats get_stats() override {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(mutex);
     at::HostStats stats = stats_;
     stats.active_requests = stats.allocations;
     stats.active_bytes = stats.allocated_bytes;
     return stats;
   }
   void reset_accumulated_stats() override {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(mutex);
     stats_.allocations.reset_accumulated();
     stats_.allocated_bytes.reset_accumulated();
   }
   void reset_peak_stats() override {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(mutex);
     stats_.allocations.reset_peak();
     stats_.allocated_bytes.reset_peak();
   }
@@ -71,7 +69,7 @@ class PinnedAllocator final : public at::HostAllocator {
   static void release(void* data) {
     PinnedAllocator& self = instance();
     {
-      const std::scoped_lock lock(self.mutex_);
+      const std::scoped_lock lock(mutex);
       self.stats_.allocations.decrease(1);
       self.stats_.allocated_bytes.decrease(
           self.ranges_.extract(static_cast<const char*>(data)).mapped());
@@ -79,7 +77,6 @@ class PinnedAllocator final : public at::HostAllocator {
     c10::free_cpu(data);
   }
 
-  std::mutex mutex_;
   std::map<const char*, size_t, std::greater<>> ranges_;  // Highest start first.
   at::HostStats stats_;
 };

@@ -5,12 +5,20 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 #include <utility>
 
 #include "runtime/allocators.h"
 #include "runtime/device.h"
+#include "runtime/fork.h"
 
 namespace foothill::runtime {
+namespace {
+
+// Freeing an image may take the allocator's lock, so none is freed under this one.
+ForkSafeMutex images_mutex;
+
+}  // namespace
 
 StorageLayout StorageLayout::plain(at::IntArrayRef sizes, size_t element_size) {
   return {.format = chips::default_format(sizes.size()),
@@ -26,7 +34,7 @@ NpuStorage::Image NpuStorage::image(std::type_index type, std::vector<int64_t> k
   // Copy-on-write needs the one materializer slot.
   if (c10::impl::cow::is_cow_data_ptr(data_ptr())) return build();
   {
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(images_mutex);
     for (const CachedImage& cached : images_) {
       if (cached.type == type && cached.key == key) return cached.image;
     }
@@ -35,9 +43,15 @@ NpuStorage::Image NpuStorage::image(std::type_index type, std::vector<int64_t> k
 
   // Enough for every expert of a stacked weight, yet a bound when views keep changing.
   constexpr size_t kMaxImages = 256;
-  const std::scoped_lock lock(mutex_);
-  if (images_.size() == kMaxImages) images_.erase(images_.begin());
+  Image evicted;
+  const std::scoped_lock lock(images_mutex);
+  if (!keeps_images_) return image;
+  if (images_.size() == kMaxImages) {
+    evicted = std::move(images_.front().image);
+    images_.erase(images_.begin());
+  }
   images_.push_back({type, std::move(key), image});
+  has_images_ = true;
   if (!has_materializer()) {
     set_materializer([](StorageImpl* self) { static_cast<NpuStorage*>(self)->drop_images(); });
   }
@@ -45,10 +59,20 @@ NpuStorage::Image NpuStorage::image(std::type_index type, std::vector<int64_t> k
 }
 
 void NpuStorage::drop_images() {
-  const std::scoped_lock lock(mutex_);
-  if (images_.empty()) return;
-  images_.clear();
+  if (!has_images_) return;
+  std::vector<CachedImage> dropped;
+  const std::scoped_lock lock(images_mutex);
+  dropped.swap(images_);
+  has_images_ = false;
   clear_materializer();
+}
+
+void NpuStorage::stop_keeping_images() {
+  {
+    const std::scoped_lock lock(images_mutex);
+    keeps_images_ = false;
+  }
+  drop_images();
 }
 
 void NpuStorage::release_resources() {

@@ -4,8 +4,8 @@
 #include <ATen/core/TensorBase.h>
 #include <c10/util/FunctionRef.h>
 
+#include <atomic>
 #include <memory>
-#include <mutex>
 #include <typeindex>
 #include <vector>
 
@@ -45,6 +45,8 @@ class NpuStorage final : public c10::StorageImpl {
 
   Image image(std::type_index type, std::vector<int64_t> key, c10::function_ref<Image()> build);
   void drop_images();
+  // For good, because someone may now write through a pointer of their own, unseen.
+  void stop_keeping_images();
 
   void release_resources() override;
 
@@ -57,8 +59,9 @@ class NpuStorage final : public c10::StorageImpl {
     Image image;
   };
 
-  std::mutex mutex_;
   std::vector<CachedImage> images_;
+  std::atomic<bool> has_images_ = false;  // Spares most storages the lock, which they all share.
+  bool keeps_images_ = true;
 };
 
 // Takes over `data`, which is device memory.

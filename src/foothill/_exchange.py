@@ -1,11 +1,13 @@
 """Hands npu tensors to other processes, and to other libraries through DLPack."""
 
+import functools
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 from torch.multiprocessing import reductions
-from torch.utils.dlpack import DLDeviceType
+from torch.utils import dlpack
 
 _stock_dlpack_device = torch.Tensor.__dlpack_device__
 
@@ -14,6 +16,13 @@ def register() -> None:
     ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
     tensor_class: Any = torch.Tensor
     tensor_class.__dlpack_device__ = __dlpack_device__
+    for owner, name in [
+        (torch._C, "_to_dlpack"),
+        (torch._C, "_to_dlpack_versioned"),
+        (torch, "to_dlpack"),
+        (dlpack, "to_dlpack"),
+    ]:
+        setattr(owner, name, _without_cached_images(getattr(owner, name)))
 
 
 def _reduce_storage(storage: torch.UntypedStorage) -> Any:
@@ -33,8 +42,21 @@ def _rebuild_storage(data: bytearray, index: int) -> torch.UntypedStorage:
     return storage
 
 
+def _without_cached_images(export: Callable[..., Any]) -> Callable[..., Any]:
+    """Nothing tells of a write through the alias, so a packed copy of a weight would go stale."""
+
+    @functools.wraps(export)
+    def to_dlpack(data: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        capsule = export(data, *args, **kwargs)
+        if data.device.type == "npu" and not kwargs.get("copy"):
+            torch.ops.foothill.stop_keeping_images(data)
+        return capsule
+
+    return to_dlpack
+
+
 def __dlpack_device__(self: torch.Tensor) -> Any:
     """PyTorch's own looks for the device type under the name it had before it became "npu"."""
     if self.device.type == "npu":
-        return DLDeviceType.kDLExtDev, self.device.index
+        return dlpack.DLDeviceType.kDLExtDev, self.device.index
     return _stock_dlpack_device(self)
