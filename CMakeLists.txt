@@ -72,3 +72,4 @@ set_target_properties(foothill _C _chips PROPERTIES
   INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib;$<TARGET_FILE_DIR:hwy::hwy>")
 install(TARGETS foothill _C _chips LIBRARY DESTINATION foothill)
 install(FILES src/foothill.pth DESTINATION .)
+include(cmake/sanitizers.cmake)
