@@ -15,6 +15,14 @@ inline constexpr Families kFromA2 = kA2 | kA3 | k950;
 // Norms, rotary embedding, activations and losses.
 
 // Attention.
+inline constexpr Capability kFusionAttention{"npu_fusion_attention", kFromA2, "manual: npu_fusion_attention"};
+inline constexpr Capability kFlashAttention{"npu_prompt_flash_attention and npu_incre_flash_attention", k310P | kFromA2, "manual: npu_prompt_flash_attention, npu_incre_flash_attention"};
+inline constexpr Capability kFusedInferAttention{"npu_fused_infer_attention_score", kFromA2, "manual: npu_fused_infer_attention_score"};
+inline constexpr Capability kAttentionShift{"pse_shift", kFromA2, "manual: npu_prompt_flash_attention, npu_incre_flash_attention"};
+inline constexpr Capability kSparsePrompts{"prompt attention with a sparse_mode, pre_tokens, or next_tokens other than 0 and 2147483647", kFromA2, "manual: npu_prompt_flash_attention"};
+inline constexpr Capability kGeneralPrompts{"prompt attention with lengths, grouped heads or quantisation", kFromA2, "manual: npu_prompt_flash_attention"};
+inline constexpr Capability kLargePrompts{"prompt attention on a batch above 128 or more than 65535 tokens", kFromA2, "manual: npu_prompt_flash_attention"};
+inline constexpr Capability kLargeDecoding{"decoding attention on a batch above 256 or more than 65536 keys", kFromA2, "manual: npu_incre_flash_attention"};
 
 // Mixture of experts.
 

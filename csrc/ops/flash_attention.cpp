@@ -66,19 +66,20 @@ std::optional<kernels::Attention> describe(const Tensor& query, const Tensor& ke
                           at::is_expandable_to(mask.sizes(), {batch, heads, queries, keys}))) {
     return std::nullopt;
   }
+  const kernels::Sequence sequence{.queries = queries,
+                                   .keys = keys,
+                                   .band = is_causal ? kernels::Band{.high = 0} : kernels::Band{}};
   return kernels::Attention{
-      .batch = batch,
       .heads = heads,
       .key_heads = key.size(1),
-      .queries = queries,
-      .keys = keys,
       .features = features,
+      .value_features = features,
+      .sequences = std::vector(batch, sequence),
       .query = read_heads(query),
-      .key = read_heads(key),
-      .value = read_heads(value),
-      .mask = read_heads(mask),
+      .key = {read_heads(key)},
+      .value = {read_heads(value)},
       .scale = static_cast<float>(scale.value_or(1 / std::sqrt(static_cast<double>(features)))),
-      .causal = is_causal};
+      .bias = {read_heads(mask)}};
 }
 
 // Laid out with the heads inside the rows, as the CPU kernel's results are.
@@ -100,8 +101,12 @@ std::tuple<Tensor, Tensor> forward(const Tensor& query, const Tensor& key, const
   call.require_arithmetic(query.scalar_type());
   const Tensor output = at::empty_like(query);
   const Tensor log_sum_exp = empty_by_rows(call, query.sizes().slice(0, 3), at::kFloat);
-  kernels::attend(*attention, write_heads(output), write_heads(log_sum_exp.unsqueeze(3)),
-                  torch_threads());
+  auto logs = log_sum_exp.accessor<float, 3>();
+  const auto save = [&](const kernels::Row& row, kernels::RowSoftmax softmax) {
+    logs[row.sequence][row.head][row.query] =
+        softmax.sum == 0 ? 0 : softmax.largest + std::log(softmax.sum);
+  };
+  kernels::attend(*attention, write_heads(output), save, torch_threads());
   return {output, log_sum_exp};
 }
 
@@ -124,11 +129,14 @@ std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad_out, const Tensor
   const Tensor grad_query = empty_by_rows(call, query.sizes(), dtype);
   const Tensor grad_key = empty_by_rows(call, key.sizes(), dtype);
   const Tensor grad_value = empty_by_rows(call, value.sizes(), dtype);
-  kernels::attend_backward(
-      *attention,
-      {read_heads(out), read_heads(logsumexp.unsqueeze(3)), read_heads(grad_out),
-       write_heads(grad_query), write_heads(grad_key), write_heads(grad_value)},
-      torch_threads());
+  const auto logs = logsumexp.accessor<const float, 3>();
+  const auto saved = [&](const kernels::Row& row) {
+    return kernels::RowSoftmax{logs[row.sequence][row.head][row.query], 1};
+  };
+  kernels::attend_backward(*attention,
+                           {read_heads(out), saved, read_heads(grad_out), write_heads(grad_query),
+                            write_heads(grad_key), write_heads(grad_value)},
+                           torch_threads());
   return {grad_query, grad_key, grad_value};
 }
 

@@ -110,17 +110,23 @@ void check(const Case& c, Precision precision, int64_t threads) {
   }
   for (int64_t i = 0; i < y.array.size(); ++i) exact_y.set(i, y.values[i]);
 
+  const Sequence sequence{c.queries, c.keys, 0, 0, c.causal ? Band{.high = 0} : Band{}};
   const Attention attention{
-      c.batch,    c.heads,   c.key_heads, c.queries, c.keys,
-      c.features, q.input(), k.input(),   v.input(), c.masked ? mask.input() : InputHeads{},
-      scale,      c.causal};
-  attend(attention, y.output(), log_sum_exp.output(), test_threads(threads));
+      c.heads,   c.key_heads, c.features,  c.features, std::vector(c.batch, sequence),
+      q.input(), {k.input()}, {v.input()}, scale,      {c.masked ? mask.input() : InputHeads{}}};
+  const auto log_of = [&](const Row& row) {
+    return log_sum_exp.output().from(row.sequence, row.head, row.query).data.as<float>();
+  };
+  const auto save = [&](const Row& row, RowSoftmax softmax) {
+    *log_of(row) = softmax.sum == 0 ? 0 : softmax.largest + std::log(softmax.sum);
+  };
+  const auto saved = [&](const Row& row) { return RowSoftmax{*log_of(row), 1}; };
+  attend(attention, y.output(), save, test_threads(threads));
   y.verify("output");
   log_sum_exp.verify("log_sum_exp");
-  attend_backward(
-      attention,
-      {exact_y.input(), log_sum_exp.input(), dy.input(), dq.output(), dk.output(), dv.output()},
-      test_threads(threads));
+  attend_backward(attention,
+                  {exact_y.input(), saved, dy.input(), dq.output(), dk.output(), dv.output()},
+                  test_threads(threads));
   dq.verify("grad_query");
   dk.verify("grad_key");
   dv.verify("grad_value");

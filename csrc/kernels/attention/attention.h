@@ -1,8 +1,12 @@
-// softmax(scale * query * key^T + mask) * value, a tile of scores at a time ("flash attention").
+// softmax(scale * query * key^T + bias) * value, a tile of scores at a time ("flash attention").
 // Scores, probabilities and sums all stay in float32.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <limits>
+#include <vector>
 
 #include "kernels/matmul/matrix.h"
 #include "kernels/threads.h"
@@ -15,6 +19,8 @@ struct Heads {
   Matrix<Void> matrices;
   int64_t head_stride = 0;
 
+  explicit operator bool() const { return static_cast<bool>(matrices.data); }
+
   Matrix<Void> from(int64_t batch, int64_t head, int64_t row, int64_t column = 0) const {
     Matrix<Void> result = matrices.from(batch, row, column);
     result.data = result.data + head * head_stride;
@@ -25,36 +31,132 @@ struct Heads {
 using InputHeads = Heads<const void>;
 using OutputHeads = Heads<void>;
 
-// No size is 0. Each run of heads / key_heads query heads shares one head of the key and value.
-struct Attention {
-  int64_t batch;
-  int64_t heads;
-  int64_t key_heads;
-  int64_t queries;
-  int64_t keys;
-  int64_t features;
-  InputHeads query;  // [queries, features]
-  InputHeads key;    // [keys, features]
-  InputHeads value;  // [keys, features]
-  InputHeads mask;   // [queries, keys], or absent.
-  float scale;
-  bool causal;  // Query i sees keys 0 to i.
+// The same for bytes, whose rows are contiguous.
+struct ByteHeads {
+  const uint8_t* data = nullptr;
+  int64_t batch_stride = 0;
+  int64_t head_stride = 0;
+  int64_t row_stride = 0;
+
+  explicit operator bool() const { return data != nullptr; }
+
+  const uint8_t* row(int64_t batch, int64_t head, int64_t index) const {
+    return data + batch * batch_stride + head * head_stride + index * row_stride;
+  }
 };
 
-// `log_sum_exp` is float32, [queries, 1]. A query whose scores are all -infinity gets 0 in both.
-void attend(const Attention& attention, const OutputHeads& output, const OutputHeads& log_sum_exp,
+// Query i sees key j if low <= j - i <= high. Keys below `prefix` are exempt from the upper bound.
+struct Band {
+  static constexpr int64_t kUnbounded = int64_t{1} << 60;  // Lengths can be added to it.
+
+  int64_t low = -kUnbounded;
+  int64_t high = kUnbounded;
+  int64_t prefix = 0;
+
+  int64_t begin(int64_t query) const { return query + low; }
+  int64_t end(int64_t query) const { return std::max(query + high + 1, prefix); }
+};
+
+// One item of the batch. Either length may be 0. Rows outside it are neither read nor written.
+struct Sequence {
+  int64_t queries = 0;
+  int64_t keys = 0;  // The shared ones included.
+  int64_t first_query = 0;
+  int64_t first_key = 0;
+  Band band = {};
+  int64_t first_score = 0;  // Dropout counts scores by sequence, head, query and key.
+};
+
+// Keys or values: floats, or int8 codes that stand for (code + offset) * scale.
+struct Cache {
+  InputHeads floats = {};
+  InputHeads shared = {};  // The rows that precede every sequence's own.
+  ByteHeads codes = {};
+  const float* scales = nullptr;  // Both are [key_heads, features].
+  const float* offsets = nullptr;
+};
+
+// Key j of sequence b is row j % size of item table[b * stride + j / size] of the cache.
+struct Pages {
+  const int32_t* table = nullptr;
+  int64_t stride = 0;
+  int64_t size = 0;
+};
+
+struct Bias {
+  InputHeads values = {};  // [queries, keys]
+  float scale = 1;
+  // So many first rows are not stored. They continue the first stored row along its diagonals.
+  int64_t missing_rows = 0;
+};
+
+// Score n is kept if bit n % 8 of bits[n / 8] is set or, without bits, by a hash of n and the seed.
+struct Dropout {
+  float keep = 1;
+  uint64_t seed = 0;
+  uint64_t offset = 0;
+  const uint8_t* bits = nullptr;
+};
+
+// Each run of heads / key_heads query heads shares one head of the key and value.
+struct Attention {
+  int64_t heads;
+  int64_t key_heads;
+  int64_t features;
+  int64_t value_features;
+  std::vector<Sequence> sequences;
+  InputHeads query;  // [queries, features]
+  Cache key;         // [keys, features]
+  Cache value;       // [keys, value_features]
+  float scale;
+  Bias bias = {};
+  ByteHeads excluded = {};  // [queries, keys]; any byte but 0 excludes.
+  // The bias and the mask are indexed from each sequence's start, not by the rows of its tensors.
+  bool packed = false;
+  const float* sinks = nullptr;  // For each head, one more score, whose value is zero.
+  Dropout dropout = {};
+
+  // These have no backward, and neither have int8 codes.
+  int64_t shared_keys = 0;
+  Pages pages = {};
+  int64_t rope_features = 0;  // Further features of the query and key, stored apart.
+  InputHeads query_rope = {};
+  InputHeads key_rope = {};
+};
+
+// One query of one head. `query` counts from the start of the sequence.
+struct Row {
+  int64_t sequence;
+  int64_t head;
+  int64_t query;
+};
+
+// The probability of a score is exp(score - largest) / sum. If `sum` is 0, no key is visible.
+struct RowSoftmax {
+  float largest = -std::numeric_limits<float>::infinity();
+  float sum = 0;
+};
+
+// Operators store these in many ways, so they pass through callbacks, on several threads at once.
+using SoftmaxWriter = std::function<void(const Row&, RowSoftmax)>;
+using SoftmaxReader = std::function<RowSoftmax(const Row&)>;
+
+// A query that sees no key gets zeros. `softmax` may be empty.
+void attend(const Attention& attention, const OutputHeads& output, const SoftmaxWriter& softmax,
             const Threads& threads = {});
 
+// `output` and `softmax` may cover more keys than this call has, as in ring attention.
 struct AttentionGradients {
   InputHeads output;
-  InputHeads log_sum_exp;
+  SoftmaxReader softmax;
   InputHeads grad_output;
   OutputHeads grad_query;
   OutputHeads grad_key;
   OutputHeads grad_value;
+  OutputHeads grad_bias = {};  // Float32 in contiguous rows, which are added to.
+  float* grad_sinks = nullptr;
 };
 
-// Each thread keeps one head of grad_key and of grad_value in float32.
 void attend_backward(const Attention& attention, const AttentionGradients& gradients,
                      const Threads& threads = {});
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/attention/softmax.cpp"
@@ -14,7 +15,7 @@ namespace foothill::kernels::HWY_NAMESPACE {
 
 constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
-void extend_row(RunningSoftmax& state, float* scores, int64_t count, float* weighted,
+void extend_row(RowSoftmax& state, float* scores, int64_t count, float* weighted,
                 int64_t features) {
   const FloatTag d;
   Floats most = hn::Set(d, state.largest);
@@ -46,14 +47,69 @@ void extend_row(RunningSoftmax& state, float* scores, int64_t count, float* weig
   state = {largest, state.sum + sum_of_lanes(d, sum)};
 }
 
-void differentiate_row(float log_sum_exp, float mean_gradient, float* scores, float* gradients,
+void differentiate_row(RowSoftmax softmax, float mean_gradient, float* scores, float* gradients,
                        int64_t count) {
   const FloatTag d;
+  const Floats largest = hn::Set(d, softmax.largest);
+  const Floats share = hn::Set(d, 1 / softmax.sum);
   for (int64_t i = 0; i < count; i += kLanes) {
-    const Floats p = exponential(hn::Sub(hn::LoadU(d, scores + i), hn::Set(d, log_sum_exp)));
+    const Floats p = hn::Mul(exponential(hn::Sub(hn::LoadU(d, scores + i), largest)), share);
     const Floats centred = hn::Sub(hn::LoadU(d, gradients + i), hn::Set(d, mean_gradient));
     hn::StoreU(p, d, scores + i);
     hn::StoreU(hn::Mul(p, centred), d, gradients + i);
+  }
+}
+
+void exclude_in_row(const uint8_t* flags, float* scores, int64_t count) {
+  const FloatTag d;
+  const hn::RebindToSigned<FloatTag> di;
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const auto wide = hn::PromoteTo(di, hn::LoadU(hn::Rebind<uint8_t, FloatTag>(), flags + i));
+    const auto kept = hn::RebindMask(d, hn::Eq(wide, hn::Zero(di)));
+    hn::StoreU(hn::IfThenElse(kept, hn::LoadU(d, scores + i), hn::Set(d, kMinusInfinity)), d,
+               scores + i);
+  }
+  for (; i < count; ++i) {
+    if (flags[i] != 0) scores[i] = kMinusInfinity;
+  }
+}
+
+// MurmurHash3's finaliser over a Weyl sequence. Half of the stream enters midway, so that one
+// row's pattern is not another's, shifted.
+void drop_in_row(uint64_t stream, int64_t first, float keep, float* values, int64_t count) {
+  const FloatTag d;
+  const hn::RebindToUnsigned<FloatTag> du;
+  const hn::RebindToSigned<FloatTag> di;
+  constexpr uint32_t kStep = 0x9E3779B9;
+  const auto upper = hn::Set(du, static_cast<uint32_t>(stream >> 32));
+  const auto threshold = hn::Set(di, static_cast<int32_t>(keep * 0x1p31F));
+  const Floats factor = hn::Set(d, 1 / keep);
+  auto counter = hn::Add(hn::Mul(hn::Iota(du, static_cast<uint32_t>(first)), hn::Set(du, kStep)),
+                         hn::Set(du, static_cast<uint32_t>(stream)));
+  for (int64_t i = 0; i < count; i += kLanes) {
+    auto x = hn::Mul(hn::Xor(counter, hn::ShiftRight<16>(counter)), hn::Set(du, 0x85EBCA6B));
+    x = hn::Mul(hn::Xor(hn::Xor(x, hn::ShiftRight<13>(x)), upper), hn::Set(du, 0xC2B2AE35));
+    x = hn::Xor(x, hn::ShiftRight<16>(x));
+    const auto kept = hn::RebindMask(d, hn::Lt(hn::BitCast(di, hn::ShiftRight<1>(x)), threshold));
+    hn::StoreU(hn::Mul(hn::LoadU(d, values + i), hn::IfThenElseZero(kept, factor)), d, values + i);
+    counter = hn::Add(counter, hn::Set(du, static_cast<uint32_t>(kStep * kLanes)));
+  }
+}
+
+void decode_int8(const CodedRows& from, float* to, int64_t stride) {
+  const FloatTag d;
+  const hn::RebindToSigned<FloatTag> di;
+  const auto [first, step, rows, columns, scales, offsets] = from;
+  for (int64_t row = 0; row < rows; ++row, to += stride) {
+    const auto* codes = reinterpret_cast<const int8_t*>(first + row * step);
+    int64_t i = 0;
+    for (; i + kLanes <= columns; i += kLanes) {
+      const auto wide = hn::PromoteTo(di, hn::LoadU(hn::Rebind<int8_t, FloatTag>(), codes + i));
+      const Floats shifted = hn::Add(hn::ConvertTo(d, wide), hn::LoadU(d, offsets + i));
+      hn::StoreU(hn::Mul(shifted, hn::LoadU(d, scales + i)), d, to + i);
+    }
+    for (; i < columns; ++i) to[i] = (static_cast<float>(codes[i]) + offsets[i]) * scales[i];
   }
 }
 
@@ -65,15 +121,30 @@ namespace foothill::kernels {
 
 HWY_EXPORT(extend_row);
 HWY_EXPORT(differentiate_row);
+HWY_EXPORT(exclude_in_row);
+HWY_EXPORT(drop_in_row);
+HWY_EXPORT(decode_int8);
 
-void extend_softmax(RunningSoftmax& state, float* scores, int64_t count, float* weighted,
+void extend_softmax(RowSoftmax& state, float* scores, int64_t count, float* weighted,
                     int64_t features) {
   HWY_DYNAMIC_DISPATCH(extend_row)(state, scores, count, weighted, features);
 }
 
-void differentiate_softmax(float log_sum_exp, float mean_gradient, float* scores, float* gradients,
+void differentiate_softmax(RowSoftmax softmax, float mean_gradient, float* scores, float* gradients,
                            int64_t count) {
-  HWY_DYNAMIC_DISPATCH(differentiate_row)(log_sum_exp, mean_gradient, scores, gradients, count);
+  HWY_DYNAMIC_DISPATCH(differentiate_row)(softmax, mean_gradient, scores, gradients, count);
+}
+
+void exclude_scores(const uint8_t* flags, float* scores, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(exclude_in_row)(flags, scores, count);
+}
+
+void drop_at_random(uint64_t stream, int64_t first, float keep, float* values, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(drop_in_row)(stream, first, keep, values, count);
+}
+
+void decode_rows(const CodedRows& from, float* to, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(decode_int8)(from, to, stride);
 }
 
 }  // namespace foothill::kernels

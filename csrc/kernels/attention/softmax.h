@@ -1,24 +1,40 @@
-// The steps of attention that work along one row. Every row has room for whole vectors.
+// The steps of attention that work along one row. Every row of floats has room for whole vectors.
 #pragma once
 
 #include <cstdint>
-#include <limits>
+
+#include "kernels/attention/attention.h"
 
 namespace foothill::kernels {
 
-struct RunningSoftmax {
-  float largest = -std::numeric_limits<float>::infinity();
-  float sum = 0;  // Of exp(score - largest).
-};
-
 // Takes in `count` more scores, and replaces each with exp(score - largest). If `largest` grows,
 // `weighted`, which earlier such weights have gone into, is scaled down to match.
-void extend_softmax(RunningSoftmax& state, float* scores, int64_t count, float* weighted,
+void extend_softmax(RowSoftmax& state, float* scores, int64_t count, float* weighted,
                     int64_t features);
 
 // Turns scores into probabilities p, and the gradients of p into those of the scores:
 // p * (gradient - mean_gradient), where that mean is weighted by p over the whole row.
-void differentiate_softmax(float log_sum_exp, float mean_gradient, float* scores, float* gradients,
+void differentiate_softmax(RowSoftmax softmax, float mean_gradient, float* scores, float* gradients,
                            int64_t count);
+
+// Sets a score to -infinity where its flag is not 0.
+void exclude_scores(const uint8_t* flags, float* scores, int64_t count);
+
+// Divides value i by `keep` with that probability, and otherwise zeroes it. Which of the two
+// depends only on `stream` and `first + i`.
+void drop_at_random(uint64_t stream, int64_t first, float keep, float* values, int64_t count);
+
+// Rows of int8, with a scale and an offset for each column.
+struct CodedRows {
+  const uint8_t* codes;
+  int64_t stride;
+  int64_t rows;
+  int64_t columns;
+  const float* scales;
+  const float* offsets;
+};
+
+// (code + offset) * scale.
+void decode_rows(const CodedRows& from, float* to, int64_t stride);
 
 }  // namespace foothill::kernels

@@ -1,0 +1,58 @@
+"""Attention composed in float64, and the layouts and masks of the Ascend operators."""
+
+import functools
+
+import torch
+from torch.testing import assert_close
+
+
+def attention(q, k, v, scale, *, excluded=None, bias=None, sink=None, kept=None):
+    """Of [..., heads, rows, features]. Returns the output, and each row's maximum and sum."""
+    group = q.shape[-3] // k.shape[-3]
+    k, v = (t.double().repeat_interleave(group, -3) for t in (k, v))
+    scores = scale * q.double() @ k.mT
+    if bias is not None:
+        scores = scores + bias
+    if excluded is not None:
+        scores = scores.masked_fill(excluded, -torch.inf)
+    extra = torch.tensor(-torch.inf) if sink is None else sink[:, None, None]
+    scores = torch.cat([scores, extra.double().expand(*scores.shape[:-1], 1)], -1)
+    largest = scores.detach().amax(-1, keepdim=True).clamp(min=torch.finfo(torch.float32).min)
+    weights = (scores - largest).exp()
+    total = weights.sum(-1, keepdim=True)
+    probabilities = weights[..., :-1] / total.where(total > 0, 1)
+    return (probabilities if kept is None else probabilities * kept) @ v, largest, total
+
+
+def outside_band(queries, keys, low, high):
+    """True unless low <= key - query <= high."""
+    distance = torch.arange(keys) - torch.arange(queries)[:, None]
+    return (distance < low) | (distance > high)
+
+
+def to_layout(tensor, layout):
+    """From BNSD."""
+    tensor = tensor.permute(["BNSD".index(axis) for axis in layout.replace("H", "ND")])
+    return tensor.flatten(-2) if "H" in layout else tensor
+
+
+def pack(sequences, layout="TND"):
+    """From a list of [heads, rows, features]."""
+    joined = torch.cat(list(sequences), 1)
+    return joined if layout == "NTD" else joined.transpose(0, 1)
+
+
+@functools.cache
+def compressed_mask(*, prefix=False):
+    square = torch.ones(2048, 2048, dtype=torch.bool).triu(1)
+    below = (torch.arange(2048) >= 1024).expand(1024 if prefix else 0, 2048)
+    return torch.cat([square, below]).npu()
+
+
+def on_npu(arguments):
+    return {name: x.npu() if torch.is_tensor(x) else x for name, x in arguments.items()}
+
+
+def assert_rounded(actual, exact):
+    """As near as one rounding to `actual`'s dtype, after float32 sums."""
+    assert_close(actual.cpu().double(), exact, rtol=torch.finfo(actual.dtype).eps / 2, atol=2e-5)
