@@ -113,6 +113,15 @@ def test_sizes_that_span_strips_and_threads(format, shape, dtype, threads):
     assert_layout(shape, dtype, format)
 
 
+@pytest.mark.parametrize("dtype", WIDTHS[:3], ids=str)
+def test_every_length_of_a_short_plane(isa, dtype):
+    torch.set_num_threads(3)
+    for length in range(2, 35):
+        assert_layout((38, 50 + 1200 // length, 1, length), dtype, Format.FRACTAL_Z)
+        assert_layout((2, 44, 2, length), dtype, Format.NC1HWC0)
+        assert_layout((2, 4 * length, 1, 3, length), dtype, Format.NDHWC)
+
+
 def test_custom_block_length():
     assert_layout((15, 17), torch.int32, Format.FRACTAL_NZ, c0=8)
 
