@@ -17,7 +17,7 @@ inline Step reducing(const Layout& layout, Side sends, Side receives, const c10d
   const at::ScalarType dtype = step.intent.dtype;
   const std::string_view dtype_name = c10::getDtypeNames(dtype).first;
   if (op.op_ == c10d::ReduceOp::PREMUL_SUM) {
-    const auto* by = dynamic_cast<const c10d::PreMulSumSupplement*>(op.supplement_.get());
+    const auto* by = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
     layout.check(by != nullptr, runtime::kDistParam, "PREMUL_SUM needs a factor");
     layout.check(at::isFloatingType(dtype), runtime::kDistType, "cannot apply PREMUL_SUM to ",
                  dtype_name);

@@ -3,6 +3,8 @@
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
+#include <array>
+
 #include "ops/call.h"
 
 namespace foothill::ops {
@@ -65,10 +67,13 @@ Tensor inverse_deviation(const Tensor& variance, double eps) {
   return padded.rsqrt().masked_fill_(padded == 0, 0);
 }
 
+constexpr std::array<int64_t, 2> kBatchAndSpace = {0, 2};
+
 Pair batch_norm_stats(const Tensor& input, double eps) {
   const Call call("batch_norm_stats", {{"input", input}});
-  const auto [variance, mean] = at::var_mean(Channels(call, input).values("input", input), {0, 2},
-                                             /*correction=*/at::Scalar(0));
+  const auto [variance, mean] =
+      at::var_mean(Channels(call, input).values("input", input), kBatchAndSpace,
+                   /*correction=*/at::Scalar(0));
   return {mean, inverse_deviation(variance, eps)};
 }
 
@@ -143,8 +148,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> backward_reduce(
                                                  {"weight", weight}});
   const Channels channels(call, input);
   const Tensor gradient = channels.values("grad_out", grad_out);
-  const Tensor sum = gradient.sum({0, 2});
-  const Tensor centred_sum = channels.centred(mean).mul_(gradient).sum({0, 2});
+  const Tensor sum = gradient.sum(kBatchAndSpace);
+  const Tensor centred_sum = channels.centred(mean).mul_(gradient).sum(kBatchAndSpace);
   const at::ScalarType dtype =
       given(weight) ? or_undefined(weight).scalar_type() : sum.scalar_type();
   return {for_input ? sum : Tensor(), for_input ? centred_sum : Tensor(),

@@ -8,6 +8,7 @@
 #include "kernels/matmul/matmul.h"
 #include "ops/buffers.h"
 #include "runtime/machine.h"
+#include "runtime/torch_versions.h"
 
 namespace foothill::ops {
 
@@ -39,14 +40,12 @@ inline kernels::OutputMatrix write_matrices(const at::Tensor& tensor) {
 // PyTorch reaches Intel's matrix unit through oneDNN. It too accumulates in float32, and on enough
 // rows it is several times as fast as any vector code.
 inline bool suits_amx(at::ScalarType dtype, int64_t rows, int64_t depth, int64_t columns) {
-  static const auto has = [](const char* feature) {
-    const auto features = at::cpu::get_cpu_capabilities();
-    const auto found = features.find(feature);
-    return found != features.end() && found->second.toBool() && at::hasMKLDNN() &&
-           runtime::settings().isa.empty() && at::cpu::init_amx();
+  static const auto has = [](at::ScalarType type) {
+    return runtime::has_amx(type) && at::hasMKLDNN() && runtime::settings().isa.empty() &&
+           at::cpu::init_amx();
   };
-  static const bool bfloat16 = has("amx_bf16");
-  static const bool float16 = has("amx_fp16");
+  static const bool bfloat16 = has(at::kBFloat16);
+  static const bool float16 = has(at::kHalf);
   return (dtype == at::kBFloat16 ? bfloat16 : dtype == at::kHalf && float16) &&
          std::min({rows, columns}) > 8 && depth >= 32 && at::globalContext().userEnabledMkldnn();
 }

@@ -11,6 +11,7 @@
 #include "runtime/allocators.h"
 #include "runtime/device.h"
 #include "runtime/fork.h"
+#include "runtime/torch_versions.h"
 
 namespace foothill::runtime {
 namespace {
@@ -32,7 +33,7 @@ StorageLayout StorageLayout::plain(at::IntArrayRef sizes, size_t element_size) {
 NpuStorage::Image NpuStorage::image(std::type_index type, std::vector<int64_t> key,
                                     c10::function_ref<Image()> build) {
   // Copy-on-write needs the one materializer slot.
-  if (c10::impl::cow::is_cow_data_ptr(data_ptr())) return build();
+  if (!kStoragesWatchWrites || c10::impl::cow::is_cow_data_ptr(data_ptr())) return build();
   {
     const std::scoped_lock lock(images_mutex);
     for (const CachedImage& cached : images_) {
@@ -52,9 +53,8 @@ NpuStorage::Image NpuStorage::image(std::type_index type, std::vector<int64_t> k
   }
   images_.push_back({type, std::move(key), image});
   has_images_ = true;
-  if (!has_materializer()) {
-    set_materializer([](StorageImpl* self) { static_cast<NpuStorage*>(self)->drop_images(); });
-  }
+  before_next_write(*this,
+                    [](StorageImpl* self) { static_cast<NpuStorage*>(self)->drop_images(); });
   return image;
 }
 
@@ -64,7 +64,7 @@ void NpuStorage::drop_images() {
   const std::scoped_lock lock(images_mutex);
   dropped.swap(images_);
   has_images_ = false;
-  clear_materializer();
+  stop_watching_writes(*this);
 }
 
 void NpuStorage::stop_keeping_images() {

@@ -1,0 +1,40 @@
+// Differences between the C++ interfaces of PyTorch releases stay in this header.
+#pragma once
+
+#include <ATen/cpu/Utils.h>
+#include <c10/core/ScalarType.h>
+#include <c10/core/StorageImpl.h>
+#include <torch/headeronly/version.h>
+
+namespace foothill::runtime {
+
+// Later releases can call a storage's "materializer" once, before its next mutable access. 2.10
+// keeps that moment for copy-on-write, so there nothing may be derived from a storage and kept.
+template <class Storage>
+concept WatchesWrites = requires(Storage& storage) { storage.has_materializer(); };
+inline constexpr bool kStoragesWatchWrites = WatchesWrites<c10::StorageImpl>;
+
+template <class Storage>
+void before_next_write(Storage& storage, void (*callback)(c10::StorageImpl*)) {
+  if constexpr (WatchesWrites<Storage>) {
+    if (!storage.has_materializer()) storage.set_materializer(callback);
+  }
+}
+
+template <class Storage>
+void stop_watching_writes(Storage& storage) {
+  if constexpr (WatchesWrites<Storage>) storage.clear_materializer();
+}
+
+// Whether the processor has Intel's matrix unit for `dtype`, which is bfloat16 or float16.
+inline bool has_amx(c10::ScalarType dtype) {
+#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR == 10
+  return dtype == c10::kHalf ? at::cpu::is_amx_fp16_supported() : at::cpu::is_amx_tile_supported();
+#else
+  const auto features = at::cpu::get_cpu_capabilities();
+  const auto found = features.find(dtype == c10::kHalf ? "amx_fp16" : "amx_bf16");
+  return found != features.end() && found->second.toBool();
+#endif
+}
+
+}  // namespace foothill::runtime
