@@ -66,10 +66,12 @@ foothill_python_module(_C native foothill foothill_torch_python)
 foothill_python_module(_chips chips foothill_chips foothill_highway foothill_torch_headers)
 target_sources(_chips PRIVATE csrc/kernels/isa.cpp)
 target_compile_definitions(_chips PRIVATE
-  FOOTHILL_TORCH_VERSION="${TORCH_VERSION}" FOOTHILL_HIGHWAY_VERSION="${hwy_VERSION}")
+  FOOTHILL_TORCH_VERSION="${TORCH_VERSION}" FOOTHILL_TORCH_HAS_XPU=$<BOOL:${torch_has_xpu}>
+  FOOTHILL_HIGHWAY_VERSION="${hwy_VERSION}")
 
-set_target_properties(foothill _C _chips PROPERTIES
-  INSTALL_RPATH "$ORIGIN;$ORIGIN/../torch/lib;$<TARGET_FILE_DIR:hwy::hwy>")
-install(TARGETS foothill _C _chips LIBRARY DESTINATION foothill)
-install(FILES src/foothill.pth DESTINATION .)
+# Never built here: this gives clang-tidy and editors the example's flags.
+add_executable(cpp_example EXCLUDE_FROM_ALL examples/cpp/fit.cpp)
+target_link_libraries(cpp_example PRIVATE foothill)
+
+include(cmake/package.cmake)
 include(cmake/sanitizers.cmake)

@@ -2,16 +2,20 @@
 # needs only the CPU libraries, so it asks the interpreter where they are.
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 
-execute_process(
-  COMMAND "${CMAKE_COMMAND}" -E env --unset=FOOTHILL_CHIP TORCH_DEVICE_BACKEND_AUTOLOAD=0
-    "${Python_EXECUTABLE}" -W ignore -c
-    "import torch; print(torch.__path__[0], torch.__version__, int(torch._C._has_xpu), sep=';')"
-  OUTPUT_VARIABLE torch_facts OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed)
-if(failed)
-  message(FATAL_ERROR "Foothill builds against PyTorch, which ${Python_EXECUTABLE} cannot import. "
-    "Install it with:\n  ${Python_EXECUTABLE} -m pip install torch==2.13.0")
+execute_process(COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_LIST_DIR}/users_torch.py"
+  OUTPUT_VARIABLE torch_facts OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+list(POP_FRONT torch_facts TORCH_VERSION TORCH_ROOT torch_has_xpu)
+string(REGEX REPLACE "\\+.*" "" TORCH_RELEASE "${TORCH_VERSION}")
+if(NOT TORCH_VERSION OR TORCH_VERSION VERSION_LESS 2.10)
+  if(NOT TORCH_VERSION)
+    set(TORCH_VERSION "none")
+  endif()
+  message(FATAL_ERROR
+    "Foothill builds against PyTorch 2.10 or later, but ${Python_EXECUTABLE} has ${TORCH_VERSION}. "
+    "Install one with:\n  ${Python_EXECUTABLE} -m pip install torch==2.13.0")
+elseif(TORCH_VERSION VERSION_GREATER_EQUAL 2.15)
+  message(WARNING "Foothill has been tried up to PyTorch 2.14, and this is ${TORCH_VERSION}.")
 endif()
-list(POP_FRONT torch_facts TORCH_ROOT TORCH_VERSION torch_has_xpu)
 
 add_library(foothill_torch_headers INTERFACE)
 target_include_directories(foothill_torch_headers SYSTEM INTERFACE
@@ -24,7 +28,9 @@ target_link_libraries(foothill_torch INTERFACE foothill_torch_headers c10 torch_
 target_compile_options(foothill_torch INTERFACE -fopenmp)
 target_link_options(foothill_torch INTERFACE -fopenmp)
 # The hot loops are in the kernels, so -O3 here would only cost build time.
-target_compile_options(foothill_torch INTERFACE $<$<CONFIG:Release>:-O2>)
+set(FOOTHILL_TORCH_OPTIMIZATION -O2 CACHE STRING "For the sources that include PyTorch's headers")
+target_compile_options(foothill_torch INTERFACE
+  $<$<CONFIG:Release>:${FOOTHILL_TORCH_OPTIMIZATION}>)
 if(torch_has_xpu)
   # It changes the layout of DispatchStub, in which ops/routes.cpp sets a pointer.
   target_compile_definitions(foothill_torch INTERFACE USE_XPU)

@@ -1,19 +1,21 @@
 """Foothill is inert until it is switched on, and then looks like the real package."""
 
 import os
+import re
 import sys
 
 import pytest
 from support import run, run_python
 
 import foothill
-from foothill import _backend, _chips
+from foothill import _chips
 
 IS_ON = """
 import importlib.metadata, importlib.util, sys, torch
 assert "torch_npu" in sys.modules and importlib.util.find_spec("torch_npu")
 assert importlib.metadata.version("torch_npu") == importlib.metadata.version("torch-npu")
 assert importlib.metadata.version("torch_npu") == sys.modules["torch_npu"].__version__
+assert importlib.metadata.version("torch_npu") == torch.__version__.partition("+")[0]
 x = torch.ones(2).npu().requires_grad_()
 x.sum().backward()
 print(torch.npu.get_device_name(), torch.npu.device_count(), x.grad.device)
@@ -29,9 +31,11 @@ def test_off_until_asked_for():
         assert importlib.util.find_spec("torch_npu") is None
         assert not list(importlib.metadata.distributions(name="torch_npu"))
         import torch
-        print(hasattr(torch, "npu"), hasattr(torch.Tensor, "npu"), "foothill._C" in sys.modules)
+        # With none of its native code in the process, it cannot change a result.
+        loaded = [name in open("/proc/self/maps").read() for name in ("libfoothill", "_chips")]
+        print(hasattr(torch, "npu"), hasattr(torch.Tensor, "npu"), *loaded)
     """
-    assert run_python(code).stdout == "False False False\n"
+    assert run_python(code).stdout == "False False False False\n"
 
 
 @pytest.mark.parametrize(
@@ -71,17 +75,30 @@ def test_pytest_option(tmp_path):
     assert "1 passed" in result.stdout
 
 
-def test_another_torch_npu_is_left_alone_until_switched_on(tmp_path):
-    (tmp_path / "torch_npu.py").write_text("REAL = True")
+@pytest.fixture
+def another_torch_npu(tmp_path):
+    """The environment of a machine with a package that PyTorch loads, as it does the real one."""
+    (tmp_path / "torch_npu.py").write_text("def load(): global LOADED; LOADED = True")
+    (info := tmp_path / "torch_npu-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: torch-npu\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[torch.backends]\ntorch_npu = torch_npu:load\n")
+    return {"PYTHONPATH": str(tmp_path)}
+
+
+def test_another_torch_npu_is_left_alone_while_off(another_torch_npu):
     code = """
-        import foothill, torch_npu
-        assert torch_npu.REAL
+        import importlib.metadata, foothill, torch, torch_npu
+        print(torch_npu.LOADED, importlib.metadata.version("torch_npu"), hasattr(torch, "npu"))
         foothill.enable()
     """
-    env = {"PYTHONPATH": str(tmp_path)}
-    assert "another torch_npu is already imported" in run_python(code, env=env, check=False).stderr
-    code = "import importlib.util; print(importlib.util.find_spec('torch_npu').origin)"
-    assert "compat" in run_python(code, env=env | {"FOOTHILL_CHIP": "A2"}).stdout
+    result = run_python(code, env=another_torch_npu, check=False)
+    assert result.stdout == "True 1.0 False\n"
+    assert "another torch_npu is already imported" in result.stderr
+
+
+def test_another_torch_npu_is_passed_over_while_on(another_torch_npu):
+    result = run_python(IS_ON, env=another_torch_npu | {"FOOTHILL_CHIP": "A2"})
+    assert result.stdout == "Ascend910B1 2 npu:0\n"
 
 
 @pytest.mark.parametrize(
@@ -131,6 +148,18 @@ def test_visible_devices(monkeypatch, visible, count):
     assert _chips.visible_devices() == count
 
 
-def test_other_pytorch_gets_the_command_that_fixes_it():
-    with pytest.raises(ImportError, match=r"(?s)2\.0\.1 is installed.*pip install torch==2\."):
-        _backend.check_torch_version("2.0.1+cpu")
+@pytest.mark.parametrize(
+    ("change", "found"),
+    [("torch.__version__ = '2.0.1+cpu'", r"2\.0\.1"), ("torch.version.xpu = '1'", r"\S+ with XPU")],
+)
+def test_other_pytorch_gets_the_command_that_fixes_it(change, found):
+    code = f"""
+        import foothill, sys, torch
+        {change}
+        try:
+            foothill.enable()
+        except ImportError as error:
+            print(error, "foothill._C" in sys.modules)
+    """
+    message = rf"(?s)but PyTorch {found} is installed.*pip install torch==2\.\S+ False"
+    assert re.search(message, run_python(code).stdout)

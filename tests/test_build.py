@@ -1,7 +1,15 @@
 import sys
+import venv
 import zipfile
+from pathlib import Path
 
-from support import ROOT, run, run_python
+import pytest
+import torch
+from support import ROOT, run
+
+import foothill
+
+RELEASE = torch.__version__.partition("+")[0]
 
 
 def test_missing_highway_gets_the_command_that_fixes_it(tmp_path):
@@ -11,14 +19,72 @@ def test_missing_highway_gets_the_command_that_fixes_it(tmp_path):
     assert "apt-get install libhwy-dev" in result.stderr
 
 
-def test_wheel_carries_the_metadata_of_torch_npu(tmp_path):
-    """An editable install reads it from the checkout, and so would hide its loss."""
+def test_wheel_requires_the_pytorch_that_it_was_built_for(tmp_path):
     pip = [sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps"]
     run([*pip, "-C", "wheel.cmake=false", "-w", tmp_path, ROOT])
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path)
-    code = f"""
-        from importlib.metadata import distributions
-        (found,) = distributions(path=[{str(tmp_path / "foothill/compat")!r}])
-        print(found.name, found.version, *found.entry_points.groups)
-    """
-    assert run_python(code).stdout == "torch_npu 2.13.0 torch.backends\n"
+    (info,) = (
+        path
+        for path in zipfile.Path(next(tmp_path.glob("*.whl"))).iterdir()
+        if path.name.endswith(".dist-info")
+    )
+    assert f"Requires-Dist: torch=={RELEASE}\n" in (info / "METADATA").read_text()
+
+
+def make_pytorch(package, version):
+    """What the build reads of one."""
+    for name, text in {
+        "__init__.py": "",
+        "version.py": f"__version__ = '{version}'",
+        "lib/libc10.so": "",
+        "include/torch/headeronly/version.h": f'#define TORCH_VERSION \\\n  "{version}"',
+    }.items():
+        (package / name).parent.mkdir(parents=True, exist_ok=True)
+        (package / name).write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("installed", "expected"),
+    [("2.10.0+cu128", "[] torch==2.10.0"), (None, "['torch==2.13.0'] torch==2.13.0")],
+)
+def test_isolated_build_takes_the_users_pytorch_or_fetches_one(tmp_path, installed, expected):
+    venv.create(tmp_path)
+    site = next(tmp_path.glob("lib/*/site-packages"))
+    if installed:
+        make_pytorch(site / "torch", installed)
+    # This is how pip hides the environment's packages from a build.
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.path.remove({str(site)!r})")
+    code = (
+        "import users_torch; hooks = users_torch.Requirements(); "
+        "print(hooks.get_requires_for_dynamic_metadata({}), "
+        "*hooks.dynamic_metadata({'others': []}, {})['dependencies'])"
+    )
+    env = {"PYTHONPATH": f"{tmp_path}:{ROOT / 'cmake'}"}
+    assert run([tmp_path / "bin/python", "-Bc", code], env=env).stdout.strip() == expected
+
+
+def test_highway_is_the_packages_own():
+    assert "libhwy" not in Path("/proc/self/maps").read_text()
+
+
+def configure_cpp_example(folder, *options):
+    package = f"-Dfoothill_DIR={foothill.get_cmake_dir()}"
+    return run(["cmake", "-S", ROOT / "examples/cpp", "-B", folder, package, *options], check=False)
+
+
+def test_cpp_example(tmp_path):
+    assert configure_cpp_example(tmp_path).stderr == ""
+    run(["cmake", "--build", tmp_path])
+    fit, operator, refusal = run([tmp_path / "fit"]).stdout.splitlines()[:3]
+    assert fit == "y = 3 x + 2 on npu:0"
+    assert operator == "npu_group_norm_swish equals the CPU's: true"
+    assert refusal.startswith("The card refuses:")
+    result = run([tmp_path / "fit"], env={"FOOTHILL_CHIP": "A4"}, check=False)
+    assert result.returncode == 1
+    assert "unknown chip 'A4'" in result.stderr
+
+
+def test_cmake_package_refuses_another_libtorch(tmp_path):
+    make_pytorch(tmp_path / "libtorch", "2.0.1")
+    result = configure_cpp_example(tmp_path, f"-DTORCH_INSTALL_PREFIX={tmp_path / 'libtorch'}")
+    assert result.returncode != 0
+    assert f"built for PyTorch {RELEASE}, but found 2.0.1" in " ".join(result.stderr.split())

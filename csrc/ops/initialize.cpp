@@ -1,8 +1,12 @@
 #include "ops/initialize.h"
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/ones.h>
+#include <c10/core/AutogradState.h>
+#include <torch/csrc/jit/frontend/function_schema_parser.h>
 
 #include "delegate/delegate.h"
+#include "foothill.h"
 #include "kernels/isa.h"
 #include "runtime/backend.h"
 #include "runtime/machine.h"
@@ -30,6 +34,20 @@ void initialize() {
     delegate::register_delegation();
     return true;
   }();
+}
+
+void enable() {
+  initialize();
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+}
+
+std::vector<c10::IValue> call(const std::string& name, std::vector<c10::IValue> arguments,
+                              const std::unordered_map<std::string, c10::IValue>& keywords) {
+  const auto op = c10::Dispatcher::singleton().findSchema(torch::jit::parseName("npu::" + name));
+  TORCH_CHECK_NOT_IMPLEMENTED(op.has_value(), "Foothill has no operator named '", name, "'");
+  op->schema().checkAndNormalizeInputs(arguments, keywords);
+  op->callBoxed(arguments);
+  return arguments;
 }
 
 }  // namespace foothill

@@ -8,6 +8,7 @@ PYTEST_DONT_REWRITE: start-up may import it before pytest loads its plugin.
 import importlib
 from typing import Any
 
+from foothill._activation import built_files as _built_files
 from foothill._activation import enable, is_enabled
 
 __version__ = "0.1.0"
@@ -19,7 +20,12 @@ _ON_DEMAND: dict[str, str] = {
     "to_physical": "foothill.formats.physical",
 }
 
-__all__ = ["enable", "is_enabled", *_ON_DEMAND]
+__all__ = ["enable", "get_cmake_dir", "is_enabled", *_ON_DEMAND]
+
+
+def get_cmake_dir() -> str:
+    """What `foothill_DIR` must be for `find_package(foothill)` in a libtorch project."""
+    return _built_files() + "/cmake"
 
 
 def __getattr__(name: str) -> Any:

@@ -1,13 +1,13 @@
 """Switching Foothill on.
 
-Libraries change behaviour as soon as they can find `torch_npu`. So that package and its metadata
-live in `compat/`, which joins `sys.path` only on request. PyTorch then finds the entry point there
-and loads the device, as it does for the real package.
+Libraries change behaviour as soon as they can find `torch_npu`. So that package lives in `compat/`
+and its metadata in `metadata/`, which join `sys.path` only on request. PyTorch then finds the entry
+point there and loads the device, as it does for the real package.
 
 `foothill.pth` imports this at interpreter start-up when FOOTHILL_CHIP is set: keep it light.
 """
 
-import importlib
+import importlib.util
 import os
 import sys
 
@@ -63,7 +63,15 @@ def enable(
 def expose() -> None:
     """Puts `torch_npu` on the path, ahead of a real one."""
     if not is_enabled():
-        sys.path.insert(0, _COMPAT)
+        sys.path[:0] = [_COMPAT, os.path.join(built_files(), "metadata")]
+
+
+def built_files() -> str:
+    """The folder of what CMake made. In an editable install it is not that of the sources."""
+    spec = importlib.util.find_spec("foothill._chips")
+    if spec is None or spec.origin is None:
+        raise ImportError("Foothill's native modules are not built. Run `pip install .` first.")
+    return os.path.dirname(os.path.realpath(spec.origin))
 
 
 def autoload() -> None:

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch.utils import backend_registration
 
-from foothill import _chips
+from foothill import _chips, _torch_versions
 from foothill.report import recording
 
 
 def load() -> ModuleType:
     """Registers the device, and returns the module that is now `torch.npu`."""
-    check_torch_version(torch.__version__)
+    _torch_versions.check_installed()
     taken_by = torch._C._get_privateuse1_backend_name()
     if taken_by != "privateuseone":
         raise ImportError(
@@ -44,22 +44,6 @@ def load() -> ModuleType:
     distributed.register()
     _exchange.register()
     return npu
-
-
-def check_torch_version(installed: str) -> None:
-    """PyTorch's C++ interface changes with every release, and a mismatch would crash."""
-    built_for, found = (
-        version.partition("+")[0] for version in (_chips.built_for_torch, installed)
-    )
-    if found != built_for:
-        raise ImportError(
-            f"Foothill was built for PyTorch {built_for}, but PyTorch {found} is installed.\n"
-            "Install the matching PyTorch:\n"
-            f"  {sys.executable} -m pip install torch=={built_for}\n"
-            "or rebuild Foothill for yours, in its checkout:\n"
-            f"  {sys.executable} -m pip install scikit-build-core cmake ninja && "
-            f"{sys.executable} -m pip install --no-build-isolation --no-deps --force-reinstall ."
-        )
 
 
 def _alias_package(package: ModuleType, alias: str) -> None:

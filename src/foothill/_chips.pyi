@@ -11,6 +11,7 @@ class Settings:
     isa: str
 
 built_for_torch: str
+built_for_xpu: bool
 highway_version: str
 
 def known_chips() -> list[Chip]: ...

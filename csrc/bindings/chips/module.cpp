@@ -41,5 +41,6 @@ PYBIND11_MODULE(_chips, m) {
   foothill::bindings::bind_tables(m);
 
   m.attr("built_for_torch") = FOOTHILL_TORCH_VERSION;
+  m.attr("built_for_xpu") = FOOTHILL_TORCH_HAS_XPU != 0;
   m.attr("highway_version") = FOOTHILL_HIGHWAY_VERSION;
 }

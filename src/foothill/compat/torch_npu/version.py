@@ -1,1 +1,1 @@
-__version__ = "2.13.0"
+from foothill._torch_versions import BUILT_FOR as __version__
