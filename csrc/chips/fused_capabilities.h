@@ -35,6 +35,15 @@ inline constexpr Capability kLargePrompts{"prompt attention on a batch above 128
 inline constexpr Capability kLargeDecoding{"decoding attention on a batch above 256 or more than 65536 keys", kFromA2, "manual: npu_incre_flash_attention"};
 
 // Mixture of experts.
+inline constexpr Capability kExpertRouting{"the token routing operators", kFromA2, "manual: npu_moe_token_permute, npu_moe_gating_top_k_softmax"};
+inline constexpr Capability kInitRouting{"npu_moe_init_routing_v2", k310P | kFromA2, "manual: npu_moe_init_routing_v2"};
+inline constexpr Capability kFullExpertRouting{"routing with quantisation or padding", kFromA2, "manual: npu_moe_init_routing_v2"};
+inline constexpr Capability kGroupedMatmul{"npu_grouped_matmul", k310P | kFromA2, "manual: npu_grouped_matmul"};
+inline constexpr Capability kGeneralGroupedMatmul{"a grouped matmul other than by one stacked float16 weight with N a multiple of 16", kFromA2, "manual: npu_grouped_matmul"};
+
+// Others.
+inline constexpr Capability kScatterNd{"npu_scatter_nd_update", kEveryFamily & ~k310B, "manual: npu_scatter_nd_update_"};
+inline constexpr Capability kScatterNdTypes{"scattering bfloat16, int64 or int8", kFromA2, "manual: npu_scatter_nd_update_"};
 
 // clang-format on
 
