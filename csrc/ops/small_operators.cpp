@@ -182,6 +182,39 @@ Tensor mish_backward(const Tensor& grad, const Tensor& input) {
   return at::mish_backward(grad, input);
 }
 
+void check_linear(const Call& call, const Tensor& input, const Tensor& weight) {
+  call.choose(Kernels::kBoth);
+  call.check(input.dim() == 2 && weight.dim() == 2 && input.sym_size(1) == weight.sym_size(1),
+             kOpsParam, "input and weight must be [M, K] and [N, K], but have shapes ",
+             input.sym_sizes(), " and ", weight.sym_sizes());
+  call.check_dtype("input", input, {at::kFloat, at::kHalf, at::kBFloat16, at::kInt, at::kChar});
+  call.check_dtype("weight", weight, {input.scalar_type()});
+  call.refuse_unless(input.scalar_type() != at::kBFloat16, kPtaAcl,
+                     "input must be float32, float16, int32 or int8, but got bfloat16");
+}
+
+// Integers wrap around in the input's dtype.
+Tensor linear(const Tensor& input, const Tensor& weight, const OptionalTensor& bias) {
+  const Call call("npu_linear", {{"input", input}, {"weight", weight}, {"bias", bias}});
+  check_linear(call, input, weight);
+  if (!given(bias)) return at::mm(input, weight.t());
+  call.check_dtype("bias", *bias, {input.is_floating_point() ? input.scalar_type() : at::kInt});
+  call.check(bias->dim() == 1 && bias->sym_size(0) == weight.sym_size(0), kOpsParam,
+             "bias must have shape [", weight.sym_size(0), "], but has ", bias->sym_sizes());
+  return at::addmm(bias->to(input.scalar_type()), input, weight.t());
+}
+
+std::tuple<Tensor, Tensor> linear_backward(const Tensor& grad, const Tensor& input,
+                                           const Tensor& weight) {
+  const Call call("npu_linear_backward", {{"grad", grad}, {"input", input}, {"weight", weight}});
+  check_linear(call, input, weight);
+  call.check_dtype("grad", grad, {input.scalar_type()});
+  const c10::SymDimVector sizes{input.sym_size(0), weight.sym_size(0)};
+  call.check(grad.sym_sizes().equals(sizes), kOpsParam, "grad must have shape ",
+             c10::SymIntArrayRef(sizes), ", but has ", grad.sym_sizes());
+  return {at::mm(grad, weight), at::mm(grad.t(), input)};
+}
+
 // torch.renorm scales each slice x whose norm n exceeds maxnorm by s = maxnorm / (n + 1e-7). The
 // gradient of such a slice is s (g - dn/dx <g, x> / (n + 1e-7)).
 Tensor renorm_backward(const Tensor& grad, const Tensor& self, const at::Scalar& power, int64_t dim,
@@ -286,6 +319,9 @@ TORCH_LIBRARY_FRAGMENT(npu, m) {
         extreme<false>);
   m.def("npu_mish(Tensor self) -> Tensor", mish);
   m.def("npu_mish_backward(Tensor grad, Tensor input) -> Tensor", mish_backward);
+  m.def("npu_linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", linear);
+  m.def("npu_linear_backward(Tensor grad, Tensor input, Tensor weight) -> (Tensor, Tensor)",
+        linear_backward);
   m.def(
       "npu_renorm_backward(Tensor grad, Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor",
       renorm_backward);

@@ -1,5 +1,6 @@
 """The `torch.ops.npu` operators under the other names that Ascend programs call them by."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -19,7 +20,33 @@ def collect() -> dict[str, Callable[..., Any]]:
     known = set(Path(__file__).with_name("operator_names.txt").read_text().split())
     for name in known - implemented:
         setattr(torch.ops.npu, name, _Missing(name))
+    for name in implemented:
+        _accept_a_list_as_out(getattr(torch.ops.npu, name))
     return {name: getattr(torch.ops.npu, name) for name in sorted(known | implemented)}
+
+
+def _accept_a_list_as_out(operator: Any) -> None:
+    """Where a schema names several outputs, Ascend programs pass them together, as `out=`."""
+    if "out" not in operator.overloads():
+        return
+    outputs = [argument.name for argument in operator.out._schema.arguments if argument.is_out]
+    if len(outputs) > 1:
+        for form in (operator, operator.out):
+            form._op = functools.partial(_call_with_outputs, form._op, operator.__name__, outputs)
+
+
+def _call_with_outputs(
+    call: Callable[..., Any], name: str, outputs: list[str], /, *args: Any, **kwargs: Any
+) -> Any:
+    given = kwargs.pop("out", None)
+    if given is None:
+        return call(*args, **kwargs)
+    if not isinstance(given, list | tuple) or len(given) != len(outputs):
+        found = f"{len(given)} tensors" if isinstance(given, list | tuple) else type(given).__name__
+        raise TypeError(
+            f"{name}: out must be ({', '.join(outputs)}), but got {found}" + pta_error(ErrCode.TYPE)
+        )
+    return call(*args, **kwargs, **dict(zip(outputs, given, strict=True)))
 
 
 class _Missing:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 import torch_npu
 from hypothesis import given
 from hypothesis.extra.numpy import basic_indices
-from support import use_chip
+from support import opcheck, use_chip
 from torch._subclasses import FakeTensorMode
 
 SHAPE = (2, 3, 4)
@@ -143,3 +143,27 @@ def test_950_has_only_the_helpers_with_an_aclnn_kernel():
     assert torch_npu.npu_indexing(x, [0], [1], [1]).shape == (1, 3, 4)
     with pytest.raises(RuntimeError, match="ERR00007"):
         torch_npu.npu_transpose(x, [0, 1, 2])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_linear_and_its_gradients(dtype):
+    values = [torch.randn(sizes).to(dtype) for sizes in ((5, 7), (3, 7), (3,))]
+    actual = [value.npu().requires_grad_() for value in values]
+    exact = [value.double().requires_grad_() for value in values]
+    gradient = torch.randn(5, 3).to(dtype)
+    y, expected = torch_npu.npu_linear(*actual), torch.nn.functional.linear(*exact)
+    y.backward(gradient.npu())
+    expected.backward(gradient.double())
+    explicit = torch_npu.npu_linear_backward(gradient.npu(), *actual[:2])
+    results = [y, *(leaf.grad for leaf in actual), *explicit]
+    references = [expected, *(leaf.grad for leaf in exact + exact[:2])]
+    for result, reference in zip(results, references, strict=True):
+        torch.testing.assert_close(result.cpu(), reference.to(dtype))
+    opcheck(torch.ops.npu.npu_linear.default, tuple(actual))
+
+
+def test_linear_takes_integers_and_only_matrices():
+    x, weight = torch.randint(9, (2, 4, 6), dtype=torch.int32)
+    assert torch.equal(torch_npu.npu_linear(x.npu(), weight.npu()).cpu(), x @ weight.T)
+    with pytest.raises(RuntimeError, match=r"\[M, K\] and \[N, K\], but have shapes \[1, 4, 6\]"):
+        torch_npu.npu_linear(x[None].npu(), weight.npu())
