@@ -10,6 +10,7 @@ from foothill.npu.amp.autocast_mode import (  # noqa: F401
     set_autocast_enabled,
 )
 from foothill.npu.devices import *  # noqa: F403
+from foothill.npu.graphs import *  # noqa: F403
 from foothill.npu.limits import *  # noqa: F403
 from foothill.npu.memory import *  # noqa: F403
 from foothill.npu.npu_config import *  # noqa: F403

@@ -1,0 +1,37 @@
+"""Graph capture, which needs a device queue to record. The names exist to say so."""
+
+from typing import Any, NoReturn
+
+__all__ = [
+    "ExternalEvent",
+    "NPUGraph",
+    "graph",
+    "graph_pool_handle",
+    "graph_task_group_begin",
+    "graph_task_group_end",
+    "graph_task_update_begin",
+    "graph_task_update_end",
+    "make_graphed_callables",
+]
+
+
+def _missing(name: str) -> type:
+    """A class, so that annotations, subclasses and isinstance work until something is captured."""
+
+    def refuse(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(
+            f"Foothill does not implement graph capture (torch.npu.{name}): run the model eagerly"
+        )
+
+    return type(name, (), {"__new__": refuse, "__module__": "torch_npu.npu"})
+
+
+ExternalEvent = _missing("ExternalEvent")
+NPUGraph = _missing("NPUGraph")
+graph = _missing("graph")
+graph_pool_handle = _missing("graph_pool_handle")
+graph_task_group_begin = _missing("graph_task_group_begin")
+graph_task_group_end = _missing("graph_task_group_end")
+graph_task_update_begin = _missing("graph_task_update_begin")
+graph_task_update_end = _missing("graph_task_update_end")
+make_graphed_callables = _missing("make_graphed_callables")
