@@ -63,7 +63,9 @@ void forward(const OperatorHandle& op, Stack* stack) {
     kernels::attend(f.describe(seed, offset), f.layout.write_heads(output, f.v.features), save,
                     torch_threads());
   }
-  torch::jit::push(*stack, output, largest, sum, f.call.empty({0}, dtype), seed, offset, f.scores);
+  // The schema's int would fix every symbolic size at its present value, so that count is left 0.
+  torch::jit::push(*stack, output, largest, sum, f.call.empty({0}, dtype), seed, offset,
+                   f.scores.maybe_as_int().value_or(0));
 }
 
 void check_saved(const FusionCall& f, const NamedArguments& in) {
@@ -224,6 +226,12 @@ void forward_with_autograd(const OperatorHandle& op, Stack* stack) {
       FusionAttention::apply(in.required("query"), in.required("key"), in.required("value"),
                              optional("pse"), optional("sink"), &in, &results);
   std::ranges::copy(outputs, results.begin());
+  // This kernel returns straight to the tracer, so here the count of scores can be symbolic.
+  if (const size_t rows = in.get<std::string>({"input_layout"}).find_first_of("Ss");
+      rows != std::string::npos && is_being_traced()) {
+    results.back() = outputs[1].sym_numel() / FusionCall::kCopies *
+                     in.required("key").sym_size(static_cast<int64_t>(rows));
+  }
   stack->insert(stack->end(), results.begin(), results.end());
 }
 

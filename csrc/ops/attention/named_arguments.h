@@ -11,6 +11,7 @@
 
 #include <bitset>
 #include <initializer_list>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -116,15 +117,16 @@ class NamedArguments {
 
 // kKernel serves meta tensors too. By default, backward through the operator raises.
 template <c10::BoxedKernel::BoxedKernelFunction* kKernel>
-void define_boxed(torch::Library& library, const char* name, std::string_view arguments,
+void define_boxed(torch::Library& library, const std::string& name, std::string_view arguments,
                   std::string_view results,
                   torch::CppFunction autograd = torch::autograd::autogradNotImplementedFallback(),
                   const std::vector<at::Tag>& tags = {}) {
   library.def(torch::schema(c10::str(name, "(", arguments, ") -> ", results).c_str()), tags);
   for (const auto key : {c10::DispatchKey::PrivateUse1, c10::DispatchKey::Meta}) {
-    library.impl(name, torch::dispatch(key, torch::CppFunction::makeFromBoxedFunction<kKernel>()));
+    library.impl(name.c_str(),
+                 torch::dispatch(key, torch::CppFunction::makeFromBoxedFunction<kKernel>()));
   }
-  library.impl(name, torch::dispatch(c10::DispatchKey::Autograd, std::move(autograd)));
+  library.impl(name.c_str(), torch::dispatch(c10::DispatchKey::Autograd, std::move(autograd)));
 }
 
 }  // namespace foothill::ops::attention
