@@ -1,5 +1,7 @@
 #include "kernels/fused/activation.h"
 
+#include <utility>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/fused/activation.cpp"
 #include <hwy/foreach_target.h>
@@ -13,53 +15,68 @@ namespace {
 
 constexpr FloatTag d;
 
-// A caller that wants only the value pays for no slope, since all of it is inlined.
 struct Point {
   Floats value;
   Floats slope;
 };
 
-// x p with p = sigmoid(beta x).
+// Each activation is x p(x), and p needs one exponential. exponent(x) is its argument, and the
+// other two functions are handed its result, e.
+
+HWY_INLINE Floats over_one_plus(Floats numerator, Floats e) {
+  return hn::Div(numerator, hn::Add(hn::Set(d, 1.0F), e));
+}
+
+// p = sigmoid(beta x).
 struct Swish {
   float beta;
 
-  HWY_INLINE Point operator()(Floats x) const {
-    const Floats p = sigmoid(hn::Mul(x, hn::Set(d, beta)));
+  HWY_INLINE Floats exponent(Floats x) const { return hn::Mul(x, hn::Set(d, -beta)); }
+  HWY_INLINE Floats value(Floats x, Floats e) const { return over_one_plus(x, e); }
+
+  HWY_INLINE Point point(Floats x, Floats e) const {
+    const Floats p = over_one_plus(hn::Set(d, 1.0F), e);
     const Floats spread = hn::Mul(x, hn::NegMulAdd(p, p, p));
     return {hn::Mul(x, p), hn::MulAdd(spread, hn::Set(d, beta), p)};
   }
 };
 
-// (1 + tanh(u)) / 2 is sigmoid(2 u), in which nothing cancels for a negative u.
+// p = (1 + tanh(u)) / 2 = sigmoid(2 u), in which nothing cancels for a negative u.
 struct TanhGelu {
   static constexpr float kLinear = 1.59576912F;  // 2 sqrt(2 / pi)
   static constexpr float kCubic = kLinear * 0.044715F;
 
-  HWY_INLINE Point operator()(Floats x) const {
-    const Floats linear = hn::Set(d, kLinear);
-    const Floats p = sigmoid(hn::Mul(x, hn::MulAdd(hn::Mul(x, x), hn::Set(d, kCubic), linear)));
+  HWY_INLINE Floats exponent(Floats x) const {
+    return hn::Mul(x, hn::MulAdd(hn::Mul(x, x), hn::Set(d, -kCubic), hn::Set(d, -kLinear)));
+  }
+
+  HWY_INLINE Floats value(Floats x, Floats e) const { return over_one_plus(x, e); }
+
+  HWY_INLINE Point point(Floats x, Floats e) const {
+    const Floats p = over_one_plus(hn::Set(d, 1.0F), e);
     // This is 0 wherever a power of x could overflow, so it is multiplied in first.
     const Floats spread = hn::Mul(x, hn::NegMulAdd(p, p, p));
     return {hn::Mul(x, p), hn::MulAdd(hn::Mul(spread, x), hn::Mul(x, hn::Set(d, 3 * kCubic)),
-                                      hn::MulAdd(spread, linear, p))};
+                                      hn::MulAdd(spread, hn::Set(d, kLinear), p))};
   }
 };
 
-// x times the normal distribution function, whose tail is computed directly, not as 1 + erf.
+// p is the normal distribution function, whose tail is computed directly, not as 1 + erf.
 struct ErfGelu {
-  HWY_INLINE Point operator()(Floats x) const {
+  HWY_INLINE Floats exponent(Floats x) const { return hn::Mul(hn::Mul(x, hn::Set(d, -0.5F)), x); }
+  HWY_INLINE Floats value(Floats x, Floats bell) const { return point(x, bell).value; }
+
+  HWY_INLINE Point point(Floats x, Floats bell) const {
     const Floats one = hn::Set(d, 1.0F);
-    const Floats bell = exponential(hn::Mul(hn::Mul(x, hn::Set(d, -0.5F)), x));
-    const Floats t = hn::Div(one, hn::MulAdd(hn::Abs(x), hn::Set(d, 0.3015625F), one));
-    // A minimax fit of tail / (bell t) for |x| <= 13.5, with a relative error of 1.1e-7.
-    Floats series = hn::MulAdd(t, hn::Set(d, 0.0363016787F), hn::Set(d, -0.157137928F));
-    series = hn::MulAdd(series, t, hn::Set(d, 0.201879881F));
-    series = hn::MulAdd(series, t, hn::Set(d, -0.0504539534F));
-    series = hn::MulAdd(series, t, hn::Set(d, 0.127068224F));
-    series = hn::MulAdd(series, t, hn::Set(d, 0.100757646F));
-    series = hn::MulAdd(series, t, hn::Set(d, 0.121329451F));
-    series = hn::MulAdd(series, t, hn::Set(d, 0.120254947F));
-    const Floats tail = hn::Mul(series, hn::Mul(bell, t));
+    // A minimax fit of tail / bell, with a relative error of 3.6e-7. Beyond 13.5, bell is 0.
+    const Floats a = hn::Min(hn::Abs(x), hn::Set(d, 13.5F));
+    Floats above = hn::MulAdd(a, hn::Set(d, 0.398892338F), hn::Set(d, 2.80539588F));
+    above = hn::MulAdd(above, a, hn::Set(d, 8.51201725F));
+    above = hn::MulAdd(above, a, hn::Set(d, 11.7889324F));
+    Floats below = hn::MulAdd(hn::Add(a, hn::Set(d, 7.02710488F)), a, hn::Set(d, 22.4182403F));
+    below = hn::MulAdd(below, a, hn::Set(d, 35.8360327F));
+    below = hn::MulAdd(below, a, hn::Set(d, 23.5778733F));
+    const Floats tail = hn::Div(hn::Mul(above, bell), below);
     const Floats p = hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, hn::Sub(one, tail));
     return {hn::Mul(x, p), hn::MulAdd(hn::Mul(x, bell), hn::Set(d, 0.398942280F), p)};
   }
@@ -75,41 +92,61 @@ HWY_INLINE void with_types(Activation f, Precision precision, const Body& body) 
   });
 }
 
+// map_row for formula(x, e, others...), with the exponentials of a block computed beforehand. Two
+// short chains of dependent instructions let the processor overlap more vectors than one long one.
+template <class F, class T, class Formula, class... Others>
+HWY_INLINE void map_in_two_steps(F f, int64_t length, T* first, std::type_identity_t<T*> second,
+                                 const Formula formula, const T* x, const Others*... others) {
+  constexpr int64_t kBlock = 256;
+  HWY_ALIGN float exponentials[kBlock];
+  for (int64_t i = 0; i < length; i += kBlock) {
+    const int64_t count = std::min(kBlock, length - i);
+    float* next = exponentials;
+    read_row(count, x + i, [&](Floats v) FOOTHILL_STEP {
+      hn::Store(exponential(f.exponent(v)), d, next);
+      next += kLanes;
+    });
+    next = exponentials;
+    const auto finish = [&](Floats v, auto... rest) FOOTHILL_STEP {
+      return formula(v, hn::Load(d, std::exchange(next, next + kLanes)), rest...);
+    };
+    map_row(count, first + i, second == nullptr ? nullptr : second + i, finish, x + i,
+            others + i...);
+  }
+}
+
 template <class F, class T>
 HWY_NOINLINE void activate_elements(F f, const T* x, T* y, int64_t length) {
-  for_each_vector(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
-    store(f(load(d, x + i, count...)).value, d, y + i, count...);
-  });
+  const auto formula = [=](Floats v, Floats e)
+                           FOOTHILL_STEP { return TwoResults{f.value(v, e), v}; };
+  map_in_two_steps(f, length, y, nullptr, formula, x);
 }
 
 template <class F, class T>
 HWY_NOINLINE void activate_elements_backward(F f, const T* dy, const T* x, T* dx, int64_t length) {
-  for_each_vector(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
-    const Floats slope = f(load(d, x + i, count...)).slope;
-    store(hn::Mul(load(d, dy + i, count...), slope), d, dx + i, count...);
-  });
+  const auto formula = [=](Floats v, Floats e, Floats g)
+                           FOOTHILL_STEP { return TwoResults{hn::Mul(g, f.point(v, e).slope), v}; };
+  map_in_two_steps(f, length, dx, nullptr, formula, x, dy);
 }
 
 template <class F, class T>
 HWY_NOINLINE void gate_elements(F f, const T* gate, const T* linear, T* y, T* activated,
                                 int64_t length) {
-  for_each_vector(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
-    const Floats value = f(load(d, gate + i, count...)).value;
-    store(hn::Mul(value, load(d, linear + i, count...)), d, y + i, count...);
-    if (activated != nullptr) store(value, d, activated + i, count...);
-  });
+  const auto formula = [=](Floats a, Floats e, Floats b) FOOTHILL_STEP {
+    const Floats value = f.value(a, e);
+    return TwoResults{hn::Mul(value, b), value};
+  };
+  map_in_two_steps(f, length, y, activated, formula, gate, linear);
 }
 
 template <class F, class T>
 HWY_NOINLINE void gate_elements_backward(F f, const T* dy, const T* gate, const T* linear,
                                          T* d_gate, T* d_linear, int64_t length) {
-  for_each_vector(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
-    const Point point = f(load(d, gate + i, count...));
-    const Floats g = load(d, dy + i, count...);
-    const Floats scaled = hn::Mul(g, load(d, linear + i, count...));
-    store(hn::Mul(scaled, point.slope), d, d_gate + i, count...);
-    store(hn::Mul(g, point.value), d, d_linear + i, count...);
-  });
+  const auto formula = [=](Floats a, Floats e, Floats b, Floats g) FOOTHILL_STEP {
+    const Point point = f.point(a, e);
+    return TwoResults{hn::Mul(hn::Mul(g, b), point.slope), hn::Mul(g, point.value)};
+  };
+  map_in_two_steps(f, length, d_gate, d_linear, formula, gate, linear, dy);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "kernels/fused/rotary.h"
 
+#include <hwy/cache_control.h>
+
 #include "kernels/fused/rows.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -13,23 +15,22 @@ namespace foothill::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr FloatTag d;
+constexpr size_t kCacheLine = 64;
 
 // Pairs element i with element i + span.
 template <bool kTransposed, class T>
 HWY_INLINE void rotate_halves(const T* x, const T* cos, const T* sin, T* y, int64_t span) {
-  for_each_vector(span, [=](int64_t i, auto... count) FOOTHILL_STEP {
-    const int64_t j = i + span;
-    const Floats a = load(d, x + i, count...);
-    const Floats b = load(d, x + j, count...);
-    const Floats from_b = hn::Mul(b, load(d, sin + (kTransposed ? j : i), count...));
-    const Floats from_a = hn::Mul(a, load(d, sin + (kTransposed ? i : j), count...));
-    const Floats cos_a = load(d, cos + i, count...);
-    const Floats cos_b = load(d, cos + j, count...);
-    store(kTransposed ? hn::MulAdd(a, cos_a, from_b) : hn::MulSub(a, cos_a, from_b), d, y + i,
-          count...);
-    store(kTransposed ? hn::MulSub(b, cos_b, from_a) : hn::MulAdd(b, cos_b, from_a), d, y + j,
-          count...);
-  });
+  const auto formula = [](Floats a, Floats b, Floats cos_a, Floats cos_b, Floats sin_a,
+                          Floats sin_b) FOOTHILL_STEP {
+    if constexpr (kTransposed) {
+      return TwoResults{hn::MulAdd(a, cos_a, hn::Mul(b, sin_b)),
+                        hn::MulSub(b, cos_b, hn::Mul(a, sin_a))};
+    } else {
+      return TwoResults{hn::MulSub(a, cos_a, hn::Mul(b, sin_a)),
+                        hn::MulAdd(b, cos_b, hn::Mul(a, sin_b))};
+    }
+  };
+  map_row(span, y, y + span, formula, x, x + span, cos, cos + span, sin, sin + span);
 }
 
 template <bool kTransposed, class T>
@@ -66,7 +67,13 @@ HWY_NOINLINE void rotate_rows(const Rotation& rotation, const std::array<int64_t
   const T* cos = start(r.cos);
   const T* sin = start(r.sin);
   T* y = start(r.y);
+  // The next run starts too far away for the processor to foresee it.
+  const int64_t ahead = index[1] + 1 < r.sizes[1] ? 1 : 0;
   for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < r.length; i += kCacheLine / sizeof(T)) {
+      hwy::Prefetch(x + row * r.x.strides[2] + ahead * r.x.strides[1] + i);
+      hwy::Prefetch(y + row * r.y.strides[2] + ahead * r.y.strides[1] + i);
+    }
     rotate_row<kTransposed>(x + row * r.x.strides[2], cos + row * r.cos.strides[2],
                             sin + row * r.sin.strides[2], y + row * r.y.strides[2], r.length,
                             r.span);
@@ -92,7 +99,7 @@ HWY_EXPORT(rotate_run);
 // The last axis is cut into tiles, and each tile visits the whole middle axis before the next.
 // With [batch, heads, positions] that keeps a tile's sines and cosines in cache for all heads.
 void rotate(const Rotation& rotation, const Threads& threads) {
-  constexpr int64_t kTileElements = 4096;
+  constexpr int64_t kTileElements = 2048;
   const auto& sizes = rotation.sizes;
   if (sizes[2] == 0 || rotation.length == 0) return;
   const int64_t tile = std::clamp<int64_t>(kTileElements / rotation.length, 1, sizes[2]);

@@ -1,10 +1,12 @@
-// The loop over one row, for every instruction set.
+// The loops over one row, for every instruction set.
 #if defined(FOOTHILL_KERNELS_FUSED_ROW_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOOTHILL_KERNELS_FUSED_ROW_INL_H_
 #undef FOOTHILL_KERNELS_FUSED_ROW_INL_H_
 #else
 #define FOOTHILL_KERNELS_FUSED_ROW_INL_H_
 #endif
+
+#include <type_traits>
 
 #include "kernels/simd-inl.h"
 
@@ -17,10 +19,92 @@ namespace foothill::kernels::HWY_NAMESPACE {
 
 // Calls step(i) for each whole vector and step(i, count) for the rest, as load and store take them.
 template <class Step>
-HWY_INLINE void for_each_vector(int64_t length, const Step step) {
-  int64_t i = 0;
+HWY_INLINE void for_each_vector(int64_t length, const Step step, int64_t i = 0) {
   for (; i + kLanes <= length; i += kLanes) step(i);
   if (i < length) step(i, length - i);
+}
+
+#if HWY_TARGET != HWY_SCALAR
+// Two vectors' worth of bfloat16, as the even and the odd elements. Each is half of a float32 lane,
+// so no shuffle is needed, and rounding takes half as many instructions as in store().
+class BFloat16Pairs {
+ public:
+  HWY_INLINE explicit BFloat16Pairs(const BFloat16* from)
+      : words_(hn::BitCast(Words(), hn::LoadU(Halves(), reinterpret_cast<const uint16_t*>(from)))) {
+  }
+
+  HWY_INLINE Floats even() const { return hn::BitCast(FloatTag(), hn::ShiftLeft<16>(words_)); }
+  HWY_INLINE Floats odd() const {
+    return hn::BitCast(FloatTag(), hn::And(words_, hn::Set(Words(), 0xFFFF0000)));
+  }
+
+  // A NaN survives only if its low half is zero, as it is in any arithmetic on bfloat16 values.
+  static HWY_INLINE void store(Floats even, Floats odd, BFloat16* to) {
+    const Halves h;
+    const auto shifted_even = hn::BitCast(h, hn::ShiftRight<16>(hn::BitCast(Words(), even)));
+    const auto shifted_odd = hn::BitCast(h, hn::ShiftLeft<16>(hn::BitCast(Words(), odd)));
+    const auto kept = hn::OddEven(hn::BitCast(h, odd), shifted_even);
+    const auto dropped = hn::OddEven(shifted_odd, hn::BitCast(h, even));
+    // Up from one half if what is kept is odd, and from just above one half if it is even.
+    const auto up = hn::ShiftRight<15>(hn::SaturatedSub(dropped, hn::AndNot(kept, hn::Set(h, 1))));
+    hn::StoreU(hn::Add(kept, up), h, reinterpret_cast<uint16_t*>(to));
+  }
+
+ private:
+  using Words = hn::RebindToUnsigned<FloatTag>;
+  using Halves = hn::Repartition<uint16_t, FloatTag>;
+
+  hn::Vec<Words> words_;
+};
+#endif
+
+// What a formula gives for one place in a row. The second may be unused.
+struct TwoResults {
+  Floats first;
+  Floats second;
+};
+
+// Stores formula(from[i]...) at place i of `first` and, unless it is null, of `second`. They may be
+// among the inputs. The formula must treat all lanes alike, since their order varies.
+template <class T, class Formula, class... From>
+HWY_INLINE void map_row(int64_t length, T* first, std::type_identity_t<T*> second,
+                        const Formula formula, const From*... from) {
+  int64_t done = 0;
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    for (; done + 2 * kLanes <= length; done += 2 * kLanes) {
+      const TwoResults even = formula(BFloat16Pairs(from + done).even()...);
+      const TwoResults odd = formula(BFloat16Pairs(from + done).odd()...);
+      BFloat16Pairs::store(even.first, odd.first, first + done);
+      if (second != nullptr) BFloat16Pairs::store(even.second, odd.second, second + done);
+    }
+  }
+#endif
+  const auto step = [=](int64_t i, auto... count) FOOTHILL_STEP {
+    const FloatTag d;
+    const auto at = [=](const T* row) FOOTHILL_STEP { return load(d, row + i, count...); };
+    const TwoResults results = formula(at(from)...);
+    store(results.first, d, first + i, count...);
+    if (second != nullptr) store(results.second, d, second + i, count...);
+  };
+  for_each_vector(length, step, done);
+}
+
+// Calls visit(values) with the vectors of a row, in the order in which map_row's formula gets them.
+template <class T, class Visit>
+HWY_INLINE void read_row(int64_t length, const T* from, const Visit visit) {
+  int64_t done = 0;
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    for (; done + 2 * kLanes <= length; done += 2 * kLanes) {
+      visit(BFloat16Pairs(from + done).even());
+      visit(BFloat16Pairs(from + done).odd());
+    }
+  }
+#endif
+  const auto step = [=](int64_t i, auto... count)
+                        FOOTHILL_STEP { visit(load(FloatTag(), from + i, count...)); };
+  for_each_vector(length, step, done);
 }
 
 }  // namespace foothill::kernels::HWY_NAMESPACE

@@ -1,6 +1,7 @@
 #include "kernels/fused/row_norm.h"
 
 #include <hwy/aligned_allocator.h>
+#include <hwy/cache_control.h>
 
 #include <cmath>
 #include <new>
@@ -30,6 +31,11 @@ struct Source {
   HWY_INLINE Floats operator()(int64_t i, Count... count) const {
     const Floats values = load(d, x + i, count...);
     return kAdds ? hn::Add(values, load(d, addend + i, count...)) : values;
+  }
+
+  HWY_INLINE void prefetch(int64_t i) const {
+    hwy::Prefetch(x + i);
+    if (kAdds) hwy::Prefetch(addend + i);
   }
 
   const T* x;
@@ -77,32 +83,33 @@ HWY_NOINLINE void normalise_rows(const RowNorm& norm, const float* beta, double 
   const float* gamma = norm.gamma;
   for (int64_t row = begin; row < end; ++row) {
     const Source<T, kAdds> x(norm, row);
-    // A first estimate of the mean. Deviations from it keep their digits however large it is.
+    // Deviations are taken from zero, and again from the mean if it is large enough to cost digits.
     Floats pivot = hn::Zero(d);
-    if constexpr (kCentred) {
-      const RowMeans rough = means_of(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
-        return Terms{x(i, count...), pivot};
+    double rest = 0;
+    double variance = 0;
+    for (bool again = kCentred;; again = false) {
+      const RowMeans moments = means_of(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
+        const Floats deviation = kCentred ? hn::Sub(x(i, count...), pivot) : x(i, count...);
+        return Terms{deviation, deviation};
       });
-      pivot = hn::Set(d, static_cast<float>(rough.plain));
+      rest = kCentred ? moments.plain : 0;
+      variance = std::max(moments.products - rest * rest, 0.0);
+      if (!again || !std::isfinite(rest) || (rest * rest <= variance && std::isfinite(variance)))
+        break;
+      pivot = hn::Set(d, static_cast<float>(rest));
     }
-    const RowMeans moments = means_of(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
-      const Floats deviation = kCentred ? hn::Sub(x(i, count...), pivot) : x(i, count...);
-      return Terms{deviation, deviation};
-    });
-    const double rest = kCentred ? moments.plain : 0;
-    const double variance = std::max(moments.products - rest * rest, 0.0);
     const auto rstd = static_cast<float>(1 / std::sqrt(variance + epsilon));
     results.rstd[row] = rstd;
-    if constexpr (kCentred) {
-      const float estimate = hn::GetLane(pivot);
-      results.mean[row] = std::isinf(estimate) ? estimate : static_cast<float>(estimate + rest);
-    }
+    if constexpr (kCentred) results.mean[row] = static_cast<float>(hn::GetLane(pivot) + rest);
 
+    // This row is now in cache, which leaves memory free to fetch the next.
+    const Source<T, kAdds> next(norm, std::min(row + 1, end - 1));
     const Floats scale = hn::Set(d, rstd);
     const Floats shift = hn::Set(d, static_cast<float>(rest * rstd));
     T* y = results.y.as<T>() + row * length;
     T* sum = kAdds ? results.sum.as<T>() + row * length : nullptr;
     for_each_vector(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
+      next.prefetch(i);
       const Floats values = x(i, count...);
       const Floats weights = load(d, gamma + i, count...);
       if constexpr (kAdds) store(values, d, sum + i, count...);
@@ -136,12 +143,16 @@ HWY_NOINLINE void differentiate_rows(const RowNorm& norm, const RowNormGradients
                    normalised(i, count...)};
     });
 
+    const Source<T, kCentred> next(norm, std::min(row + 1, end - 1));
+    const T* next_dy = gradients.dy[std::min(row + 1, end - 1)].as<T>();
     const Floats along = hn::Set(d, static_cast<float>(means.products));
     const Floats level = hn::Set(d, kCentred ? static_cast<float>(means.plain) : 0);
     const T* dsum = kCentred && gradients.dsum ? gradients.dsum[row].as<T>() : nullptr;
     T* dx = gradients.dx.as<T>() + row * length;
     T* daddend = kCentred ? gradients.daddend.as<T>() + row * length : nullptr;
     for_each_vector(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
+      next.prefetch(i);
+      hwy::Prefetch(next_dy + i);
       const Floats n = normalised(i, count...);
       const Floats incoming = load(d, dy + i, count...);
       const Floats g = hn::MulSub(incoming, load(d, gamma + i, count...), level);
