@@ -39,7 +39,7 @@ def erf_geglu(x):
 
 
 def norm_inputs(inputs, parameters):
-    shapes = [(512, 1024), (1024, 4096)]
+    shapes = [(1, 4096), (512, 1024), (1024, 4096)]
     return [[shape] * inputs + [shape[-1:]] * parameters for shape in shapes]
 
 

@@ -5,6 +5,7 @@ import torch
 import torch_npu
 from ops.fused.common import as_tuple
 from ops.norm_support import rand
+from support import opcheck
 from torch.autograd import forward_ad
 
 npu = torch.ops.npu
@@ -40,12 +41,6 @@ WITH_GRADIENT = [name for name in samples(False) if name not in FOR_INFERENCE]
 
 def operator(name):
     return getattr(npu, name.split()[0]).default
-
-
-def opcheck(op, arguments):
-    # Its fourth check, test_autograd_registration, runs only on CPU, CUDA and XPU tensors.
-    checks = "test_schema", "test_faketensor", "test_aot_dispatch_dynamic"
-    torch.library.opcheck(op, arguments, test_utils=checks)
 
 
 @pytest.mark.parametrize("name", WITH_GRADIENT + FOR_INFERENCE)
