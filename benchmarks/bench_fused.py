@@ -55,6 +55,7 @@ FAMILIES = {
         norm_inputs(2, 1),
         0,
     ),
+    # Here the peer is itself a fused kernel, so memory traffic leaves little to gain.
     "add and layer norm": (
         torch_npu.npu_add_layer_norm,
         lambda a, b, weight, bias: F.layer_norm(a + b, weight.shape, weight, bias),

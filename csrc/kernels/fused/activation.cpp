@@ -7,7 +7,6 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/fused/row-inl.h"
-#include "kernels/sigmoid-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
@@ -20,56 +19,73 @@ struct Point {
   Floats slope;
 };
 
-// Each activation is x p(x), and p needs one exponential. exponent(x) is its argument, and the
-// other two functions are handed its result, e.
+constexpr float kLog2E = 1.44269504F;
 
-HWY_INLINE Floats over_one_plus(Floats numerator, Floats e) {
-  return hn::Div(numerator, hn::Add(hn::Set(d, 1.0F), e));
+// 2^t + addend for t from -127, which counts as 0, to 128, which counts as infinity. The relative
+// error is below 3e-7. Callers fold log2(e) into factors that they have anyway, which makes this
+// a fifth shorter than exponential() in sigmoid-inl.h.
+HWY_INLINE Floats power_of_two(Floats t, float addend) {
+  const Floats rounder = hn::Set(d, 0x1.8p23F + 127);
+  const Floats biased = hn::Add(t, rounder);
+  const Floats r = hn::Sub(t, hn::Sub(biased, rounder));
+  // A minimax fit of 2^r for |r| <= 1/2.
+  Floats series = hn::MulAdd(r, hn::Set(d, 0.00132647423F), hn::Set(d, 0.00967151798F));
+  series = hn::MulAdd(series, r, hn::Set(d, 0.0555073376F));
+  series = hn::MulAdd(series, r, hn::Set(d, 0.24022242F));
+  series = hn::MulAdd(series, r, hn::Set(d, 0.693146978F));
+  series = hn::MulAdd(series, r, hn::Set(d, 1.0F));
+  const auto whole = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<FloatTag>(), biased));
+  return hn::MulAdd(series, hn::BitCast(d, whole), hn::Set(d, addend));
 }
 
-// p = sigmoid(beta x).
-struct Swish {
-  float beta;
+// Each activation is x p(x), and p needs one exponential. prepare(x) computes that part, and the
+// other two functions are handed its result. A NaN may be lost in it, since x still carries it.
 
-  HWY_INLINE Floats exponent(Floats x) const { return hn::Mul(x, hn::Set(d, -beta)); }
-  HWY_INLINE Floats value(Floats x, Floats e) const { return over_one_plus(x, e); }
+// p = sigmoid(u), with u = x (linear + cubic x^2) if kCubic and otherwise x linear.
+template <bool kCubic>
+struct Logistic {
+  float linear;
+  float cubic = 0;
 
-  HWY_INLINE Point point(Floats x, Floats e) const {
-    const Floats p = over_one_plus(hn::Set(d, 1.0F), e);
-    const Floats spread = hn::Mul(x, hn::NegMulAdd(p, p, p));
-    return {hn::Mul(x, p), hn::MulAdd(spread, hn::Set(d, beta), p)};
-  }
-};
-
-// p = (1 + tanh(u)) / 2 = sigmoid(2 u), in which nothing cancels for a negative u.
-struct TanhGelu {
-  static constexpr float kLinear = 1.59576912F;  // 2 sqrt(2 / pi)
-  static constexpr float kCubic = kLinear * 0.044715F;
-
-  HWY_INLINE Floats exponent(Floats x) const {
-    return hn::Mul(x, hn::MulAdd(hn::Mul(x, x), hn::Set(d, -kCubic), hn::Set(d, -kLinear)));
+  // 1 / p.
+  HWY_INLINE Floats prepare(Floats x) const {
+    Floats factor = hn::Set(d, -kLog2E * linear);
+    if constexpr (kCubic) factor = hn::MulAdd(hn::Mul(x, x), hn::Set(d, -kLog2E * cubic), factor);
+    return power_of_two(hn::Clamp(hn::Mul(x, factor), hn::Set(d, -127.0F), hn::Set(d, 128.0F)), 1);
   }
 
-  HWY_INLINE Floats value(Floats x, Floats e) const { return over_one_plus(x, e); }
+  HWY_INLINE Floats value(Floats x, Floats divisor) const { return hn::Div(x, divisor); }
 
-  HWY_INLINE Point point(Floats x, Floats e) const {
-    const Floats p = over_one_plus(hn::Set(d, 1.0F), e);
+  HWY_INLINE Point point(Floats x, Floats divisor) const {
+    const Floats p = hn::Div(hn::Set(d, 1.0F), divisor);
     // This is 0 wherever a power of x could overflow, so it is multiplied in first.
     const Floats spread = hn::Mul(x, hn::NegMulAdd(p, p, p));
-    return {hn::Mul(x, p), hn::MulAdd(hn::Mul(spread, x), hn::Mul(x, hn::Set(d, 3 * kCubic)),
-                                      hn::MulAdd(spread, hn::Set(d, kLinear), p))};
+    Floats slope = hn::MulAdd(spread, hn::Set(d, linear), p);
+    if constexpr (kCubic)
+      slope = hn::MulAdd(hn::Mul(spread, x), hn::Mul(x, hn::Set(d, 3 * cubic)), slope);
+    return {hn::Mul(x, p), slope};
   }
 };
 
+// (1 + tanh(u)) / 2 is sigmoid(2 u), in which nothing cancels for a negative u.
+constexpr Logistic<true> kTanhForm{1.59576912F, 1.59576912F * 0.044715F};
+
 // p is the normal distribution function, whose tail is computed directly, not as 1 + erf.
-struct ErfGelu {
-  HWY_INLINE Floats exponent(Floats x) const { return hn::Mul(hn::Mul(x, hn::Set(d, -0.5F)), x); }
+struct Gaussian {
+  // From here on the bell curve is 0.
+  static HWY_INLINE Floats distance(Floats x) { return hn::Min(hn::Abs(x), hn::Set(d, 13.25F)); }
+
+  // exp(-x^2 / 2).
+  HWY_INLINE Floats prepare(Floats x) const {
+    const Floats a = distance(x);
+    return power_of_two(hn::Mul(hn::Mul(a, hn::Set(d, -kLog2E / 2)), a), 0);
+  }
+
   HWY_INLINE Floats value(Floats x, Floats bell) const { return point(x, bell).value; }
 
   HWY_INLINE Point point(Floats x, Floats bell) const {
-    const Floats one = hn::Set(d, 1.0F);
-    // A minimax fit of tail / bell, with a relative error of 3.6e-7. Beyond 13.5, bell is 0.
-    const Floats a = hn::Min(hn::Abs(x), hn::Set(d, 13.5F));
+    // A minimax fit of tail / bell, with a relative error of 3.6e-7.
+    const Floats a = distance(x);
     Floats above = hn::MulAdd(a, hn::Set(d, 0.398892338F), hn::Set(d, 2.80539588F));
     above = hn::MulAdd(above, a, hn::Set(d, 8.51201725F));
     above = hn::MulAdd(above, a, hn::Set(d, 11.7889324F));
@@ -77,7 +93,7 @@ struct ErfGelu {
     below = hn::MulAdd(below, a, hn::Set(d, 35.8360327F));
     below = hn::MulAdd(below, a, hn::Set(d, 23.5778733F));
     const Floats tail = hn::Div(hn::Mul(above, bell), below);
-    const Floats p = hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, hn::Sub(one, tail));
+    const Floats p = hn::IfNegativeThenElse(x, tail, hn::Sub(hn::Set(d, 1.0F), tail));
     return {hn::Mul(x, p), hn::MulAdd(hn::Mul(x, bell), hn::Set(d, 0.398942280F), p)};
   }
 };
@@ -86,27 +102,27 @@ struct ErfGelu {
 template <class Body>
 HWY_INLINE void with_types(Activation f, Precision precision, const Body& body) {
   with_element_type(precision, [&](auto element) {
-    if (f == Activation::kErfGelu) return body(ErfGelu{}, element);
-    if (f == Activation::kTanhGelu) return body(TanhGelu{}, element);
-    return body(Swish{f == Activation::kSilu ? 1.0F : 1.702F}, element);
+    if (f == Activation::kErfGelu) return body(Gaussian{}, element);
+    if (f == Activation::kTanhGelu) return body(kTanhForm, element);
+    return body(Logistic<false>{f == Activation::kSilu ? 1.0F : 1.702F}, element);
   });
 }
 
-// map_row for formula(x, e, others...), with the exponentials of a block computed beforehand. Two
+// map_row for formula(x, f.prepare(x), others...), preparing a block at a time. Two
 // short chains of dependent instructions let the processor overlap more vectors than one long one.
 template <class F, class T, class Formula, class... Others>
 HWY_INLINE void map_in_two_steps(F f, int64_t length, T* first, std::type_identity_t<T*> second,
                                  const Formula formula, const T* x, const Others*... others) {
   constexpr int64_t kBlock = 256;
-  HWY_ALIGN float exponentials[kBlock];
+  HWY_ALIGN float prepared[kBlock];
   for (int64_t i = 0; i < length; i += kBlock) {
     const int64_t count = std::min(kBlock, length - i);
-    float* next = exponentials;
+    float* next = prepared;
     read_row(count, x + i, [&](Floats v) FOOTHILL_STEP {
-      hn::Store(exponential(f.exponent(v)), d, next);
+      hn::Store(f.prepare(v), d, next);
       next += kLanes;
     });
-    next = exponentials;
+    next = prepared;
     const auto finish = [&](Floats v, auto... rest) FOOTHILL_STEP {
       return formula(v, hn::Load(d, std::exchange(next, next + kLanes)), rest...);
     };
