@@ -24,6 +24,12 @@ int64_t span_of(std::string_view mode, int64_t length) {
   return length / (mode == "quarter" ? 4 : 2);
 }
 
+// The card's message does say "layout".
+void check_any_mode(const Call& call, std::string_view mode) {
+  call.check(mode == "half" || mode == "quarter" || mode == "interleave", kOpsParam,
+             "The layout should be half/quarter/interleave, but got ", mode);
+}
+
 void check_pairs_up(const Call& call, std::string_view name, const Tensor& tensor,
                     std::string_view mode) {
   const int multiple = mode == "quarter" ? 4 : 2;
@@ -91,6 +97,7 @@ void check_operands(const Call& call, const Argument& input, const Argument& cos
 Tensor rotary_embedding(const Tensor& x, const Tensor& cos, const Tensor& sin,
                         std::string_view mode, bool transposed) {
   const Call call("rotary_embedding", {{"x", x}, {"cos", cos}, {"sin", sin}});
+  check_any_mode(call, mode);
   check_operands(call, {"x", x}, {"cos", cos}, {"sin", sin}, mode);
   const runtime::KernelScope scope;
   return rotated(call, x, cos, sin, mode, transposed);
@@ -289,12 +296,14 @@ void check_writable(const Call& call, const Tensor& query, const Tensor& key) {
   }
 }
 
+// A compiled graph never returns here, so symbolic sizes are checked too.
 void refuse_beyond_basic_rotation(const Call& call, const Tensor& query, const Tensor& key,
                                   const Tensor& cos, std::string_view layout,
                                   std::string_view mode) {
+  const c10::SymInt head_size = query.sym_size(-1);
   if (runtime::supports(chips::kGeneralRotary)) {
-    call.refuse_unless(!has_known_sizes(call) || query.size(-1) <= 1024, kOpsParam,
-                       "the head size must be at most 1024, but got ", query.sym_size(-1));
+    call.refuse_unless(head_size <= 1024, kOpsParam, "the head size must be at most 1024, but got ",
+                       head_size);
     return;
   }
   const auto require_unless = [&](bool holds, const auto&... what) {
@@ -304,12 +313,14 @@ void refuse_beyond_basic_rotation(const Call& call, const Tensor& query, const T
   };
   require_unless(layout != "BNSD" && layout != "SBND", "the layout ", layout);
   require_unless(mode == "half", "the rotary_mode ", mode);
-  if (!has_known_sizes(call)) return;
-  require_unless(query.size(-1) == 64 || query.size(-1) == 128, "a head size of ", query.size(-1),
+  require_unless(head_size == 64 || head_size == 128, "a head size of ", head_size,
                  ", only 64 or 128");
-  require_unless(cos.size(0) == query.size(0) && cos.size(-1) == query.size(-1), "a cos of ",
-                 cos.sizes(), " with another batch or head size than a query of ", query.sizes());
-  require_unless(query.numel() != 0 && key.numel() != 0, "an empty query or key");
+  require_unless(cos.sym_size(0) == query.sym_size(0) && cos.sym_size(-1) == head_size, "a cos of ",
+                 cos.sym_sizes(), " with another batch or head size than a query of ",
+                 query.sym_sizes());
+  for (const Tensor& tensor : {query, key}) {
+    require_unless(TORCH_GUARD_OR_TRUE(tensor.sym_numel().sym_ne(0)), "an empty query or key");
+  }
 }
 
 TwoTensors apply_rotary_pos_emb(const Tensor& query, const Tensor& key, const Tensor& cos,
@@ -319,8 +330,7 @@ TwoTensors apply_rotary_pos_emb(const Tensor& query, const Tensor& key, const Te
                   {{"query", query}, {"key", key}, {"cos", cos}, {"sin", sin}});
   call.require(chips::kRotaryInPlace);
   call.choose(Kernels::kAclnnOnly);
-  call.check(mode == "half" || mode == "quarter" || mode == "interleave", kOpsParam,
-             "The layout should be half/quarter/interleave, but got ", mode);
+  check_any_mode(call, mode);
   const Layout layout = layout_name == "BNSD"   ? kBnsd
                         : layout_name == "SBND" ? kSbnd
                         : layout_name == "TND"  ? kTnd
@@ -336,7 +346,9 @@ TwoTensors apply_rotary_pos_emb(const Tensor& query, const Tensor& key, const Te
   shape[layout.heads] = key.sym_size(layout.heads);
   check_shape(call, "key", key, shape);
   shape[layout.heads] = 1;
-  if (layout.batch && cos.sym_size(*layout.batch) == 1) shape[*layout.batch] = 1;
+  if (layout.batch && TORCH_GUARD_OR_FALSE(cos.sym_size(*layout.batch).sym_eq(1))) {
+    shape[*layout.batch] = 1;
+  }
   if (cos.sym_size(-1) < shape.back()) shape.back() = cos.sym_size(-1);
   check_shape(call, "cos", cos, shape);
   check_shape(call, "sin", sin, shape);
