@@ -1,0 +1,2 @@
+from foothill.profiler.results import analyse, tensorboard_trace_handler
+from foothill.profiler.session import _KinetoProfile, profile
