@@ -1,5 +1,6 @@
 """Helpers that the tests share."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -36,6 +37,20 @@ def run(command, *, env=None, check=True, **options):
 
 def run_python(code, **options):
     return run([sys.executable, "-c", textwrap.dedent(code)], **options)
+
+
+def in_fork(body):
+    """Runs what would change this process for good in a copy of it, which costs no imports."""
+
+    def main():
+        torch.set_num_threads(1)
+        body()
+
+    process = multiprocessing.get_context("fork").Process(target=main)
+    process.start()
+    process.join(300)
+    process.kill()
+    assert process.exitcode == 0, "the captured output has the traceback"
 
 
 def opcheck(operator, arguments, options=None):

@@ -1,0 +1,3 @@
+from foothill import transfer as _transfer
+
+_transfer.install()
