@@ -15,6 +15,16 @@ def test_digits_is_an_ordinary_ascend_program_that_learns():
     assert float(re.search(r"Held-out accuracy: ([\d.]+)%", output)[1]) >= 97
 
 
+def test_the_mixture_of_experts_follows_its_plain_twin():
+    output = run_example("mixture_of_experts.py", "--fail-on", "refusal,fallback").stdout
+    fused, plain = (
+        [float(x) for x in re.findall(f"{n} loss (\\S+)", output)] for n in ("npu", "plain")
+    )
+    assert fused[0] == pytest.approx(plain[0], abs=2e-4)
+    assert fused == pytest.approx(plain, rel=0.01)  # Rounding may send a token to another expert.
+    assert len(fused) == 7 and fused[-1] < fused[0] / 2
+
+
 @pytest.mark.slow
 def test_pretrained_models_give_the_cpus_answers():
     output = run_example("pretrained.py", "--fail-on", "refusal,fallback").stdout
