@@ -17,6 +17,7 @@
 #include "delegate/delegate.h"
 #include "ops/buffers.h"
 #include "ops/call.h"
+#include "ops/define.h"
 #include "ops/normalization.h"
 #include "runtime/findings.h"
 #include "runtime/machine.h"
@@ -282,11 +283,6 @@ ThreeTensors group_norm_silu(const Tensor& input, const OptionalTensor& weight,
   const bool promotes = runtime::supports(chips::kPromotedSiluStatistics);
   return run_fused(call, input, groups, weight, bias, eps, 1,
                    promotes ? at::promote_types(dtype, parameters) : dtype);
-}
-
-template <class Signature>
-c10::TypedOperatorHandle<Signature> find_operator(const char* name) {
-  return c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<Signature>();
 }
 
 struct NpuGroupNormSwish : torch::autograd::Function<NpuGroupNormSwish> {

@@ -3,6 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include "ops/define.h"
 #include "ops/quant/formats.h"
 #include "runtime/findings.h"
 
@@ -75,9 +76,7 @@ Tensor dtype_cast(const Tensor& self, int64_t dtype, OptionalInt input_dtype) {
 }
 
 Tensor dispatch_cast(const Tensor& self, int64_t dtype, OptionalInt input_dtype) {
-  static const auto op = c10::Dispatcher::singleton()
-                             .findSchemaOrThrow("npu::npu_dtype_cast", "")
-                             .typed<decltype(dtype_cast)>();
+  static const auto op = find_operator<decltype(dtype_cast)>("npu::npu_dtype_cast");
   return op.call(self, dtype, input_dtype);
 }
 

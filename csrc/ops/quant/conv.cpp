@@ -2,7 +2,7 @@
 #include "kernels/quant/conv.h"
 
 #include "kernels/quant/matmul.h"
-#include "ops/quant/define.h"
+#include "ops/define.h"
 #include "ops/quant/formats.h"
 #include "runtime/findings.h"
 #include "runtime/machine.h"

@@ -1,7 +1,7 @@
 // Quantisation with given or measured scales, and the way back.
 #include "kernels/quant/quantize.h"
 
-#include "ops/quant/define.h"
+#include "ops/define.h"
 #include "ops/quant/formats.h"
 
 namespace foothill::ops::quant {

@@ -2,7 +2,7 @@
 #include <ATen/ops/aminmax.h>
 
 #include "kernels/quant/quantize.h"
-#include "ops/quant/define.h"
+#include "ops/define.h"
 #include "ops/quant/weights.h"
 
 namespace foothill::ops::quant {
