@@ -4,6 +4,8 @@ Importing the compiler takes seconds, so each registration waits until PyTorch i
 that holds its registry.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -27,9 +29,7 @@ def _register_interface() -> None:
 
 
 def _register_code_generator() -> None:
-    from torch._inductor import config
     from torch._inductor.codegen import common, cpp, cpu_device_op_overrides, wrapper
-    from torch._inductor.graph import GraphLowering
     from torch._inductor.virtualized import V
 
     class Wrapper(wrapper.PythonWrapperCodegen):
@@ -54,15 +54,38 @@ def _register_code_generator() -> None:
         return "cpp" if on_npu else stock_backend()
 
     common.get_current_backend = current_backend  # type: ignore[attr-defined,assignment]
-    # It would also move convolutions to channels-last, which the card does not have.
+    _skip_gpu_passes()
+
+
+def _skip_gpu_passes() -> None:
+    """Graphs without an npu tensor compile as they would without Foothill."""
+    from torch._inductor import config
+    from torch._inductor.graph import GraphLowering
+
     stock_choice = GraphLowering.decide_layout_opt
 
+    # It moves convolutions to channels-last, which the card does not have.
     def decide_layout_opt(gm: torch.fx.GraphModule, *, is_inference: bool) -> bool:
-        values = (node.meta.get("val") for node in gm.graph.nodes)
-        on_npu = any(isinstance(x, torch.Tensor) and x.device.type == "npu" for x in values)
-        return not on_npu and stock_choice(gm, is_inference=is_inference)
+        return not _uses_npu(gm) and stock_choice(gm, is_inference=is_inference)
 
     GraphLowering.decide_layout_opt = staticmethod(decide_layout_opt)  # type: ignore[method-assign]
-    # These passes assume that every device but the CPU is a GPU, and crash the C++ scheduler.
-    config.loop_reindexing_after_fusion = False
-    config.loop_ordering_after_fusion = False
+
+    # These take every device but the CPU for a GPU, and crash the C++ scheduler.
+    passes = ("loop_reindexing_after_fusion", "loop_ordering_after_fusion")
+    switched_off = {name: False for name in passes if hasattr(config, name)}
+
+    def without_them(step: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(step)
+        def call(graph: GraphLowering, *args: Any) -> Any:
+            with config.patch(switched_off if _uses_npu(graph.orig_gm) else {}):
+                return step(graph, *args)
+
+        return call
+
+    for name in ("run", "codegen"):
+        setattr(GraphLowering, name, without_them(getattr(GraphLowering, name)))
+
+
+def _uses_npu(gm: torch.fx.GraphModule) -> bool:
+    values = (node.meta.get("val") for node in gm.graph.nodes)
+    return any(isinstance(x, torch.Tensor) and x.device.type == "npu" for x in values)
