@@ -52,8 +52,13 @@ template <class Step>
 HWY_INLINE RowMeans means_of(int64_t length, const Step step) {
   const VectorSums zero{hn::Zero(d), hn::Zero(d)};
   RowMeans sums;
-  for (int64_t i = 0; i < length;) {
-    const int64_t end = std::min(length, i + 256 * kLanes);
+  const auto add = [&](VectorSums piece) FOOTHILL_STEP {
+    sums.plain += sum_of_lanes(d, piece.plain);
+    sums.products += sum_of_lanes(d, piece.products);
+  };
+  const int64_t whole = length - length % kLanes;
+  for (int64_t i = 0; i < whole;) {
+    const int64_t end = std::min(whole, i + 256 * kLanes);
     VectorSums a = zero, b = zero, c = zero, e = zero;
     for (; i + 4 * kLanes <= end; i += 4 * kLanes) {
       a.add(step(i));
@@ -61,19 +66,35 @@ HWY_INLINE RowMeans means_of(int64_t length, const Step step) {
       c.add(step(i + 2 * kLanes));
       e.add(step(i + 3 * kLanes));
     }
-    for (; i + kLanes <= end; i += kLanes) a.add(step(i));
-    if (i < end) {
-      const Terms last = step(i, end - i);
-      const auto inside = hn::FirstN(d, end - i);
-      b.add({hn::IfThenElseZero(inside, last.u), hn::IfThenElseZero(inside, last.v)});
-      i = end;
-    }
-    const VectorSums piece = (a + b) + (c + e);
-    sums.plain += sum_of_lanes(d, piece.plain);
-    sums.products += sum_of_lanes(d, piece.products);
+    for (; i < end; i += kLanes) a.add(step(i));
+    add((a + b) + (c + e));
+  }
+  // Apart from the loop, where a partial load would cost an accumulator its register.
+  if (whole < length) {
+    const Terms last = step(whole, length - whole);
+    const auto inside = hn::FirstN(d, length - whole);
+    add({hn::IfThenElseZero(inside, last.u), hn::IfThenElseZero(inside, hn::Mul(last.u, last.v))});
   }
   const double share = 1.0 / static_cast<double>(length);
   return {sums.plain * share, sums.products * share};
+}
+
+// The forward pass in float32 waits for memory. Results too large to stay in cache beside their
+// inputs are written past it, which saves reading their lines first. That needs aligned rows.
+bool should_stream(RowShape shape, const RowNormResults& results) {
+  constexpr int64_t kCachedElements = 3 << 20;
+  const auto addresses =
+      reinterpret_cast<uintptr_t>(results.y.data) | reinterpret_cast<uintptr_t>(results.sum.data);
+  return shape.rows * shape.length > kCachedElements && shape.length % kLanes == 0 &&
+         addresses % sizeof(Floats) == 0;
+}
+
+template <class T, class... Count>
+HWY_INLINE void store_or_stream(bool streams, Floats values, T* to, Count... count) {
+  if constexpr (std::is_same_v<T, float> && sizeof...(count) == 0) {
+    if (streams) return hn::Stream(values, d, to);
+  }
+  store(values, d, to, count...);
 }
 
 template <class T, bool kAdds, bool kCentred>
@@ -81,6 +102,7 @@ HWY_NOINLINE void normalise_rows(const RowNorm& norm, const float* beta, double 
                                  const RowNormResults& results, int64_t begin, int64_t end) {
   const int64_t length = norm.shape.length;
   const float* gamma = norm.gamma;
+  const bool streams = should_stream(norm.shape, results);
   for (int64_t row = begin; row < end; ++row) {
     const Source<T, kAdds> x(norm, row);
     // Deviations are taken from zero, and again from the mean if it is large enough to cost digits.
@@ -112,15 +134,17 @@ HWY_NOINLINE void normalise_rows(const RowNorm& norm, const float* beta, double 
       next.prefetch(i);
       const Floats values = x(i, count...);
       const Floats weights = load(d, gamma + i, count...);
-      if constexpr (kAdds) store(values, d, sum + i, count...);
+      if constexpr (kAdds) store_or_stream(streams, values, sum + i, count...);
       if constexpr (kCentred) {
         const Floats n = hn::MulSub(hn::Sub(values, pivot), scale, shift);
-        store(hn::MulAdd(n, weights, load(d, beta + i, count...)), d, y + i, count...);
+        store_or_stream(streams, hn::MulAdd(n, weights, load(d, beta + i, count...)), y + i,
+                        count...);
       } else {
-        store(hn::Mul(hn::Mul(values, scale), weights), d, y + i, count...);
+        store_or_stream(streams, hn::Mul(hn::Mul(values, scale), weights), y + i, count...);
       }
     });
   }
+  if (streams) hwy::FlushStream();
 }
 
 // With g = dy gamma, dx = rstd (g - n mean(g n) - mean(g)); RMS norm lacks the last term.

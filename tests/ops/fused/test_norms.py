@@ -102,6 +102,17 @@ def test_long_rows_and_large_means_stay_accurate():
     compare(torch_npu.npu_add_layer_norm, add_layer_norm, [x, x, gamma, gamma])
 
 
+def test_results_too_large_for_the_cache_equal_those_of_their_rows(isa):
+    rows, gamma = rand(4, 1024), rand(1024)
+    x = rows.expand(800, 4, 1024)
+    for operator in (
+        torch_npu.npu_add_rms_norm,
+        lambda *a: torch_npu.npu_add_layer_norm(*a, gamma),
+    ):
+        for large, small in zip(operator(x, x, gamma), operator(rows, rows, gamma), strict=True):
+            assert torch.equal(large, small.expand_as(large))
+
+
 def test_half_precision_does_not_overflow_within_a_row():
     x = torch.full((2, 64), 6e4, dtype=torch.half).npu()
     y, _, total = torch_npu.npu_add_rms_norm(x, x, torch.ones_like(x[0]))
