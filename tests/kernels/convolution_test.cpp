@@ -152,6 +152,17 @@ TEST_P(Convolution, SeveralSlicesOfDepth) {
   }
 }
 
+TEST_P(Convolution, InputGradientInSeveralBoxes) {
+  check({1, 1, 1, 2, {1, 1, 270'000}, {}, {1, 1, 3}, {1, 1, 2}, {0, 0, 2}}, Precision::kFloat32,
+        true, 1);
+  check({1, 1, 1, 3, {1, 70, 90}, {}, {1, 5, 5}, {1, 2, 1}, {0, 2, 3}, {1, 2, 1}},
+        Precision::kFloat16, true, 3);
+  check({1, 2, 2, 4, {14, 13, 15}, {}, {3, 3, 3}, {1, 2, 1}, {1, 1, 1}}, Precision::kFloat32, false,
+        4);
+  check({3, 1, 70, 9, {1, 6, 5}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, Precision::kBFloat16, true,
+        4);
+}
+
 TEST_P(Convolution, NanReachesOnlyItsWindows) {
   for (const Precision precision : kPrecisions) {
     check({2, 1, 3, 7, {1, 7, 7}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, precision, true, 1,

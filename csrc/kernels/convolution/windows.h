@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/convolution/convolution.h"
-#include "kernels/matmul/matrix.h"
+#include "kernels/matmul/matmul.h"
 
 namespace foothill::kernels {
 
@@ -27,5 +27,31 @@ struct Windows {
 
 // As read_block() does for a matrix in memory.
 void read_windows(const Windows& windows, const Block& block, float* to, int64_t stride);
+
+// The operand for a reader of `data`.
+inline Operand operand_of(Input data, const BlockReader& read) {
+  return data.precision == Precision::kBFloat16 ? Operand(BFloat16Reader{read}) : Operand(read);
+}
+
+template <class Body>
+void for_each_index(const Extent& extent, const Body& body) {
+  for (int64_t z = 0; z < extent[0]; ++z) {
+    for (int64_t y = 0; y < extent[1]; ++y) {
+      for (int64_t x = 0; x < extent[2]; ++x) body(Extent{z, y, x});
+    }
+  }
+}
+
+// Calls body(line, index in line, items before, count) on [first, first + count), cut into lines.
+template <class Body>
+void for_each_line(int64_t first, int64_t count, int64_t line_length, const Body& body) {
+  int64_t line = first / line_length;
+  int64_t at = first % line_length;
+  for (int64_t done = 0; done < count; ++line, at = 0) {
+    const int64_t length = std::min(count - done, line_length - at);
+    body(line, at, done, length);
+    done += length;
+  }
+}
 
 }  // namespace foothill::kernels

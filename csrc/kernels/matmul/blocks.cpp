@@ -40,6 +40,19 @@ void for_each_panel(const Block& block, const Panels<float>& panels, const Body&
   }
 }
 
+// Calls body(matrix, k, rows) on rows [k, k + rows) of a panel that a reader gives transposed.
+template <class Body>
+void for_each_transposed_chunk(const Source& b, const Block& panel, const Body& body) {
+  constexpr int64_t kChunk = 64;
+  constexpr int64_t kStride = kChunk + kMaxLanes;
+  alignas(64) float chunk[kMaxPanelWidth * kStride];
+  for (int64_t k = 0; k < panel.rows; k += kChunk) {
+    const int64_t rows = std::min(kChunk, panel.rows - k);
+    (*b.reader)({panel.batch, panel.column, panel.row + k, panel.columns, rows}, chunk, kStride);
+    body(InputMatrix{{chunk}, 1, kStride}, k, rows);
+  }
+}
+
 // These two return the smallest magnitude, as pack_pairs() does.
 float pack_pair_panels(const Source& b, const Block& block, const Panels<float>& to,
                        float* staged) {
@@ -49,12 +62,16 @@ float pack_pair_panels(const Source& b, const Block& block, const Panels<float>&
   const int64_t width = to.row_stride;
   float smallest = std::numeric_limits<float>::infinity();
   for_each_panel(block, to, [&](Block part, float* panel) {
+    const auto pack = [&](const InputMatrix& from, int64_t k, int64_t rows) {
+      smallest = std::min(smallest, pack_pairs(from, rows, part.columns, Paired::kRows,
+                                               {panel + k / 2 * width, width, 0}));
+    };
+    if (b.reads_transpose) return for_each_transposed_chunk(b, part, pack);
     for (int64_t k = 0; k < block.rows; k += kStagedDepth) {
       part.row = block.row + k;
       part.rows = std::min(kStagedDepth, block.rows - k);
       (*b.reader)(part, staged, width);
-      smallest = std::min(smallest, pack_pairs({{staged}, width}, part.rows, part.columns,
-                                               Paired::kRows, {panel + k / 2 * width, width, 0}));
+      pack({{staged}, width}, k, part.rows);
     }
   });
   return smallest;
@@ -203,6 +220,12 @@ void pack_float_panels(const Source& b, const Block& block, const Panels<float>&
     return pack_floats(start_of(*b.matrix, block), block.rows, block.columns, to);
   }
   for_each_panel(block, to, [&](const Block& part, float* panel) {
+    if (b.reads_transpose) {
+      return for_each_transposed_chunk(
+          b, part, [&](const InputMatrix& from, int64_t k, int64_t rows) {
+            pack_floats(from, rows, part.columns, {panel + k * to.row_stride, to.row_stride, 0});
+          });
+    }
     // Stale padding could hold subnormal numbers, which are slow to multiply.
     if (part.columns % kMaxLanes != 0) std::fill_n(panel, part.rows * to.row_stride, 0.0F);
     (*b.reader)(part, panel, to.row_stride);

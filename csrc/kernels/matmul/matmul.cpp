@@ -12,6 +12,10 @@ Source source_of(const Operand& operand) {
   if (const auto* exact = std::get_if<BFloat16Reader>(&operand)) {
     return {.reader = &exact->read, .reads_bfloat16 = true};
   }
+  if (const auto* other = std::get_if<TransposedReader>(&operand)) {
+    return {
+        .reader = &other->read, .reads_bfloat16 = other->reads_bfloat16, .reads_transpose = true};
+  }
   return {std::get_if<InputMatrix>(&operand), std::get_if<BlockReader>(&operand)};
 }
 

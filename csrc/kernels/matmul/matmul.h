@@ -29,7 +29,8 @@ struct MatmulShape {
 // kMaxPanelWidth columns. A block may be read more than once.
 using BlockReader = std::function<void(const Block& block, float* to, int64_t stride)>;
 
-// A writer receives each finished sum exactly once, in rows that are readable to whole vectors.
+// A writer receives each finished sum exactly once, in rows that are readable a vector past their
+// end.
 using BlockWriter = std::function<void(const Block& block, const float* sums, int64_t stride)>;
 
 inline constexpr int64_t kMaxPanelWidth = 64;
@@ -40,7 +41,13 @@ struct BFloat16Reader {
   BlockReader read;
 };
 
-using Operand = std::variant<InputMatrix, BlockReader, BFloat16Reader>;
+// For the right operand only: a reader of its transpose, which is read as a left operand would be.
+struct TransposedReader {
+  BlockReader read;
+  bool reads_bfloat16 = false;
+};
+
+using Operand = std::variant<InputMatrix, BlockReader, BFloat16Reader, TransposedReader>;
 using Result = std::variant<Destination, BlockWriter>;
 
 // A right operand widened to float32 and packed once, for products that would each pack it again.

@@ -31,6 +31,14 @@ HWY_INLINE void store_strided(Floats v, T* to, int64_t stride, int64_t count) {
   for (int64_t i = 0; i < count; ++i) to[i * stride] = lanes[i];
 }
 
+HWY_INLINE bool rounds_in_hardware() {
+#if FOOTHILL_PAIRS
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 // Addend is void when there is none.
 template <class T, class Addend>
 struct RowWriter {
@@ -63,18 +71,12 @@ struct RowWriter {
     int64_t at = 0;
 #if FOOTHILL_PAIRS
     constexpr int kSubnormal = 0x20;
-    if (!std::is_same_v<T, BFloat16> || step != 1 || !__builtin_cpu_supports("avx512bf16"))
-      return 0;
-    for (; at + 2 * kLanes <= columns; at += 2 * kLanes) {
-      const __m512 low = value(sums, addend, at, kLanes).raw;
-      const __m512 high = value(sums, addend, at + kLanes, kLanes).raw;
-      if ((_mm512_fpclass_ps_mask(low, kSubnormal) | _mm512_fpclass_ps_mask(high, kSubnormal)) !=
-          0) {
-        break;
-      }
-      __m512i both;
-      asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both) : "v"(low), "v"(high));
-      _mm512_storeu_si512(c + at, both);
+    for (; at + kLanes <= columns; at += kLanes) {
+      const __m512 values = value(sums, addend, at, kLanes).raw;
+      if (_mm512_fpclass_ps_mask(values, kSubnormal) != 0) break;
+      __m256i rounded;
+      asm("vcvtneps2bf16 %1, %0" : "=v"(rounded) : "v"(values));
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(c + at), rounded);
     }
 #endif
     return at;
@@ -90,8 +92,10 @@ void write_rows(const Destination& to, const Block& block, const float* sums, in
   if constexpr (!std::is_void_v<Addend>) {
     addend = to.addend.from(block.batch, block.row, block.column).data.as<Addend>();
   }
-  for (int64_t row = 0; row < block.rows; ++row, sums += stride, c += to.c.row_stride) {
-    int64_t at = writer.write_quickly(sums, addend, c, columns);
+  const int64_t row_stride = to.c.row_stride;
+  const bool quickly = std::is_same_v<T, BFloat16> && writer.step == 1 && rounds_in_hardware();
+  for (int64_t left = block.rows; left > 0; --left, sums += stride, c += row_stride) {
+    int64_t at = quickly ? writer.write_quickly(sums, addend, c, columns) : 0;
     for (; at + kLanes <= columns; at += kLanes) writer.write(sums, addend, c, at, kLanes);
     if (at < columns) writer.write(sums, addend, c, at, columns - at);
     if constexpr (!std::is_void_v<Addend>) addend += to.addend.row_stride;

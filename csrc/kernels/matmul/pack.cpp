@@ -16,6 +16,7 @@ namespace foothill::kernels::HWY_NAMESPACE {
 
 // The lines of a block are too short for the hardware to foresee them.
 constexpr int64_t kLinesAhead = 16;
+constexpr bool kHasMasks = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
 
 // In each source, `at` is the position of a vector in its line, and kWhole says that the line
 // does not end within that vector.
@@ -98,6 +99,19 @@ HWY_INLINE void lines_to_columns(Source& source, const Panels<float> to) {
       unrolled<kLanes>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
         hn::StoreU(square[i], d, column + (at + i) * to.row_stride);
       });
+    }
+    // With masked loads a short end is as quick.
+    if (kHasMasks && lines == kLanes && at < source.length) {
+      Floats square[kLanes];
+      unrolled<kLanes>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
+        square[i] = source.template words<false>(line + i, at);
+      });
+      transpose(square);
+      const int64_t count = source.length - at;
+      unrolled<kLanes>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
+        if (i < count) hn::StoreU(square[i], d, column + (at + i) * to.row_stride);
+      });
+      continue;
     }
     for (; at < source.length; at += kLanes) {
       const bool whole = at + kLanes <= source.whole_length();

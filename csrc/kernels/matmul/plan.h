@@ -21,6 +21,7 @@ struct Source {
   const BlockReader* reader = nullptr;
   const PackedMatrix* packed = nullptr;
   bool reads_bfloat16 = false;
+  bool reads_transpose = false;
 };
 
 struct Problem {
