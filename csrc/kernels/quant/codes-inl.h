@@ -69,16 +69,62 @@ inline constexpr int64_t kByteLanes = hn::MaxLanes(ByteTag());
 struct HiFloat8Codec {
   static constexpr Code kCode = Code::kHiFloat8;
 
+  // By |E|: half a last place, and the code for m = 0.
+  alignas(16) static constexpr uint8_t kHalf[16] = {16, 16, 16, 16, 32, 32, 32, 32,
+                                                    64, 64, 64, 64, 64, 64, 64, 64};
+  alignas(16) static constexpr uint8_t kRising[16] = {8,  16, 32,  40,  64,  68,  72,  76,
+                                                      96, 98, 100, 102, 104, 106, 108, 110};
+  alignas(16) static constexpr uint8_t kFalling[16] = {8,   24,  48,  56,  80,  84,  88,  92,
+                                                       112, 114, 116, 118, 120, 122, 124, 126};
+
   // Ties go away from zero, so only the top of a float32 matters, and byte lanes suffice. `field`
   // is its exponent field. `rest` has seven mantissa bits, not all zero for NaN, above the sign.
   static HWY_INLINE Bytes encode(Bytes field, Bytes rest) {
-    // By |E|: half a last place, and the code for m = 0.
-    alignas(16) static constexpr uint8_t kHalf[16] = {16, 16, 16, 16, 32, 32, 32, 32,
-                                                      64, 64, 64, 64, 64, 64, 64, 64};
-    alignas(16) static constexpr uint8_t kRising[16] = {8,  16, 32,  40,  64,  68,  72,  76,
-                                                        96, 98, 100, 102, 104, 106, 108, 110};
-    alignas(16) static constexpr uint8_t kFalling[16] = {8,   24,  48,  56,  80,  84,  88,  92,
-                                                         112, 114, 116, 118, 120, 122, 124, 126};
+    const ByteTag d;
+    const auto constant = [d](int value)
+                              HWY_ATTR { return hn::Set(d, static_cast<uint8_t>(value)); };
+    const Bytes code =
+        encode_number(hn::Clamp(field, constant(127 - 24), constant(127 + 16)), rest);
+    const auto is_nan = hn::And(hn::Eq(field, constant(255)), hn::Gt(rest, constant(1)));
+    return hn::IfThenElse(is_nan, constant(0x80), code);
+  }
+
+#if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3_DL
+  // With tables of 64 entries, indexed by the low bits of the field, in half the instructions.
+  static HWY_INLINE Bytes encode_number(Bytes field, Bytes rest) {
+    struct Tables {
+      uint8_t half[64];
+      uint8_t code[64];  // For m = 0.
+      uint8_t eight_k[64];
+      uint8_t mantissa[64];  // By 8 k plus the top three bits.
+    };
+    static constexpr Tables kTables = [] {
+      Tables tables{};
+      for (int e = -23; e <= 16; ++e) {
+        const int size = e < 0 ? -e : e;
+        const int at = (e + 127) % 64;
+        const int k = (size <= 3) + (size <= 7) + (size <= 15);
+        tables.half[at] = e == 16 ? 0 : 128 >> k;
+        tables.code[at] = e == 16    ? 0x6F
+                          : e <= -16 ? HWY_MAX(e + 23, 1)
+                                     : (e < 0 ? kFalling : kRising)[size];
+        tables.eight_k[at] = 8 * k;
+      }
+      for (int i = 0; i < 32; ++i) tables.mantissa[i] = i % 8 >> (3 - i / 8);
+      return tables;
+    }();
+    const ByteTag d;
+    const auto entry = [d](const uint8_t* table, Bytes index) HWY_ATTR {
+      return Bytes{_mm512_maskz_permutexvar_epi8(-1, index.raw, hn::LoadU(d, table).raw)};
+    };
+    const Bytes rounded = hn::Add(rest, entry(kTables.half, field));
+    field = hn::IfThenElse(hn::Lt(rounded, rest), hn::Add(field, hn::Set(d, 1)), field);
+    const Bytes top = hn::Or(entry(kTables.eight_k, field), hn::ShiftRight<5>(rounded));
+    const Bytes code = hn::Add(entry(kTables.code, field), entry(kTables.mantissa, top));
+    return hn::IfThenZeroElse(hn::Eq(code, hn::Zero(d)), hn::Or(code, hn::ShiftLeft<7>(rest)));
+  }
+#else
+  static HWY_INLINE Bytes encode_number(Bytes field, Bytes rest) {
     const ByteTag d;
     const hn::RebindToSigned<ByteTag> di;
     const auto constant = [d](int value)
@@ -89,8 +135,7 @@ struct HiFloat8Codec {
     const auto magnitude = [d, di](Bytes v)
                                HWY_ATTR { return hn::BitCast(d, hn::Abs(hn::BitCast(di, v))); };
 
-    const Bytes given =
-        hn::Sub(hn::Clamp(field, constant(127 - 24), constant(127 + 16)), constant(127));
+    const Bytes given = hn::Sub(field, constant(127));
     const Bytes size = magnitude(given);
     const Bytes half =
         hn::IfThenElse(above(size, 15), constant(128), look_up(kHalf, hn::And(size, constant(15))));
@@ -109,10 +154,9 @@ struct HiFloat8Codec {
     code = hn::IfThenElse(above(exponent, -16), code,
                           hn::Max(hn::Add(exponent, constant(23)), constant(1)));
     code = hn::IfThenElse(above(exponent, 15), constant(0x6F), code);
-    code = hn::IfThenElseZero(above(given, -24), hn::Or(code, hn::ShiftLeft<7>(rest)));
-    const auto is_nan = hn::And(hn::Eq(field, constant(255)), hn::Gt(rest, constant(1)));
-    return hn::IfThenElse(is_nan, constant(0x80), code);
+    return hn::IfThenElseZero(above(given, -24), hn::Or(code, hn::ShiftLeft<7>(rest)));
   }
+#endif
 
   // kByteLanes values of float or BFloat16.
   template <class T>
