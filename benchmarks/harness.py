@@ -9,9 +9,13 @@ import gc
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 Run = Callable[[], object]
 
+SUITES = sorted(
+    path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py")
+)
 SAMPLE_SECONDS = 0.002
 MIN_ROUNDS = 5
 
@@ -27,16 +31,19 @@ class Case:
     # What no kernel could beat, such as a copy of the same bytes. Shown as multiples of its time.
     limits: dict[str, Run] = dataclasses.field(default_factory=dict)
     flops: float | None = None
+    bytes: float | None = None
 
 
 @dataclasses.dataclass
 class Result:
+    suite: str
     family: str
     name: str
     seconds: float
     speedups: dict[str, float]
     times_limit: dict[str, float]
     gflops: float | None
+    gigabytes: float | None  # In a second.
     remark: str | None
 
 
@@ -52,7 +59,7 @@ def _calls_per_sample(run):
     return max(1, int(SAMPLE_SECONDS / _seconds_per_call(run, 1)))
 
 
-def measure(case, budget_seconds):
+def measure(suite, case, budget_seconds):
     remark = case.check()
     contenders = [case.foothill, *case.peers.values(), *case.limits.values()]
     calls = [_calls_per_sample(run) for run in contenders]
@@ -72,11 +79,13 @@ def measure(case, budget_seconds):
     )
     seconds = statistics.median(own)
     return Result(
+        suite,
         case.family,
         case.name,
         seconds,
         speedups={peer: next(ratios) for peer in case.peers},
         times_limit={limit: 1 / next(ratios) for limit in case.limits},
         gflops=case.flops and case.flops / seconds / 1e9,
+        gigabytes=case.bytes and case.bytes / seconds / 1e9,
         remark=remark,
     )

@@ -13,15 +13,11 @@ import statistics
 from collections import defaultdict
 from pathlib import Path
 
-from harness import measure
+from harness import SUITES, measure
 from rich.console import Console
 from rich.table import Table
 
 import foothill
-
-SUITES = sorted(
-    path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py")
-)
 
 
 def parse_arguments():
@@ -49,6 +45,8 @@ def describe(result):
     parts += [f"{ratio:.2f}x the time of {limit}" for limit, ratio in result.times_limit.items()]
     if result.gflops:
         parts.append(f"{result.gflops:.0f} GFLOP/s")
+    if result.gigabytes:
+        parts.append(f"{result.gigabytes:.0f} GB/s")
     if result.remark:
         parts.append(result.remark)
     return f"  {result.name:<44}{result.seconds * 1e3:10.4f} ms  {', '.join(parts)}"
@@ -92,7 +90,7 @@ def main():
                 continue
             if not results or results[-1].family != case.family:
                 print(f"\n{case.family}")
-            results.append(measure(case, options.seconds))
+            results.append(measure(suite, case, options.seconds))
             print(describe(results[-1]), flush=True)
 
     print("\nGeometric means; above 1 Foothill is faster.")

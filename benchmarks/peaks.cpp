@@ -1,0 +1,101 @@
+// Loops that do nothing but saturate the processor. bench_limits.py compiles them for this machine.
+#include <cstdint>
+
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int kBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kBytes = 32;
+#else
+constexpr int kBytes = 16;
+#endif
+
+#if defined(__aarch64__)
+#define IN_REGISTER "+w"
+constexpr int kChains = 24;
+#else
+#define IN_REGISTER "+x"
+constexpr int kChains = 12;  // Enough to hide the latency, and few enough for 16 registers.
+#endif
+
+using Floats [[gnu::vector_size(kBytes)]] = float;
+using Words [[gnu::vector_size(kBytes)]] = uint32_t;
+
+// Runs step(sum, factor) until it has made `operations` multiplications and additions.
+template <class Vector, class Step>
+void repeat(int64_t operations, int64_t products_per_step, int threads, Step step) {
+  const int64_t rounds = operations / (2 * products_per_step * kChains * threads);
+#pragma omp parallel num_threads(threads)
+  {
+    Vector sums[kChains] = {};
+    Vector factor = {};
+    for (int64_t round = 0; round < rounds; ++round) {
+#pragma GCC unroll 24
+      for (Vector& sum : sums) {
+        asm volatile("" : IN_REGISTER(factor));
+        step(sum, factor);
+        asm volatile("" : IN_REGISTER(sum));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+// Each of these three returns false if the processor has no instruction for it.
+
+extern "C" bool float32(int64_t operations, int threads) {
+  repeat<Floats>(operations, kBytes / 4, threads, [](Floats& sum, Floats x) { sum += x * x; });
+  return true;
+}
+
+extern "C" bool bfloat16([[maybe_unused]] int64_t operations, [[maybe_unused]] int threads) {
+#if defined(__AVX512BF16__)
+  repeat<Floats>(operations, kBytes / 2, threads, [](Floats& sum, Floats x) {
+    asm("vdpbf16ps %1, %1, %0" : "+x"(sum) : "x"(x));
+  });
+  return true;
+#else
+  return false;
+#endif
+}
+
+// Exact products, which without VNNI means of int16.
+extern "C" bool int8([[maybe_unused]] int64_t operations, [[maybe_unused]] int threads) {
+#if defined(__AVX512VNNI__)
+  repeat<Words>(operations, kBytes, threads, [](Words& sum, Words x) {
+    asm("vpdpbusd %1, %1, %0" : "+x"(sum) : "x"(x));
+  });
+  return true;
+#elif defined(__AVX2__)
+  repeat<Words>(operations, kBytes / 2, threads, [](Words& sum, Words x) {
+    Words products;
+    asm("vpmaddwd %1, %1, %0" : "=x"(products) : "x"(x));
+    sum += products;
+  });
+  return true;
+#elif defined(__ARM_FEATURE_DOTPROD)
+  repeat<Words>(operations, kBytes, threads, [](Words& sum, Words x) {
+    asm("sdot %0.4s, %1.16b, %1.16b" : "+w"(sum) : "w"(x));
+  });
+  return true;
+#else
+  return false;
+#endif
+}
+
+// Reads aligned memory as several streams on each thread, which is quicker than one.
+extern "C" void read_memory(const void* data, int64_t bytes, int threads) {
+  constexpr int kStreams = 4;
+  const int64_t length = bytes / (int64_t{kBytes} * kStreams * threads);
+#pragma omp parallel for num_threads(threads)
+  for (int part = 0; part < threads; ++part) {
+    const Words* words = static_cast<const Words*>(data) + part * kStreams * length;
+    Words all = {};
+    for (int64_t i = 0; i < length; ++i) {
+      for (int stream = 0; stream < kStreams; ++stream) all |= words[stream * length + i];
+    }
+    asm volatile("" : IN_REGISTER(all));
+  }
+}
