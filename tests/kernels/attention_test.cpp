@@ -1,9 +1,11 @@
 #include "kernels/attention/attention.h"
 
 #include <algorithm>
+#include <numeric>
 #include <random>
 
 #include "harness.h"
+#include "kernels/attention/softmax.h"
 
 namespace foothill::kernels {
 namespace {
@@ -148,6 +150,45 @@ TEST_P(FlashAttention, SmallShapes) {
 TEST_P(FlashAttention, SeveralTiles) {
   check({1, 2, 2, 100, 530, 8, false, true}, Precision::kBFloat16, 3);
   check({1, 1, 1, 590, 560, 4, true, false}, Precision::kFloat32, 2);
+}
+
+TEST_P(FlashAttention, AnyFlagButZeroExcludes) {
+  std::vector<uint8_t> flags(37);
+  for (size_t i = 0; i < flags.size(); ++i) flags[i] = i % 3 == 0 ? 0 : 255 - 6 * i;
+  std::vector<float> scores(flags.size(), 1);
+  exclude_scores(flags.data(), scores.data(), std::ssize(flags));
+  for (size_t i = 0; i < flags.size(); ++i) EXPECT_EQ(scores[i], i % 3 == 0 ? 1 : -HUGE_VALF) << i;
+}
+
+TEST_P(FlashAttention, DropoutDependsOnNeitherTilesNorVectors) {
+  constexpr int64_t kCount = 4096;
+  constexpr uint64_t kStream = 0x0123456789ABCDEF;
+  std::vector<float> together(kCount, 1);
+  drop_at_random(kStream, 0, 0.25F, together.data(), kCount);
+  EXPECT_NEAR(std::ranges::count(together, 4.0F), kCount * 0.25, 100);
+
+  cap_isa(available_isas().back());
+  for (int64_t i = 0; i < kCount; ++i) {
+    std::vector<float> alone(kMaxLanes, 1);
+    drop_at_random(kStream, i, 0.25F, alone.data(), 1);
+    ASSERT_EQ(alone[0], together[i]) << i;
+  }
+}
+
+TEST_P(FlashAttention, DecodesEveryInt8) {
+  constexpr int64_t kRows = 7;
+  constexpr int64_t kColumns = 37;
+  std::vector<uint8_t> codes(kRows * kColumns);
+  std::vector<float> scales(kColumns), offsets(kColumns), decoded(codes.size());
+  std::iota(codes.begin(), codes.end(), 0);
+  std::iota(scales.begin(), scales.end(), 0.5F);
+  std::iota(offsets.begin(), offsets.end(), -9.0F);
+  decode_rows({codes.data(), kColumns, kRows, kColumns, scales.data(), offsets.data()},
+              decoded.data(), kColumns);
+  for (size_t i = 0; i < codes.size(); ++i) {
+    const double code = static_cast<int8_t>(codes[i]);
+    EXPECT_EQ(decoded[i], (code + offsets[i % kColumns]) * scales[i % kColumns]) << i;
+  }
 }
 
 }  // namespace
