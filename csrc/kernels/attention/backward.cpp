@@ -28,7 +28,7 @@ struct Job {
   bool owns_keys;
 };
 
-using MeanGradients = std::array<float, kRowsInTile>;
+using MeanGradients = std::array<float, kMaxRowsInTile>;
 
 // The mean of a row's gradients, weighted by its probabilities, is grad_output . output.
 MeanGradients mean_gradients(const Attention& a, const AttentionGradients& g,
@@ -43,13 +43,6 @@ MeanGradients mean_gradients(const Attention& a, const AttentionGradients& g,
   return means;
 }
 
-template <class Body>
-void for_each_piece(Range range, int64_t size, const Body& body) {
-  for (int64_t first = range.begin; first < range.end; first += size) {
-    body(Range{first, std::min(first + size, range.end)});
-  }
-}
-
 class Backward {
  public:
   Backward(const Attention& a, const AttentionGradients& g, int64_t rows, int64_t owned_keys)
@@ -60,7 +53,7 @@ class Backward {
     grad_key_.clear(keys);
     grad_value_.clear(keys);
     for_each_piece(job.heads, 1, [&](Range head) {
-      for_each_piece(job.queries, kRowsInTile, [&](Range queries) {
+      for_each_piece(job.queries, rows_in_tile(a_, a_.sequences[job.sequence]), [&](Range queries) {
         add_queries(job, ScoreTile(a_, job.sequence, head, queries, job.keys));
       });
     });
@@ -96,11 +89,11 @@ class Backward {
     const InputMatrix query = tile.by_query(a_.query);
     const InputMatrix dy = tile.by_query(g_.grad_output);
 
-    matmul({1, rows, a_.features, keys}, query, key.transposed(),
-           Destination{scores_.output(), a_.scale});
+    matmul({1, rows, a_.features, keys}, query, key.transposed(), Destination{scores_.output()});
     matmul({1, rows, a_.value_features, keys}, dy, value.transposed(),
            Destination{grad_scores_.output()});
-    for (int64_t i = 0; i < rows; ++i) differentiate_row(job, tile, i, means[i]);
+    tile.for_each_row(
+        [&](int64_t i, const Row& row) { differentiate_row(job, tile, i, row, means[i]); });
 
     if (job.owns_keys) {
       const int64_t at = tile.keys().begin - job.keys.begin;
@@ -115,14 +108,14 @@ class Backward {
   }
 
   // Leaves the probabilities after dropout in `scores_`, and the scores' gradients beside them.
-  void differentiate_row(const Job& job, const ScoreTile& tile, int64_t i, float mean) const {
-    const Row row = tile.row(i);
+  void differentiate_row(const Job& job, const ScoreTile& tile, int64_t i, const Row& row,
+                         float mean) const {
     const RowSoftmax softmax = g_.softmax(row);
     float* scores = scores_[i];
     float* gradients = grad_scores_[i];
     const int64_t count = softmax.sum == 0 ? 0 : tile.mask(row, scores);
     tile.drop(row, gradients, count);
-    differentiate_softmax(softmax, mean, scores, gradients, count);
+    differentiate_softmax(softmax, tile.pending_scale(), mean, scores, gradients, count);
     if (job.owns_keys) tile.drop(row, scores, count);
     std::fill(scores + count, scores + tile.keys().size(), 0.0F);
     std::fill(gradients + count, gradients + tile.keys().size(), 0.0F);
@@ -151,7 +144,7 @@ void add_jobs(const Attention& a, int64_t sequence, bool twice, std::vector<Job>
     for_each_piece(keys, kKeysInTile, [&](Range some) {
       jobs.push_back({sequence, group, queries, some, false, true});
     });
-    for_each_piece(queries, kRowsInTile,
+    for_each_piece(queries, rows_in_tile(a, a.sequences[sequence]),
                    [&](Range some) { jobs.push_back({sequence, group, some, keys, true, false}); });
   });
 }
@@ -172,7 +165,7 @@ void run_sequences(const Attention& a, const AttentionGradients& g, Range sequen
   int64_t rows = 0;
   int64_t keys = 0;
   for (const Job& job : jobs) {
-    rows = std::max(rows, std::min(job.queries.size(), kRowsInTile));
+    rows = std::max(rows, std::min(job.queries.size(), kMaxRowsInTile));
     if (job.owns_keys) keys = std::max(keys, job.keys.size());
   }
   // Rows that are not stored reach into the columns of other keys' jobs.

@@ -1,20 +1,30 @@
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "kernels/attention/attention.h"
 #include "kernels/attention/softmax.h"
 #include "kernels/attention/tile.h"
 #include "kernels/matmul/matmul.h"
+#include "kernels/matmul/panels.h"
 
 namespace foothill::kernels {
 namespace {
 
-constexpr int64_t kKeysDecodedTogether = 64;  // As floats they stay in L1.
+// With up to so many rows for each key head, as in decoding, keys are streamed instead of packed.
+constexpr int64_t kMaxStreamedRows = 2 * kMaxStreamRows;
+// For keys that are visited more than once, or decoded from int8: so many stay in L1.
+constexpr int64_t kKeysInShortRun = 32;
+constexpr int64_t kCacheLine = 64;
 
 struct Job {
   int64_t sequence;
   Range heads;
   Range queries;
+  int64_t key_heads;  // More than one only if it streams.
+  bool streams;
+
+  int64_t rows() const { return heads.size() * queries.size(); }
 };
 
 // Keys of a tile that are evenly spaced in the cache.
@@ -22,7 +32,6 @@ struct Run {
   int64_t column;  // In the tile.
   int64_t keys;
   int64_t item;
-  int64_t head;
   int64_t row;
   bool shared;
 };
@@ -32,125 +41,206 @@ class Forward {
   Forward(const Attention& a, const OutputHeads& output, const SoftmaxWriter& softmax, int64_t rows)
       : a_(a), output_(output), softmax_(softmax), rows_(rows) {}
 
-  void run(const Job& job) const {
+  void run(const Job& job) {
     ScoreTile tile(a_, job.sequence, job.heads, job.queries, {0, a_.sequences[job.sequence].keys});
     const InputMatrix query = rows_of(tile, job, a_.query, a_.features, query_);
     const InputMatrix rope = rows_of(tile, job, a_.query_rope, a_.rope_features, query_rope_);
-    const int64_t rows = tile.rows();
-    std::array<RowSoftmax, kRowsInTile> softmax;
-    for (int64_t i = 0; i < rows && a_.sinks != nullptr; ++i) {
-      softmax[i] = {a_.sinks[tile.row(i).head], 1};
-    }
+    tile.for_each_row([&](int64_t i, const Row& row) {
+      states_[i] = a_.sinks == nullptr ? RowSoftmax{} : RowSoftmax{a_.sinks[row.head], 1};
+    });
 
-    weighted_.clear(rows);
+    weighted_.clear(job.rows());
     while (tile.advance()) {
-      for_each_run(tile, [&](const Run& run) { add_scores(run, rows, query, rope); });
-      for (int64_t i = 0; i < rows; ++i) {
-        const Row row = tile.row(i);
+      find_runs(job, tile);
+      multiply_by_keys(job, query, a_.key, a_.features, false);
+      if (a_.rope_features > 0) multiply_by_keys(job, rope, {a_.key_rope}, a_.rope_features, true);
+      tile.for_each_row([&](int64_t i, const Row& row) {
         const int64_t count = tile.mask(row, scores_[i]);
-        extend_softmax(softmax[i], scores_[i], count, weighted_[i], a_.value_features);
+        extend_softmax(states_[i], tile.pending_scale(), scores_[i], count, weighted_[i],
+                       a_.value_features);
         tile.drop(row, scores_[i], count);
         std::fill(scores_[i] + count, scores_[i] + tile.keys().size(), 0.0F);
-      }
-      for_each_run(tile, [&](const Run& run) {
-        matmul({1, rows, run.keys, a_.value_features}, scores_.input().from(0, 0, run.column),
-               read(a_.value, run, a_.value_features), weighted_.accumulator());
       });
+      add_values(job);
     }
 
-    for (int64_t i = 0; i < rows; ++i) {
-      const float sum = softmax[i].sum;
-      write_block({tile.by_query(output_, i), sum == 0 ? 0 : 1 / sum},
-                  {0, 0, 0, 1, a_.value_features}, weighted_[i], 0);
-      if (softmax_) softmax_(tile.row(i), softmax[i]);
+    normalise_rows(states_.data(), job.rows(), weighted_[0], weighted_.stride(), a_.value_features);
+    for (int64_t i = 0; i < job.rows(); i += job.queries.size()) {
+      write_block({tile.by_query(output_, i)}, {0, 0, 0, job.queries.size(), a_.value_features},
+                  weighted_[i], weighted_.stride());
     }
+    if (softmax_) tile.for_each_row([&](int64_t i, const Row& row) { softmax_(row, states_[i]); });
   }
 
  private:
-  // The tile's rows as one matrix. They are copied only if they are not evenly spaced.
+  // The tile's rows as one matrix: in place if they are evenly spaced and a product will pack them.
   static InputMatrix rows_of(const ScoreTile& tile, const Job& job, const InputHeads& heads,
                              int64_t features, const FloatRows& copy) {
     if (features == 0) return {};
     const int64_t queries = job.queries.size();
     InputMatrix matrix = tile.by_query(heads);
     if (queries == 1) matrix.row_stride = heads.head_stride;
-    if (queries == 1 || job.heads.size() == 1) return matrix;
-    for (int64_t row = 0; row < tile.rows(); row += queries) {
+    if (!job.streams && (queries == 1 || job.heads.size() == 1)) return matrix;
+    for (int64_t row = 0; row < job.rows(); row += queries) {
       read_block(tile.by_query(heads, row), {0, 0, 0, queries, features}, copy[row], copy.stride());
     }
     return copy.input();
   }
 
-  template <class Body>
-  void for_each_run(const ScoreTile& tile, const Body& body) const {
+  void find_runs(const Job& job, const ScoreTile& tile) {
     const auto [begin, end] = tile.keys();
-    const int64_t sequence = tile.row(0).sequence;
-    const int64_t head = tile.key_head();
-    if (begin < a_.shared_keys) return body(Run{0, end - begin, 0, head, begin, true});
-    const int64_t longest = a_.key.codes ? kKeysDecodedTogether : kKeysInTile;
-    for (int64_t key = begin; key < end;) {
-      const int64_t row = tile.sequence().first_key + key - a_.shared_keys;
-      Run run{key - begin, std::min(longest, end - key), sequence, head, row, false};
+    const bool shared = begin < a_.shared_keys;
+    const bool is_short = a_.key.codes || a_.value.codes || job.key_heads > 1 ||
+                          (job.streams && job.rows() > kMaxStreamRows);
+    runs_.clear();
+    for (int64_t key = begin; key < end; key += runs_.back().keys) {
+      Run run{key - begin, std::min(is_short ? kKeysInShortRun : kKeysInTile, end - key), 0, key,
+              shared};
+      if (!shared) {
+        run.item = job.sequence;
+        run.row += tile.sequence().first_key - a_.shared_keys;
+      }
       if (const Pages& pages = a_.pages; pages.table != nullptr) {
-        run.item = pages.table[sequence * pages.stride + row / pages.size];
-        run.row = row % pages.size;
+        run.item = pages.table[job.sequence * pages.stride + run.row / pages.size];
+        run.row %= pages.size;
         run.keys = std::min(run.keys, pages.size - run.row);
       }
-      body(run);
-      key += run.keys;
+      runs_.push_back(run);
     }
   }
 
-  InputMatrix read(const Cache& cache, const Run& run, int64_t features) const {
-    if (run.shared) return cache.shared.from(0, run.head, run.row);
-    if (!cache.codes) return cache.floats.from(run.item, run.head, run.row);
-    decode_rows({cache.codes.row(run.item, run.head, run.row), cache.codes.row_stride, run.keys,
-                 features, cache.scales + run.head * features, cache.offsets + run.head * features},
+  // Calls body(run, its keys or values in one head, the rows that read that head).
+  template <class Body>
+  void for_each_part(const Job& job, const Cache& cache, int64_t features, const Body& body) const {
+    const int64_t first = job.heads.begin / (a_.heads / a_.key_heads);
+    const int64_t rows = job.rows() / job.key_heads;
+    for (const Run& run : runs_) {
+      for (int64_t i = 0; i < job.key_heads; ++i) {
+        if (job.key_heads > 1 && &run != &runs_.back() && !cache.codes) {
+          prefetch_share(cache, *(&run + 1), first, i, job.key_heads, features);
+        }
+        body(run, read(cache, run, first + i, features), Range{i * rows, (i + 1) * rows});
+      }
+    }
+  }
+
+  // Heads cross a run in strides that the processor cannot foresee. So while each works, it fetches
+  // some rows of the next run for them all, in the order of memory.
+  void prefetch_share(const Cache& cache, const Run& run, int64_t first_head, int64_t share,
+                      int64_t heads, int64_t features) const {
+    if (run.shared) return;
+    const InputMatrix rows = cache.floats.from(run.item, first_head, run.row);
+    const int64_t bytes = heads * features * size_of(rows.data.precision);
+    for (int64_t row = run.keys * share / heads, end = run.keys * (share + 1) / heads; row < end;
+         ++row) {
+      const char* first = rows.from(0, row, 0).data.as<char>();
+      for (int64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(first + at, 0, 2);
+    }
+  }
+
+  InputMatrix read(const Cache& cache, const Run& run, int64_t head, int64_t features) const {
+    if (run.shared) return cache.shared.from(0, head, run.row);
+    if (!cache.codes) return cache.floats.from(run.item, head, run.row);
+    decode_rows({cache.codes.row(run.item, head, run.row), cache.codes.row_stride, run.keys,
+                 features, cache.scales + head * features, cache.offsets + head * features},
                 decoded_[0], decoded_.stride());
     return decoded_.input();
   }
 
-  void add_scores(const Run& run, int64_t rows, const InputMatrix& query,
-                  const InputMatrix& rope) const {
-    const OutputMatrix scores = scores_.output().from(0, 0, run.column);
-    matmul({1, rows, a_.features, run.keys}, query, read(a_.key, run, a_.features).transposed(),
-           Destination{scores, a_.scale});
-    if (a_.rope_features == 0) return;
-    matmul({1, rows, a_.rope_features, run.keys}, rope,
-           a_.key_rope.from(run.item, run.head, run.row).transposed(),
-           Destination{scores, a_.scale, 1, scores_.input().from(0, 0, run.column)});
+  // sums[rows] = left[rows] * right, or += if it accumulates.
+  static void multiply(const Job& job, Range rows, int64_t depth, int64_t columns,
+                       const InputMatrix& left, const InputMatrix& right, const OutputMatrix& sums,
+                       bool accumulate) {
+    if (!job.streams) {
+      return matmul({1, rows.size(), depth, columns}, left, right,
+                    Destination{sums, 1, accumulate ? 1.0F : 0.0F, {sums.data, sums.row_stride}});
+    }
+    // A run can be too short to repay the planning that matmul() does.
+    for (int64_t row = rows.begin; row < rows.end; row += kMaxStreamRows) {
+      multiply_unpacked(
+          {std::min(kMaxStreamRows, rows.end - row), depth, columns,
+           left.data.as<float>() + row * left.row_stride, left.row_stride,
+           sums.data.as<float>() + row * sums.row_stride, sums.row_stride, accumulate},
+          right);
+    }
+  }
+
+  void multiply_by_keys(const Job& job, const InputMatrix& query, const Cache& cache,
+                        int64_t features, bool accumulate) const {
+    for_each_part(job, cache, features, [&](const Run& run, const InputMatrix& keys, Range rows) {
+      multiply(job, rows, features, run.keys, query, keys.transposed(),
+               scores_.output().from(0, 0, run.column), accumulate);
+    });
+  }
+
+  void add_values(const Job& job) const {
+    for_each_part(job, a_.value, a_.value_features,
+                  [&](const Run& run, const InputMatrix& values, Range rows) {
+                    multiply(job, rows, run.keys, a_.value_features,
+                             scores_.input().from(0, 0, run.column), values, weighted_.output(),
+                             true);
+                  });
   }
 
   const Attention& a_;
   const OutputHeads& output_;
   const SoftmaxWriter& softmax_;
   int64_t rows_;
-  FloatRows scores_{rows_, kKeysInTile};
+  FloatRows scores_{rows_, kKeysInTile + kMaxLanes};  // A run's last vector may start anywhere.
   FloatRows weighted_{rows_, a_.value_features};
   FloatRows query_{rows_, a_.features};
   FloatRows query_rope_{rows_, a_.rope_features};
-  FloatRows decoded_{a_.key.codes ? kKeysDecodedTogether : 0,
+  FloatRows decoded_{a_.key.codes || a_.value.codes ? kKeysInShortRun : 0,
                      std::max(a_.features, a_.value_features)};
+  std::array<RowSoftmax, kMaxRowsInTile> states_;
+  std::vector<Run> runs_;
 };
 
-// Short sequences fill a tile with several heads of a group, which then read their keys only once.
+bool has_dense_features(const Attention& a) {
+  return std::ranges::all_of(
+      std::array{a.key.floats, a.key.shared, a.value.floats, a.value.shared, a.key_rope},
+      [](const InputHeads& heads) { return heads.matrices.column_stride == 1; });
+}
+
+// Whether each token's heads lie side by side.
+bool has_adjacent_heads(const Attention& a) {
+  if (a.key.codes) return a.key.codes.head_stride == a.features;
+  return a.key.floats.head_stride == a.features && a.value.floats.head_stride == a.value_features &&
+         (a.rope_features == 0 || a.key_rope.head_stride == a.rope_features);
+}
+
+// Short sequences fill a tile with several heads: those of a group, which then read their keys only
+// once, and those of several groups if that lets them read the cache in order.
 std::vector<Job> plan(const Attention& a, int64_t workers) {
   const int64_t group = a.heads / a.key_heads;
-  const int64_t parts_of_group = divide_up(workers, std::ssize(a.sequences) * a.key_heads);
+  const int64_t count = std::ssize(a.sequences);
+  const int64_t parts_of_group = divide_up(workers, count * a.key_heads);
+  const int64_t parts_of_sequence = workers == 1 ? 1 : divide_up(2 * workers, count);
+  const bool can_stream = has_dense_features(a);
   std::vector<Job> jobs;
-  for (int64_t sequence = 0; sequence < std::ssize(a.sequences); ++sequence) {
+  for (int64_t sequence = 0; sequence < count; ++sequence) {
     const int64_t queries = a.sequences[sequence].queries;
     if (queries == 0) continue;
+    const int64_t rows = rows_in_tile(a, a.sequences[sequence]);
     const int64_t most = std::max<int64_t>(kRowsInTile / queries, 1);
     const int64_t together = divide_up(group, std::max(divide_up(group, most), parts_of_group));
-    for (int64_t head = 0; head < a.heads;) {
-      const Range heads{head, std::min(head + together, round_up(head + 1, group))};
-      // Under causality the last queries have the most work, which should not come last.
-      for (int64_t first = round_up(queries, kRowsInTile); (first -= kRowsInTile) >= 0;) {
-        jobs.push_back({sequence, heads, {first, std::min(first + kRowsInTile, queries)}});
-      }
-      head = heads.end;
+    const bool streams = can_stream && together * queries <= kMaxStreamedRows;
+    if (streams && together == group && has_adjacent_heads(a)) {
+      const int64_t parts = std::max(divide_up(a.key_heads, most / group), parts_of_sequence);
+      for_each_piece({0, a.key_heads}, divide_up(a.key_heads, parts), [&](Range some) {
+        jobs.push_back(
+            {sequence, {some.begin * group, some.end * group}, {0, queries}, some.size(), true});
+      });
+      continue;
     }
+    for_each_piece({0, a.heads}, group, [&](Range whole) {
+      for_each_piece(whole, together, [&](Range heads) {
+        // Under causality the last queries have the most work, which should not come last.
+        for (int64_t first = round_up(queries, rows); (first -= rows) >= 0;) {
+          jobs.push_back({sequence, heads, {first, std::min(first + rows, queries)}, 1, streams});
+        }
+      });
+    });
   }
   return jobs;
 }
@@ -163,7 +253,7 @@ void attend(const Attention& a, const OutputHeads& output, const SoftmaxWriter& 
   const int64_t workers = useful_threads(a, threads);
   const std::vector<Job> jobs = plan(a, workers);
   int64_t rows = 0;
-  for (const Job& job : jobs) rows = std::max(rows, job.heads.size() * job.queries.size());
+  for (const Job& job : jobs) rows = std::max(rows, job.rows());
   share_jobs<Forward>(jobs, workers, threads, a, output, softmax, rows);
 }
 

@@ -15,10 +15,17 @@ namespace foothill::kernels::HWY_NAMESPACE {
 
 constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
-void extend_row(RowSoftmax& state, float* scores, int64_t count, float* weighted,
+// exp(scale * score - shift). The product is rounded as the largest score's was, which a fused
+// multiply-add would not do. Adding zero is all that the compiler can fuse it with.
+HWY_INLINE Floats weigh(Floats score, float scale, Floats shift) {
+  const FloatTag d;
+  return exponential(hn::Sub(hn::MulAdd(score, hn::Set(d, scale), hn::Zero(d)), shift));
+}
+
+void extend_row(RowSoftmax& state, float scale, float* scores, int64_t count, float* weighted,
                 int64_t features) {
   const FloatTag d;
-  Floats most = hn::Set(d, state.largest);
+  Floats most = hn::Set(d, kMinusInfinity);
   for (int64_t i = 0; i < count; i += kLanes) {
     Floats v = hn::LoadU(d, scores + i);
     if (count - i < kLanes) {
@@ -27,12 +34,12 @@ void extend_row(RowSoftmax& state, float* scores, int64_t count, float* weighted
     }
     most = hn::Max(most, v);  // This may drop a NaN, but the sum keeps it.
   }
-  const float largest = hn::GetLane(hn::MaxOfLanes(d, most));
+  const float largest = std::max(state.largest, scale * hn::GetLane(hn::MaxOfLanes(d, most)));
   const Floats shift = hn::Set(d, largest == kMinusInfinity ? 0 : largest);
 
   Floats sum = hn::Zero(d);
   for (int64_t i = 0; i < count; i += kLanes) {
-    const Floats weight = exponential(hn::Sub(hn::LoadU(d, scores + i), shift));
+    const Floats weight = weigh(hn::LoadU(d, scores + i), scale, shift);
     hn::StoreU(weight, d, scores + i);
     sum = hn::Add(sum, weight);
   }
@@ -47,13 +54,24 @@ void extend_row(RowSoftmax& state, float* scores, int64_t count, float* weighted
   state = {largest, state.sum + sum_of_lanes(d, sum)};
 }
 
-void differentiate_row(RowSoftmax softmax, float mean_gradient, float* scores, float* gradients,
-                       int64_t count) {
+void divide_by_sums(const RowSoftmax* states, int64_t rows, float* weighted, int64_t stride,
+                    int64_t features) {
+  const FloatTag d;
+  for (int64_t row = 0; row < rows; ++row, weighted += stride) {
+    const Floats share = hn::Set(d, states[row].sum == 0 ? 0 : 1 / states[row].sum);
+    for (int64_t i = 0; i < features; i += kLanes) {
+      hn::StoreU(hn::Mul(hn::LoadU(d, weighted + i), share), d, weighted + i);
+    }
+  }
+}
+
+void differentiate_row(RowSoftmax softmax, float scale, float mean_gradient, float* scores,
+                       float* gradients, int64_t count) {
   const FloatTag d;
   const Floats largest = hn::Set(d, softmax.largest);
   const Floats share = hn::Set(d, 1 / softmax.sum);
   for (int64_t i = 0; i < count; i += kLanes) {
-    const Floats p = hn::Mul(exponential(hn::Sub(hn::LoadU(d, scores + i), largest)), share);
+    const Floats p = hn::Mul(weigh(hn::LoadU(d, scores + i), scale, largest), share);
     const Floats centred = hn::Sub(hn::LoadU(d, gradients + i), hn::Set(d, mean_gradient));
     hn::StoreU(p, d, scores + i);
     hn::StoreU(hn::Mul(p, centred), d, gradients + i);
@@ -120,19 +138,25 @@ HWY_AFTER_NAMESPACE();
 namespace foothill::kernels {
 
 HWY_EXPORT(extend_row);
+HWY_EXPORT(divide_by_sums);
 HWY_EXPORT(differentiate_row);
 HWY_EXPORT(exclude_in_row);
 HWY_EXPORT(drop_in_row);
 HWY_EXPORT(decode_int8);
 
-void extend_softmax(RowSoftmax& state, float* scores, int64_t count, float* weighted,
+void extend_softmax(RowSoftmax& state, float scale, float* scores, int64_t count, float* weighted,
                     int64_t features) {
-  HWY_DYNAMIC_DISPATCH(extend_row)(state, scores, count, weighted, features);
+  HWY_DYNAMIC_DISPATCH(extend_row)(state, scale, scores, count, weighted, features);
 }
 
-void differentiate_softmax(RowSoftmax softmax, float mean_gradient, float* scores, float* gradients,
-                           int64_t count) {
-  HWY_DYNAMIC_DISPATCH(differentiate_row)(softmax, mean_gradient, scores, gradients, count);
+void normalise_rows(const RowSoftmax* states, int64_t rows, float* weighted, int64_t stride,
+                    int64_t features) {
+  HWY_DYNAMIC_DISPATCH(divide_by_sums)(states, rows, weighted, stride, features);
+}
+
+void differentiate_softmax(RowSoftmax softmax, float scale, float mean_gradient, float* scores,
+                           float* gradients, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(differentiate_row)(softmax, scale, mean_gradient, scores, gradients, count);
 }
 
 void exclude_scores(const uint8_t* flags, float* scores, int64_t count) {

@@ -63,9 +63,9 @@ Range ScoreTile::visible(const Row& r) const {
 int64_t ScoreTile::mask(const Row& r, float* scores) const {
   const auto [begin, end] = visible(r);
   if (begin == end) return 0;
-  if (a_.bias.values) {
-    write_block({{{scores}}, 1, a_.bias.scale, by_score(a_.bias.values, r, 0)}, {0, 0, 0, 1, end},
-                scores, 0);
+  if (!scales_later()) {
+    const InputMatrix bias = a_.bias.values ? by_score(a_.bias.values, r, 0) : InputMatrix{};
+    write_block({{{scores}}, a_.scale, a_.bias.scale, bias}, {0, 0, 0, 1, end}, scores, 0);
   }
   if (a_.excluded) exclude_scores(excluded(r), scores, end);
   std::fill_n(scores, begin, -std::numeric_limits<float>::infinity());

@@ -13,6 +13,7 @@ namespace foothill::kernels {
 
 // Enough queries to repay packing the keys, and few enough to skip most of what causality hides.
 inline constexpr int64_t kRowsInTile = 96;
+inline constexpr int64_t kMaxRowsInTile = 2 * kRowsInTile;
 inline constexpr int64_t kKeysInTile = 512;
 
 // Dense float32 rows, padded to whole vectors.
@@ -40,7 +41,22 @@ struct Range {
   int64_t size() const { return end - begin; }
 };
 
-// Some queries of heads that share their keys, against some of those keys. Rows run head by head.
+template <class Body>
+void for_each_piece(Range range, int64_t size, const Body& body) {
+  for (int64_t first = range.begin; first < range.end; first += size) {
+    body(Range{first, std::min(first + size, range.end)});
+  }
+}
+
+// Tiles are taller, which saves packing, where that would waste few scores outside the band.
+inline int64_t rows_in_tile(const Attention& a, const Sequence& sequence) {
+  const Band& band = sequence.band;
+  const bool is_full = !a.excluded && band.high >= sequence.keys && band.low <= -sequence.queries;
+  const bool is_wide = std::min(sequence.keys, band.high - band.low) >= 8 * kMaxRowsInTile;
+  return is_full || is_wide ? kMaxRowsInTile : kRowsInTile;
+}
+
+// Some queries of some heads, against some of their keys. Rows run head by head.
 class ScoreTile {
  public:
   // Starts before the first of `keys` that these queries can see.
@@ -53,6 +69,16 @@ class ScoreTile {
   Row row(int64_t index) const {
     return {index_, heads_.begin + index / queries_.size(),
             queries_.begin + index % queries_.size()};
+  }
+  // Calls body(index, row).
+  template <class Body>
+  void for_each_row(const Body& body) const {
+    int64_t index = 0;
+    for (int64_t head = heads_.begin; head < heads_.end; ++head) {
+      for (int64_t query = queries_.begin; query < queries_.end; ++query) {
+        body(index++, Row{index_, head, query});
+      }
+    }
   }
   Range keys() const { return keys_; }
   int64_t key_head() const { return heads_.begin / (a_.heads / a_.key_heads); }
@@ -73,12 +99,10 @@ class ScoreTile {
                       mask_column() + column - std::min<int64_t>(stored, 0));
   }
 
-  // The columns of a row that its band contains.
-  Range visible(const Row& r) const;
-
-  // Adds the bias, and sets excluded scores to -infinity. Returns the count of scores up to the
-  // last that is visible; the later ones are left as they are.
+  // Turns products into scores, but for a factor of pending_scale(). Excluded ones are -infinity.
+  // Returns the count up to the last that the band contains; the later ones are left as they are.
   int64_t mask(const Row& r, float* scores) const;
+  float pending_scale() const { return scales_later() ? a_.scale : 1; }
 
   // Zeroes the dropped among a row's first `count` values, and scales up the others.
   void drop(const Row& r, float* values, int64_t count) const;
@@ -92,6 +116,9 @@ class ScoreTile {
     return a_.excluded.row(index_, r.head, mask_row(r)) + mask_column();
   }
   Range unmasked_keys() const;
+  Range visible(const Row& r) const;  // The columns that the band contains.
+  // A positive scale keeps -infinity as it is, so without a bias it needs no pass of its own.
+  bool scales_later() const { return !a_.bias.values && a_.scale > 0; }
 
   const Attention& a_;
   int64_t index_;

@@ -1,5 +1,5 @@
 // The layouts that matmul() packs its operands into, and the routines that consume them.
-// Private to this folder.
+// Private to this folder, but for multiply_unpacked(), with which attention streams its caches.
 //
 // Packed memory is made of 32-bit words. A word is one float32, or a *pair*: two bfloat16 that are
 // neighbours in depth, as the processor's bfloat16 dot product takes them.
