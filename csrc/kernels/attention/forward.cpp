@@ -21,6 +21,7 @@ struct Job {
   int64_t sequence;
   Range heads;
   Range queries;
+  Range keys;
   int64_t key_heads;  // More than one only if it streams.
   bool streams;
 
@@ -42,7 +43,7 @@ class Forward {
       : a_(a), output_(output), softmax_(softmax), rows_(rows) {}
 
   void run(const Job& job) {
-    ScoreTile tile(a_, job.sequence, job.heads, job.queries, {0, a_.sequences[job.sequence].keys});
+    ScoreTile tile(a_, job.sequence, job.heads, job.queries, job.keys);
     const InputMatrix query = rows_of(tile, job, a_.query, a_.features, query_);
     const InputMatrix rope = rows_of(tile, job, a_.query_rope, a_.rope_features, query_rope_);
     tile.for_each_row([&](int64_t i, const Row& row) {
@@ -125,9 +126,10 @@ class Forward {
   }
 
   // Heads cross a run in strides that the processor cannot foresee. So while each works, it fetches
-  // some rows of the next run for them all, in the order of memory.
-  void prefetch_share(const Cache& cache, const Run& run, int64_t first_head, int64_t share,
-                      int64_t heads, int64_t features) const {
+  // some rows of the next run for them all, in the order of memory. Were this not inlined, GCC
+  // would drop the call as having no effect.
+  [[gnu::always_inline]] void prefetch_share(const Cache& cache, const Run& run, int64_t first_head,
+                                             int64_t share, int64_t heads, int64_t features) const {
     if (run.shared) return;
     const InputMatrix rows = cache.floats.from(run.item, first_head, run.row);
     const int64_t bytes = heads * features * size_of(rows.data.precision);
@@ -220,6 +222,7 @@ std::vector<Job> plan(const Attention& a, int64_t workers) {
   std::vector<Job> jobs;
   for (int64_t sequence = 0; sequence < count; ++sequence) {
     const int64_t queries = a.sequences[sequence].queries;
+    const Range keys{0, a.sequences[sequence].keys};
     if (queries == 0) continue;
     const int64_t rows = rows_in_tile(a, a.sequences[sequence]);
     const int64_t most = std::max<int64_t>(kRowsInTile / queries, 1);
@@ -228,8 +231,12 @@ std::vector<Job> plan(const Attention& a, int64_t workers) {
     if (streams && together == group && has_adjacent_heads(a)) {
       const int64_t parts = std::max(divide_up(a.key_heads, most / group), parts_of_sequence);
       for_each_piece({0, a.key_heads}, divide_up(a.key_heads, parts), [&](Range some) {
-        jobs.push_back(
-            {sequence, {some.begin * group, some.end * group}, {0, queries}, some.size(), true});
+        jobs.push_back({sequence,
+                        {some.begin * group, some.end * group},
+                        {0, queries},
+                        keys,
+                        some.size(),
+                        true});
       });
       continue;
     }
@@ -237,7 +244,8 @@ std::vector<Job> plan(const Attention& a, int64_t workers) {
       for_each_piece(whole, together, [&](Range heads) {
         // Under causality the last queries have the most work, which should not come last.
         for (int64_t first = round_up(queries, rows); (first -= rows) >= 0;) {
-          jobs.push_back({sequence, heads, {first, std::min(first + rows, queries)}, 1, streams});
+          jobs.push_back(
+              {sequence, heads, {first, std::min(first + rows, queries)}, keys, 1, streams});
         }
       });
     });

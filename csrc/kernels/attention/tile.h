@@ -138,14 +138,32 @@ inline double work_in_head(const Attention& a, const Sequence& sequence) {
 // How many threads the whole call can keep busy.
 int64_t useful_threads(const Attention& a, const Threads& threads);
 
-// Jobs differ in size, so threads take them as they come free. No result depends on which.
+// Jobs differ in size, so threads take them as they come free. No result depends on which. Small
+// ones go in batches, because neighbouring jobs touch neighbouring memory.
 template <class Worker, class Job, class... Arguments>
 void share_jobs(const std::vector<Job>& jobs, int64_t workers, const Threads& threads,
                 const Arguments&... arguments) {
+  constexpr int64_t kBatchesForEach = 32;
+  const auto work_in = [](const Job& job) {
+    return job.heads.size() * job.queries.size() * (job.keys.size() + kMaxLanes);
+  };
+  int64_t work = 0;
+  for (const Job& job : jobs) work += work_in(job);
+  std::vector<Range> batches;
+  for (int64_t i = 0, room = 0; i < std::ssize(jobs); room -= work_in(jobs[i++])) {
+    if (work_in(jobs[i]) >= room) {
+      batches.push_back({i, i});
+      room = work / (workers * kBatchesForEach);
+    }
+    ++batches.back().end;
+  }
+
   std::atomic<size_t> next = 0;
-  threads.run(std::min<int64_t>(std::ssize(jobs), workers), [&](int64_t /*part*/) {
+  threads.run(std::min<int64_t>(std::ssize(batches), workers), [&](int64_t /*part*/) {
     Worker worker(arguments...);
-    for (size_t job = next++; job < jobs.size(); job = next++) worker.run(jobs[job]);
+    for (size_t batch = next++; batch < batches.size(); batch = next++) {
+      for (int64_t i = batches[batch].begin; i < batches[batch].end; ++i) worker.run(jobs[i]);
+    }
   });
 }
 

@@ -290,9 +290,11 @@ class FusionCall {
     const int64_t keys = concrete(most_keys_);
     for (int64_t row = 0; row < concrete(most_queries_) && keys > 0; ++row) {
       const uint8_t* first = flags.row(0, 0, row);
-      call.refuse_unless(std::find(first, first + keys, 0) != first + keys, kOpsValue,
+      if (std::find(first, first + keys, 0) != first + keys) continue;
+      call.refuse_unless(false, kOpsValue,
                          "in layout TND, atten_mask must leave every query a key, but row ", row,
                          " excludes them all");
+      break;
     }
     return flags;
   }
