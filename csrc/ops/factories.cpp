@@ -120,6 +120,40 @@ bool has_compatible_shallow_copy_type(const Tensor& self, const Tensor& from) {
          self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
 }
 
+// From now on the storage's bytes are those of `host`, which other processes map too. It keeps its
+// old block as well, so that the device still counts it.
+void use_shared_memory(const Tensor& self, const Tensor& host) {
+  struct Shared {
+    c10::Storage host;
+    c10::DataPtr counted;
+  };
+  const Call call("share_memory_", {{"self", self}});
+  auto* storage = runtime::NpuStorage::of(self);
+  if (storage == nullptr) runtime::not_implemented("sharing memory that another library owns");
+  call.check(host.is_cpu() && host.storage().nbytes() >= storage->nbytes(), kOpsParam,
+             "the shared memory must be on the CPU, and hold ", storage->nbytes(), " bytes");
+  storage->stop_keeping_images();
+  auto* shared = new Shared{host.storage(), {}};
+  shared->counted = storage->set_data_ptr(
+      {host.storage().mutable_data(), shared,
+       [](void* context) { delete static_cast<Shared*>(context); }, self.device()});
+  storage->set_nbytes(host.storage().nbytes());
+  storage->set_resizable(false);
+}
+
+// PyTorch's own error would name a backend such as "Sparsenpu", and list all of the others.
+void refuse_sparse_or_quantized(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                                c10::Stack* /*stack*/) {
+  runtime::not_implemented(c10::str(keys.has(DispatchKey::Quantized) ? "quantized" : "sparse",
+                                    " tensors on the npu (", op.operator_name(),
+                                    "): keep them on the CPU"));
+}
+
+void refuse_nested(const c10::OperatorHandle& op, c10::Stack* /*stack*/) {
+  runtime::not_implemented(c10::str("strided nested tensors on the npu (", op.operator_name(),
+                                    "): use layout=torch.jagged"));
+}
+
 }  // namespace
 
 Tensor empty_npu(at::IntArrayRef sizes, at::ScalarType dtype, c10::DeviceIndex device) {
@@ -154,6 +188,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_efficientzerotensor", TORCH_FN(efficient_zero));
   m.impl("_lazy_clone", TORCH_FN(lazy_clone));
   m.impl("set_", TORCH_FN(detach_storage));
+  m.impl("_nested_view_from_buffer", torch::CppFunction::makeFromBoxedFunction<refuse_nested>());
   m.impl("record_stream", [](Tensor& /*self*/, at::Stream /*stream*/) {});
 
   // These CPU kernels touch only metadata, or go through the storage's own allocator.
@@ -176,6 +211,23 @@ TORCH_LIBRARY_FRAGMENT(foothill, m) {
   m.def("stop_keeping_images(Tensor self) -> ()", [](const Tensor& self) {
     if (auto* storage = runtime::NpuStorage::of(self)) storage->stop_keeping_images();
   });
+  m.def("use_shared_memory(Tensor self, Tensor host) -> ()", use_shared_memory);
+}
+
+TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, m) {
+  m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_sparse_or_quantized>());
+}
+
+TORCH_LIBRARY_IMPL(_, SparseCsrPrivateUse1, m) {
+  m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_sparse_or_quantized>());
+}
+
+TORCH_LIBRARY_IMPL(_, QuantizedPrivateUse1, m) {
+  m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_sparse_or_quantized>());
+}
+
+TORCH_LIBRARY_IMPL(_, NestedTensorPrivateUse1, m) {
+  m.fallback(torch::CppFunction::makeFromBoxedFunction<refuse_nested>());
 }
 
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) {

@@ -9,13 +9,18 @@ import torch
 from torch.multiprocessing import reductions
 from torch.utils import dlpack
 
+from foothill.formats.storage import _as_bytes
+
 _stock_dlpack_device = torch.Tensor.__dlpack_device__
+_stock_share_memory = torch.UntypedStorage.share_memory_
 
 
 def register() -> None:
     ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
     tensor_class: Any = torch.Tensor
     tensor_class.__dlpack_device__ = __dlpack_device__
+    storage_class: Any = torch.UntypedStorage
+    storage_class.share_memory_ = share_memory_
     for owner, name in [
         (torch._C, "_to_dlpack"),
         (torch._C, "_to_dlpack_versioned"),
@@ -25,10 +30,31 @@ def register() -> None:
         setattr(owner, name, _without_cached_images(getattr(owner, name)))
 
 
+@functools.wraps(_stock_share_memory)
+def share_memory_(self: torch.UntypedStorage) -> Any:
+    if self.device.type != "npu":
+        return _stock_share_memory(self)
+    if self.nbytes() and not hasattr(self, "_shared_host"):
+        _use_shared_memory(self, torch.UntypedStorage._new_shared(self.nbytes()).copy_(self))
+    return self
+
+
+def _use_shared_memory(storage: Any, host: torch.UntypedStorage) -> Any:
+    torch.ops.foothill.use_shared_memory(_as_bytes(storage), _as_bytes(host))
+    storage._shared_host = host
+    return storage
+
+
+def _rebuild_shared_storage(host: torch.UntypedStorage, index: int) -> Any:
+    return _use_shared_memory(torch.empty(0, device=f"npu:{index}").untyped_storage(), host)
+
+
 def _reduce_storage(storage: torch.UntypedStorage) -> Any:
-    """Sends a copy, so the receiver needs nothing more from a sender that may have ended."""
+    """Sends a copy unless asked to share, so the receiver can outlive the sender."""
     if storage.device.type != "npu":
         return reductions.reduce_storage(storage)
+    if hasattr(storage, "_shared_host"):
+        return _rebuild_shared_storage, (storage._shared_host, storage.device.index)
     data = bytearray(storage.nbytes())
     if data:
         torch.frombuffer(data, dtype=torch.uint8).untyped_storage().copy_(storage)
