@@ -36,9 +36,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     own, program = run.split_command_line(
         run_parser, sys.argv[1:] if arguments is None else arguments
     )
-    options = parser.parse_args(own)
+    options, unknown = parser.parse_known_args(own)
     command = commands.choices[options.command]
     try:
+        if unknown:
+            choices = ", ".join(
+                action.option_strings[-1] for action in command._actions if action.option_strings
+            )
+            raise ValueError(f"unrecognized arguments: {' '.join(unknown)}; choose from {choices}")
         chips = _switch_on(options)
         if command is run_parser:
             run.check(options, chips, program)
