@@ -16,6 +16,7 @@
 #include "runtime/findings.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/machine.h"
+#include "runtime/naming.h"
 #include "runtime/plain_tensor.h"
 #include "runtime/rules.h"
 
@@ -140,6 +141,7 @@ class CardOperator final : public c10::OperatorKernel {
         stem_(chips::stem_of(op.schema().name())),
         arity_(op.schema().arguments().size()),
         is_aten_(op.schema().name().starts_with("aten::")),
+        keeps_pytorchs_errors_(is_aten_ && op.hasComputedKernelForDispatchKey(DispatchKey::CPU)),
         above_autograd_(above_autograd) {
     if (is_aten_) {
       rules_ = chips::rules_for(op.schema().name(), op.schema().overload_name());
@@ -177,7 +179,16 @@ class CardOperator final : public c10::OperatorKernel {
       KernelScope scope;
       scope.already_refused = refused;
       scope.widens_steps = adapter_.widens_steps();
-      saturates ? run_saturating(op, keys, stack) : run(op, keys, stack);
+      const auto kernel = [&] {
+        saturates ? run_saturating(op, keys, stack) : run(op, keys, stack);
+      };
+      try {
+        keeps_pytorchs_errors_ ? kernel() : runtime::with_name_in_errors(stem_, kernel);
+      } catch (const std::bad_alloc&) {
+        TORCH_CHECK_WITH(OutOfMemoryError, false,
+                         "NPU out of memory. The host has no room for the workspace of ", stem_,
+                         ".");
+      }
     }
     FormatRules::apply(formats, Arguments(*stack).slice(first));
     if (runtime::options().jit_compile) check_results(Arguments(*stack).slice(first));
@@ -283,6 +294,7 @@ class CardOperator final : public c10::OperatorKernel {
   std::string stem_;
   size_t arity_;
   bool is_aten_;
+  bool keeps_pytorchs_errors_;
   bool above_autograd_;
   bool falls_back_ = false;
   chips::OperatorRules rules_;

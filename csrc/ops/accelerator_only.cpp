@@ -1,6 +1,7 @@
 // ATen operators that the card has and the CPU lacks, with CUDA's meanings. Half precision is
 // computed in float32, and statistics stay float32.
 #include <ATen/ATen.h>
+#include <ATen/MemoryOverlap.h>
 #include <torch/library.h>
 
 #include <array>
@@ -96,6 +97,7 @@ Pair gather_stats(const Tensor& input, const Tensor& mean, const Tensor& invstd,
     call.check(running.is_floating_point() && running.sizes() == mean.sizes().slice(1), kOpsParam,
                "running statistics must be ", mean.size(1), " floating-point values, but got ",
                running.sizes(), " of ", dtype_name(running.scalar_type()));
+    at::assert_no_internal_overlap(running);
   }
   const at::ScalarType dtype = wide_dtype(mean);
   const Tensor count = counts.to(dtype).reshape({mean.size(0), 1});
@@ -189,6 +191,7 @@ std::vector<Tensor> split_workspace(const Call& call, const Tensor& workspace, c
              kOpsParam, "workspace must be [batch, ", parts,
              " * hidden] for a state of [batch, hidden], but got ", workspace.sizes(), " for ",
              state.sizes());
+  call.check_dtype("workspace", workspace, {at::kFloat, at::kHalf, at::kBFloat16, at::kDouble});
   return workspace.to(wide_dtype(workspace)).tensor_split(parts, 1);
 }
 

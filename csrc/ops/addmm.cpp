@@ -27,6 +27,14 @@ Tensor& assign(Tensor& out, const Tensor& result) {
   return out.copy_(result);
 }
 
+// PyTorch's kernels write to their output before they have checked everything.
+template <class OutForm, class... Arguments>
+Tensor delegated_into_new(const Tensor& out, const Arguments&... arguments) {
+  Tensor result = out.new_empty({0});
+  delegate::call<OutForm>(arguments..., result);
+  return result;
+}
+
 // beta * addend + alpha * (a @ b). The addend may be undefined.
 struct Product {
   std::string_view op;
@@ -168,8 +176,7 @@ struct AddedProduct {
                           const Scalar& alpha, Tensor& out) {
     const Product product{kName, kRank, a, b, self, beta, alpha};
     if (product.suits_kernel(out)) return product.compute_into(out);
-    delegate::call<OutForm>(self, a, b, beta, alpha, out);
-    return out;
+    return assign(out, delegated_into_new<OutForm>(out, self, a, b, beta, alpha));
   }
 
   static Tensor& in_place(Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta,
@@ -178,6 +185,7 @@ struct AddedProduct {
     if (product.suits_kernel(self) && self.sizes() == at::IntArrayRef(product.sizes())) {
       return product.compute_into(self);
     }
+    at::assert_no_internal_overlap(self);  // baddbmm_ does not look.
     delegate::call<InPlace>(self, a, b, beta, alpha);
     return self;
   }
@@ -237,10 +245,11 @@ struct Restated {
 
   static Tensor& out_form(const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta,
                           const Scalar& alpha, Tensor& out) {
-    const Tensor result = kRestate(self, a, b, beta, alpha);
-    if (result.defined() && is_like(out, result)) return assign(out, result);
-    delegate::call<OutForm>(self, a, b, beta, alpha, out);
-    return out;
+    Tensor result = kRestate(self, a, b, beta, alpha);
+    if (!result.defined() || !is_like(out, result)) {
+      result = delegated_into_new<OutForm>(out, self, a, b, beta, alpha);
+    }
+    return assign(out, result);
   }
 
   static Tensor& in_place(Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta,

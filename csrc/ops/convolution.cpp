@@ -191,10 +191,14 @@ Gradients backward(const Tensor& grad_output, const Tensor& input, const Tensor&
   };
   const auto description =
       describe(input, weight, {stride, padding, dilation, transposed, output_padding, groups});
-  if (!description || !is_like(grad_output, input) ||
-      grad_output.sizes() != IntArrayRef(description->result_sizes)) {
-    return delegated(grad_output, input, weight);
+  // PyTorch's kernels would read beyond a gradient that is too small.
+  if (description ? grad_output.sizes() != IntArrayRef(description->result_sizes)
+                  : grad_output.dim() != input.dim() || grad_output.size(0) != input.size(0)) {
+    runtime::fail("convolution_backward", kOpsParam,
+                  c10::str("grad_output must have the shape of the convolution of ", input.sizes(),
+                           " with ", weight.sizes(), ", but got ", grad_output.sizes()));
   }
+  if (!description || !is_like(grad_output, input)) return delegated(grad_output, input, weight);
 
   const at::ScalarType dtype = input.scalar_type();
   const Call call("convolution_backward", {{"input", input}});

@@ -54,9 +54,11 @@ Tensor& copy_values(Tensor& self, const Tensor& source) {
   }
   delegate::Aliases aliases((self.is_privateuseone() ? self : source).device().index());
   Tensor to = self.is_privateuseone() ? aliases.to_cpu(self, delegate::Access::kWrite) : self;
-  const Tensor from =
+  Tensor from =
       source.is_privateuseone() ? aliases.to_cpu(source, delegate::Access::kRead) : source;
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  // PyTorch's conversion between float16 and float32 overlooks a lazy negation.
+  if (to.is_neg() || from.is_neg()) from = from.resolve_neg().to(to.scalar_type());
   at::native::copy_(to, from);
   return self;
 }

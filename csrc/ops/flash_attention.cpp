@@ -40,15 +40,26 @@ bool matches(const Tensor& tensor, at::IntArrayRef sizes, at::ScalarType dtype, 
   return tensor.sizes() == sizes && tensor.scalar_type() == dtype && tensor.device() == device;
 }
 
+// PyTorch's kernel trusts its caller with these, and would read out of bounds.
+void check_shapes(const Tensor& query, const Tensor& key, const Tensor& value) {
+  if (query.dim() == 4 && key.dim() == 4 && value.dim() == 4 && key.size(0) == query.size(0) &&
+      key.sizes().slice(0, 3) == value.sizes().slice(0, 3) &&
+      (query.numel() == 0 || (key.numel() != 0 && query.size(1) % key.size(1) == 0))) {
+    return;
+  }
+  runtime::fail(
+      kOp, kOpsParam,
+      c10::str("query, key and value must be matching [batch, heads, rows, features], but got ",
+               query.sizes(), ", ", key.sizes(), " and ", value.sizes()));
+}
+
 std::optional<kernels::Attention> describe(const Tensor& query, const Tensor& key,
                                            const Tensor& value, double dropout_p, bool is_causal,
                                            const OptionalTensor& attn_mask,
                                            std::optional<double> scale) {
+  check_shapes(query, key, value);
   const at::ScalarType dtype = query.scalar_type();
-  if (!is_kernel_float(dtype) || dropout_p != 0 || query.dim() != 4 || key.dim() != 4 ||
-      query.numel() == 0 || key.numel() == 0 || query.size(1) % key.size(1) != 0) {
-    return std::nullopt;
-  }
+  if (!is_kernel_float(dtype) || dropout_p != 0 || query.numel() == 0) return std::nullopt;
   const int64_t batch = query.size(0);
   const int64_t heads = query.size(1);
   const int64_t queries = query.size(2);
@@ -93,6 +104,9 @@ std::tuple<Tensor, Tensor> forward(const Tensor& query, const Tensor& key, const
                                    double dropout_p, bool is_causal,
                                    const OptionalTensor& attn_mask, std::optional<double> scale) {
   const auto attention = describe(query, key, value, dropout_p, is_causal, attn_mask, scale);
+  if (query.numel() == 0) {  // PyTorch's kernel would divide by zero.
+    return {at::empty_like(query), query.new_zeros(query.sizes().slice(0, 3), at::kFloat)};
+  }
   if (!attention) {
     return delegate::call<at::_ops::_scaled_dot_product_flash_attention_for_cpu>(
         query, key, value, dropout_p, is_causal, attn_mask, scale);
@@ -118,6 +132,17 @@ std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad_out, const Tensor
                                             std::optional<double> scale) {
   const at::ScalarType dtype = query.scalar_type();
   const auto attention = describe(query, key, value, dropout_p, is_causal, attn_mask, scale);
+  if (grad_out.defined() && (grad_out.sizes() != query.sizes() || out.sizes() != query.sizes() ||
+                             logsumexp.sizes() != query.sizes().slice(0, 3))) {
+    runtime::fail(
+        kOp, kOpsParam,
+        c10::str("grad_out, out and logsumexp must match the query's ", query.sizes(), ", but got ",
+                 grad_out.sizes(), ", ", out.sizes(), " and ", logsumexp.sizes()));
+  }
+  if (query.numel() == 0) {
+    return {query.new_zeros(query.sizes()), key.new_zeros(key.sizes()),
+            value.new_zeros(value.sizes())};
+  }
   if (!attention || !grad_out.defined() ||
       !matches(grad_out, query.sizes(), dtype, query.device()) ||
       !matches(out, query.sizes(), dtype, query.device()) ||

@@ -23,8 +23,12 @@ Tensor dropout(const Tensor& input, double p, bool train) {
   return input * at::empty_like(input).bernoulli_(1 - p).div_(1 - p);
 }
 
-Tensor with_bias(const Tensor& gates, const OptionalTensor& bias) {
-  return bias.has_value() && bias->defined() ? gates + *bias : gates;
+Tensor with_bias(const Call& call, const Tensor& gates, const OptionalTensor& bias) {
+  if (!given(bias)) return gates;
+  const Tensor values = bias.value_or(Tensor());
+  call.check(values.dim() == 1 && values.sym_size(0) == gates.sym_size(1), kOpsParam,
+             "a bias must have shape [", gates.sym_size(1), "], but got ", values.sym_sizes());
+  return gates + values;
 }
 
 void check_cell(const Call& call, const Tensor& input_gates, const Tensor& hidden_gates,
@@ -42,10 +46,11 @@ void check_cell(const Call& call, const Tensor& input_gates, const Tensor& hidde
 std::tuple<Tensor, Tensor, Tensor> lstm_cell(const Tensor& input_gates, const Tensor& hidden_gates,
                                              const Tensor& cx, const OptionalTensor& input_bias,
                                              const OptionalTensor& hidden_bias) {
-  check_cell(Call("_thnn_fused_lstm_cell", {{"input_gates", input_gates}, {"cx", cx}}), input_gates,
-             hidden_gates, cx, 4);
+  const Call call("_thnn_fused_lstm_cell", {{"input_gates", input_gates}, {"cx", cx}});
+  check_cell(call, input_gates, hidden_gates, cx, 4);
   const auto gates =
-      (with_bias(input_gates, input_bias) + with_bias(hidden_gates, hidden_bias)).chunk(4, 1);
+      (with_bias(call, input_gates, input_bias) + with_bias(call, hidden_gates, hidden_bias))
+          .chunk(4, 1);
   const Tensor in = gates[0].sigmoid();
   const Tensor forget = gates[1].sigmoid();
   const Tensor cell = gates[2].tanh();
@@ -58,10 +63,10 @@ std::tuple<Tensor, Tensor, Tensor> lstm_cell(const Tensor& input_gates, const Te
 std::tuple<Tensor, Tensor> gru_cell(const Tensor& input_gates, const Tensor& hidden_gates,
                                     const Tensor& hx, const OptionalTensor& input_bias,
                                     const OptionalTensor& hidden_bias) {
-  check_cell(Call("_thnn_fused_gru_cell", {{"input_gates", input_gates}, {"hx", hx}}), input_gates,
-             hidden_gates, hx, 3);
-  const auto input = with_bias(input_gates, input_bias).chunk(3, 1);
-  const auto hidden = with_bias(hidden_gates, hidden_bias).chunk(3, 1);
+  const Call call("_thnn_fused_gru_cell", {{"input_gates", input_gates}, {"hx", hx}});
+  check_cell(call, input_gates, hidden_gates, hx, 3);
+  const auto input = with_bias(call, input_gates, input_bias).chunk(3, 1);
+  const auto hidden = with_bias(call, hidden_gates, hidden_bias).chunk(3, 1);
   const Tensor reset = (input[0] + hidden[0]).sigmoid();
   const Tensor update = (input[1] + hidden[1]).sigmoid();
   const Tensor candidate = (input[2] + reset * hidden[2]).tanh();

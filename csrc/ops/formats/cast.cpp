@@ -13,6 +13,7 @@
 #include "runtime/kernel_scope.h"
 #include "runtime/layout.h"
 #include "runtime/machine.h"
+#include "runtime/naming.h"
 #include "runtime/plain_tensor.h"
 
 namespace foothill::ops {
@@ -170,6 +171,8 @@ Tensor& cast_in_place(Tensor& self, int64_t number, OptionalInt customize_dtype,
   c10::TensorImpl& impl = *self.unsafeGetTensorImpl();
   impl.set_storage_keep_dtype(result.storage());
   impl.set_sizes_and_strides(result.sizes(), result.strides(), result.storage_offset());
+  impl._set_conj(result.is_conj());
+  impl._set_neg(result.is_neg());
   return self;
 }
 
@@ -202,9 +205,11 @@ Tensor make_empty(at::IntArrayRef sizes, optional<at::ScalarType> dtype,
   if (format == Format::kFractalNzC08) {
     runtime::fail(kOp, kNoCode, "FRACTAL_NZ_C0_8 can only come from npu_format_cast");
   }
-  Tensor result = at::empty(
-      sizes,
-      at::dtype(c10::dtype_or_default(dtype)).device(device.value_or(at::Device(runtime::kNpu))));
+  Tensor result = runtime::with_name_in_errors(kOp, [&] {
+    return at::empty(
+        sizes,
+        at::dtype(c10::dtype_or_default(dtype)).device(device.value_or(at::Device(runtime::kNpu))));
+  });
   if (!is_real(result)) return result;
   const Format granted = runtime::granted_format(format, sizes, keep_format);
   runtime::set_layout(result, runtime::reformatted(kOp, StorageLayout::plain(result), granted));

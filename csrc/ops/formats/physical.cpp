@@ -8,6 +8,7 @@
 #include "ops/tensors.h"
 #include "runtime/device.h"
 #include "runtime/layout.h"
+#include "runtime/naming.h"
 
 namespace foothill::ops {
 namespace {
@@ -85,9 +86,11 @@ StorageLayout described(std::string_view op, at::IntArrayRef sizes, const Tensor
   check(!c0 || (format == Format::kFractalNz && *c0 >= 1 && *c0 <= 64),
         "c0 must be from 1 to 64, and is only for FRACTAL_NZ, but got ", c0.value_or(0), " for ",
         chips::name_of(format));
-  return runtime::reformatted(op,
-                              {.sizes = c10::DimVector(sizes), .element_size = like.element_size()},
-                              format, c0.value_or(0));
+  return runtime::with_name_in_errors(op, [&] {
+    return runtime::reformatted(
+        op, {.sizes = c10::DimVector(sizes), .element_size = like.element_size()}, format,
+        c0.value_or(0));
+  });
 }
 
 Tensor pack(const StorageLayout& layout, const void* plain, const at::TensorOptions& options) {

@@ -168,6 +168,8 @@ Tensor copy_storage(const Tensor& tensor, StorageLayout layout) {
   copy_bytes(result.storage().mutable_data(), tensor.storage().data(), bytes);
   result.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides(),
                                                       tensor.storage_offset());
+  result._set_conj(tensor.is_conj());
+  result._set_neg(tensor.is_neg());
   return result;
 }
 
