@@ -1,0 +1,447 @@
+"""At least one valid call of each operator, for test_bad_calls.py to spoil.
+
+Axes that must agree have one size, and others differ, so that they can be changed together.
+"""
+
+from dataclasses import dataclass, fields
+from functools import partial
+
+import torch
+from torch import bfloat16, float16, float32, int8, int32, int64, uint8
+
+GROUP = "<the name of a group of one rank>"
+_random = torch.Generator().manual_seed(0)
+
+
+@dataclass
+class ValidCall:
+    operator: str
+    args: tuple
+    kwargs: dict
+    chip: str = "A2"
+    lenient: bool = False  # The card would refuse it.
+    writes: tuple[str, ...] = ()  # Beyond what the schema says.
+    results: str = "values"  # Or "shapes", where the values are unspecified or random.
+    like_cpu: bool = True  # False where PyTorch's kernel differs, or crashes on bad input.
+
+
+CALLS = []
+
+
+def add(operators, *args, **kwargs):
+    traits = {
+        field.name: kwargs.pop(field.name)
+        for field in fields(ValidCall)[3:]
+        if field.name in kwargs
+    }
+    for operator in operators.split():
+        name = operator if "::" in operator else f"npu::{operator}"
+        CALLS.append(ValidCall(name, args, kwargs, **traits))
+
+
+def aten(operators, *args, **kwargs):
+    add(" ".join(f"aten::{operator}" for operator in operators.split()), *args, **kwargs)
+
+
+def f(*sizes, dtype=float32):
+    return torch.randn(sizes, generator=_random).to(dtype)
+
+
+def h(*sizes):
+    return f(*sizes, dtype=float16)
+
+
+def positive(*sizes, dtype=float32):
+    return (torch.rand(sizes, generator=_random) + 0.5).to(dtype)
+
+
+def integers(low, high, *sizes, dtype=int64):
+    return torch.randint(low, high, sizes, generator=_random, dtype=dtype)
+
+
+def codes(*sizes, dtype=int8):
+    return integers(0 if dtype == uint8 else -8, 8, *sizes, dtype=dtype)
+
+
+def mask(*sizes):
+    return integers(0, 4, *sizes) == 0
+
+
+def tensor(values, dtype=int64):
+    return torch.tensor(values, dtype=dtype)
+
+
+ALL = [True, True, True]
+
+# Products.
+aten("mm", f(5, 7), f(7, 3))
+aten("mm", h(19, 7), h(7, 33))
+aten("mm.out", f(5, 7), f(7, 3), out=f(5, 3))
+aten("mm.dtype", h(5, 7), h(7, 3), float32)
+aten("mm.dtype_out", h(5, 7), h(7, 3), float32, out=f(5, 3))
+aten("bmm", f(2, 5, 7), f(2, 7, 3), like_cpu=False)  # The card broadcasts the batch.
+aten("bmm.out", h(2, 5, 7), h(2, 7, 3), out=h(2, 5, 3), like_cpu=False)
+aten("bmm.dtype", h(2, 5, 7), h(2, 7, 3), float32)
+aten("bmm.dtype_out", h(2, 5, 7), h(2, 7, 3), float32, out=f(2, 5, 3))
+for name, result, left, right in [
+    ("addmm", (5, 3), (5, 7), (7, 3)),
+    ("baddbmm", (2, 5, 3), (2, 5, 7), (2, 7, 3)),
+    ("addbmm", (5, 3), (2, 5, 7), (2, 7, 3)),
+    ("addmv", (5,), (5, 7), (7,)),
+]:
+    operands = h(*result), h(*left), h(*right)
+    aten(f"{name} {name}_", *operands)
+    aten(f"{name}.out", *operands, out=h(*result))
+    if name in ("addmm", "baddbmm"):
+        aten(f"{name}.dtype", *operands, float32)
+        aten(f"{name}.dtype_out", *operands, float32, out=f(*result))
+add("npu_bmmV2", h(2, 5, 7), h(7, 3), [])
+add("npu_bmm_v2_mat1_backward", f(2, 5, 3), f(2, 5, 7), f(2, 7, 3), [2, 5, 7])
+add("npu_bmm_v2_mat2_backward", f(2, 5, 3), f(2, 5, 7), f(2, 7, 3), [2, 7, 3])
+add("npu_linear", f(5, 7), f(3, 7), f(3))
+add("npu_linear_backward", f(5, 3), f(5, 7), f(3, 7))
+add("npu_mm_all_reduce_base", h(4, 256), h(256, 3), GROUP, bias=h(3), x3=h(4, 3))
+add(
+    "npu_mm_all_reduce_base",
+    codes(4, 256),
+    codes(256, 3),
+    GROUP,
+    dequant_scale=f(3),
+    pertoken_scale=f(4),
+)
+add(
+    "npu_all_gather_base_mm npu_mm_reduce_scatter_base",
+    h(4, 256),
+    h(256, 3),
+    GROUP,
+    1,
+    lenient=True,
+)
+
+aten(
+    "add.Tensor sub.Tensor mul.Tensor div.Tensor add_.Tensor sub_.Tensor mul_.Tensor div_.Tensor",
+    f(5, 7),
+    f(5, 7),
+)
+
+# Convolution and attention.
+window = [1, 2], [1, 0], [1, 1], False, [0, 0]
+for groups in (1, 4):
+    image, filters = h(2, 4, 6, 9), h(8, 4 // groups, 3, 3)
+    aten("convolution", image, filters, h(8), *window, groups)
+    aten(
+        "convolution_backward",
+        h(2, 8, 6, 4),
+        image,
+        filters,
+        [8],
+        *window,
+        groups,
+        ALL,
+        like_cpu=False,
+    )
+aten("_convolution", image, filters, h(8), *window, 4, False, False, False, False)
+aten("_conv_depthwise2d", image, filters, [3, 3], h(8), *window[:3])
+qkv = h(2, 3, 5, 8), h(2, 3, 7, 8), h(2, 3, 7, 8)
+flash = "_scaled_dot_product_flash_attention_for_cpu"
+aten(flash, *qkv, attn_mask=h(2, 3, 5, 7), like_cpu=False)
+aten(
+    f"{flash}_backward",
+    h(2, 3, 5, 8),
+    *qkv,
+    h(2, 3, 5, 8),
+    positive(2, 3, 5) + 2,
+    0.0,
+    True,
+    like_cpu=False,
+)
+
+# Normalisation and variance.
+batch_norm = partial(aten, like_cpu=False)
+x, affine, running = h(3, 4, 5), (f(4), f(4)), (f(4), positive(4))
+saved = {"save_mean": f(4), "save_invstd": f(4)}
+for training in (True, False):
+    batch_norm("native_batch_norm", x, *affine, *running, training, 0.1, 1e-5)
+    batch_norm(
+        "native_batch_norm_backward", h(3, 4, 5), x, f(4), *running, *running, training, 1e-5, ALL
+    )
+batch_norm("_native_batch_norm_legit", x, *affine, *running, True, 0.1, 1e-5)
+batch_norm("_native_batch_norm_legit.no_stats", x, *affine, True, 0.1, 1e-5)
+batch_norm(
+    "native_batch_norm.out _native_batch_norm_legit.out",
+    x,
+    *affine,
+    *running,
+    True,
+    0.1,
+    1e-5,
+    out=h(3, 4, 5),
+    **saved,
+)
+batch_norm(
+    "_native_batch_norm_legit.no_stats_out", x, *affine, True, 0.1, 1e-5, out=h(3, 4, 5), **saved
+)
+aten("batch_norm_stats", x, 1e-5)
+aten(
+    "batch_norm_gather_stats_with_counts",
+    x,
+    f(2, 4),
+    positive(2, 4),
+    *running,
+    0.1,
+    1e-5,
+    positive(2) + 9,
+)
+aten("batch_norm_elemt", x, *affine, *running, 1e-5)
+aten("batch_norm_elemt.out", x, *affine, *running, 1e-5, out=h(3, 4, 5))
+aten("batch_norm_backward_reduce", h(3, 4, 5), x, *running, f(4), *ALL)
+aten("batch_norm_backward_elemt", h(3, 4, 5), x, *running, f(4), f(4), f(4), tensor([9, 6], int32))
+add("batch_norm_reduce", x, 1e-5)
+x, statistics = f(3, 4, 5), (f(3, 2), positive(3, 2))
+aten("native_group_norm", x, *affine, 3, 4, 5, 2, 1e-5)
+aten(
+    "native_group_norm_backward", f(3, 4, 5), x, *statistics, f(4), 3, 4, 5, 2, ALL, like_cpu=False
+)
+add("npu_group_norm_swish", x, 2, *affine)
+add("npu_group_norm_swish_grad", f(3, 4, 5), x, 2, *affine, *statistics, ALL)
+add("npu_group_norm_silu", x, *affine, 2)
+aten("var.correction std.correction var_mean.correction std_mean.correction", x, [0, 2])
+aten("var.correction_out std.correction_out", x, [1], correction=0, out=f(3, 5))
+add("npu_renorm_backward", f(3, 4, 5), x, 2, 1, 0.5)
+
+x, rstd = h(3, 5, 32), positive(3, 5, 1)
+add("npu_rms_norm npu_gemma_rms_norm", x, h(32))
+add("npu_rms_norm_backward", h(3, 5, 32), x, h(32), rstd)
+add("npu_add_rms_norm", x, h(3, 5, 32), h(32))
+add("npu_add_layer_norm", x, h(3, 5, 32), h(32), h(32))
+add("npu_add_layer_norm_backward", h(3, 5, 32), x, h(3, 5, 32), rstd, f(3, 5, 1), h(32), x)
+add("npu_layer_norm_eval", x, [32], h(32), h(32))
+
+# Activations, rotary embeddings and losses.
+add("npu_mish npu_silu npu_silu_ npu_gelu npu_fast_gelu fast_gelu npu_swiglu npu_geglu", x)
+add("npu_mish_backward npu_gelu_backward npu_fast_gelu_backward", h(3, 5, 32), x)
+add("npu_silu_backward", h(3, 5, 32), x, h(3, 5, 32))
+add("npu_swiglu_backward", h(3, 5, 16), x)
+add("npu_geglu_grad", h(3, 5, 16), x, h(3, 5, 16))
+x, angles = h(2, 3, 4, 64), (h(1, 3, 1, 64), h(1, 3, 1, 64))
+add("npu_rotary_mul", x, *angles)
+add("npu_rotary_mul", x, *angles, "interleave")
+add("npu_rotary_mul_backward", h(2, 3, 4, 64), x, *angles)
+add(
+    "npu_apply_rotary_pos_emb",
+    x,
+    h(2, 3, 5, 64),
+    h(2, 3, 1, 64),
+    h(2, 3, 1, 64),
+    writes=("query", "key"),
+)
+x = h(2, 1, 32, 64)
+add("npu_scaled_masked_softmax", x, mask(1, 1, 32, 64), 0.5)
+add("npu_scaled_masked_softmax_backward", h(2, 1, 32, 64), x, mask(1, 1, 32, 64), 0.5, False)
+target = integers(0, 7, 5)
+add("npu_cross_entropy_loss", f(5, 7), target, positive(7) / 2)
+add("npu_cross_entropy_loss_backward", f(1), -positive(5, 7), target)
+
+# Recurrent cells and dropout.
+aten("_thnn_fused_lstm_cell", f(2, 12), f(2, 12), f(2, 3), f(12), f(12))
+aten("_thnn_fused_gru_cell", f(2, 9), f(2, 9), f(2, 3), f(9), f(9))
+aten("_thnn_fused_lstm_cell_backward_impl", f(2, 3), f(2, 3), f(2, 3), f(2, 3), f(2, 12), True)
+aten("_thnn_fused_gru_cell_backward", f(2, 3), f(2, 15), True)
+aten("_masked_scale", f(2, 3), mask(2, 3).to(uint8), 2.0)
+aten("dropout native_dropout", f(2, 3), 0.5, True, results="shapes")
+
+# Copies, casts and formats.
+x = h(5, 18)
+aten("copy_", f(5, 18), x)
+aten("_to_copy", x, dtype=float32)
+aten("clone contiguous", x)
+add("npu_dtype_cast _npu_dtype_cast npu_dtype_cast_backward _npu_dtype_cast_backward", x, float32)
+add("npu_dtype_cast", x, 290, chip="950")
+add("npu_dtype_cast", codes(5, 9, dtype=uint8), float16, 296, chip="950")
+add("npu_dtype_cast_", f(5, 18), x)
+add("npu_format_cast npu_format_cast_.acl_format _npu_format_cast", x, 29)
+add("npu_format_cast.Tensor npu_format_cast_", x, h(5, 18))
+add("_npu_format_cast.aclnn", x, 29, 5)
+add("_npu_format_cast.input_dtype", codes(5, 32, dtype=uint8), 29, 0, 296, chip="950")
+add("get_npu_format get_storage_size", x, results="shapes")
+add("empty_with_format unsafe_empty_with_format", [2, 3, 4, 5], acl_format=3, results="shapes")
+add("foothill::format_cast", x, 29, None, None)
+add("foothill::to_physical", x, 29, 8)
+add("foothill::to_physical", h(2, 3, 4, 5), 4, None)
+add("foothill::from_physical", h(2, 1, 16, 16), [5, 18], 29, None)
+
+# Small operators.
+x = f(3, 4, 5)
+for name, args, sizes in [
+    ("npu_slice", ([0, 1, 2], [2, -1, 3]), (2, 3, 3)),
+    ("npu_indexing", ([0, 3], [2, 0], [1, -1]), (2, 3, 5)),
+    ("npu_transpose", ([2, 0, 1],), (5, 3, 4)),
+    ("npu_broadcast", ([2, 3, 4, 5],), (2, 3, 4, 5)),
+    ("npu_sort_v2", (), (3, 4, 5)),
+]:
+    add(name, x, *args)
+    add(f"{name}.out", x, *args, out=f(*sizes))
+add("npu_confusion_transpose", x, [1, 0, 2], [4, 15], True)
+add("npu_pad", x, [0, 1, 2, 0, 1, 1])
+add("npu_one_hot", integers(0, 6, 3, 4), -1, 6)
+add("npu_max.dim npu_min.dim", x, 1)
+add("npu_alloc_float_status npu_get_float_status npu_clear_float_status", f(8))
+add("npu_scatter_nd_update_", x, tensor([[0, 1], [2, 3]]), f(2, 5))
+adam = 0.9, 0.99, 0.01, 0.1, 0.9, 0.99, 1e-8, f(3, 5)
+add(
+    "npu_apply_adam_w.out",
+    *adam,
+    positive(3, 5),
+    True,
+    False,
+    var=f(3, 5),
+    m=f(3, 5),
+    v=positive(3, 5),
+    writes=("max_grad_norm",),
+)
+
+# Quantisation.
+x = h(5, 32)
+add("npu_quantize", x, positive(32), codes(32), torch.qint8)
+add("npu_quantize", x, h(32), h(32), torch.quint4x2, -1, False)
+add("npu_anti_quant", codes(5, 32), f(32), offset=f(32))
+add("npu_anti_quant", codes(5, 4, dtype=int32), f(32), src_dtype=torch.quint4x2)
+add(
+    "npu_dynamic_quant npu_dynamic_quant_asymmetric",
+    x,
+    smooth_scales=h(2, 32),
+    group_index=tensor([3, 5], int32),
+)
+add("npu_dynamic_quant", x, dst_type=290, quant_mode="perchannel", chip="950")
+add("npu_dynamic_mx_quant", h(5, 70), chip="950")
+add("npu_trans_quant_param", f(6), f(6))
+add("npu_convert_weight_to_int4pack", codes(5, 16, dtype=int32))
+add(
+    "npu_quant_matmul",
+    codes(2, 5, 32),
+    codes(32, 6),
+    positive(6) / 8,
+    offset=f(6),
+    bias=codes(6, dtype=int32),
+)
+add(
+    "npu_quant_matmul",
+    codes(5, 32),
+    codes(32, 6),
+    f(6),
+    pertoken_scale=f(5),
+    bias=f(6),
+    output_dtype=bfloat16,
+)
+add(
+    "npu_quant_matmul",
+    codes(5, 4, dtype=int32),
+    codes(32, 2, dtype=int32),
+    f(16),
+    output_dtype=float16,
+)
+add(
+    "npu_weight_quant_batchmatmul",
+    h(5, 64),
+    codes(64, 6),
+    h(2, 6),
+    h(2, 6),
+    bias=h(6),
+    antiquant_group_size=32,
+)
+add("npu_weight_quant_batchmatmul", h(5, 64), codes(64, 2, dtype=int32), h(16), None, f(16), f(16))
+packed = positive(8).view(int32).long() & -0x2000
+for groups in (1, 4):
+    add(
+        "npu_quant_conv2d",
+        codes(2, 4, 6, 9),
+        codes(8, 4 // groups, 3, 3),
+        packed,
+        *window[:3],
+        groups,
+        output_dtype=float16,
+        bias=codes(8, dtype=int32),
+    )
+add(
+    "npu_quant_conv2d",
+    codes(2, 4, 6, 9, dtype=uint8),
+    codes(8, 4, 3, 3, dtype=uint8),
+    packed,
+    *window[:3],
+    output_dtype=float32,
+    bias=f(8),
+    input_dtype=290,
+    weight_dtype=290,
+    chip="950",
+)
+
+# Fused attention.
+qkv = h(2, 4, 5, 16), h(2, 1, 7, 16), h(2, 1, 7, 16)
+extras = {"pse": h(2, 4, 5, 7), "atten_mask": mask(5, 7), "sink": f(4)}
+add("npu_fusion_attention", *qkv, 4, "BNSD", **extras)
+add(
+    "npu_fusion_attention_grad",
+    *qkv,
+    h(2, 4, 5, 16),
+    4,
+    "BNSD",
+    **extras,
+    softmax_max=positive(2, 4, 5, 8) + 20,
+    softmax_sum=positive(2, 4, 5, 8),
+    attention_in=h(2, 4, 5, 16),
+)
+add(
+    "npu_fusion_attention",
+    h(5, 4, 16),
+    h(7, 2, 16),
+    h(7, 2, 16),
+    4,
+    "TND",
+    actual_seq_qlen=[2, 5],
+    actual_seq_kvlen=[3, 7],
+)
+heads = {"num_heads": 4, "num_key_value_heads": 1, "input_layout": "BNSD"}
+lengths = {"actual_seq_lengths": [5, 3], "actual_seq_lengths_kv": [6, 7]}
+add(
+    "npu_prompt_flash_attention npu_fused_infer_attention_score",
+    *qkv,
+    **heads,
+    **lengths,
+    atten_mask=mask(5, 7),
+    pse_shift=h(2, 4, 5, 7),
+)
+add(
+    "npu_fused_infer_attention_score.out",
+    *qkv,
+    **heads,
+    softmax_lse_flag=True,
+    attention_out=h(2, 4, 5, 16),
+    softmax_lse=f(2, 4, 5, 1),
+)
+paged = h(2, 4, 1, 16), h(5, 1, 32, 16), h(5, 1, 32, 16)
+pages = {"block_table": integers(0, 5, 2, 3, dtype=int32), "block_size": 32}
+add("npu_incre_flash_attention", *paged, **heads, **pages, actual_seq_lengths=[70, 9])
+add("npu_fused_infer_attention_score", *paged, **heads, **pages, actual_seq_lengths_kv=[70, 9])
+
+# Mixtures of experts.
+grouped = {"split_item": 2, "group_type": 0, "group_list": tensor([2, 2, 5])}
+add("npu_grouped_matmul", [h(5, 16)], [h(3, 16, 8)], bias=[h(3, 8)], **grouped)
+add(
+    "npu_grouped_matmul",
+    [codes(5, 16)],
+    [codes(3, 16, 8)],
+    scale=[f(3, 8)],
+    per_token_scale=[f(5)],
+    output_dtype=float16,
+    **grouped,
+)
+add("npu_grouped_matmul.List", [h(5, 16)], [h(16, 8), h(16, 8)], group_list=[2, 5], split_item=2)
+x, experts = f(5, 8, dtype=bfloat16), integers(0, 4, 5, 2, dtype=int32)
+rows, order = f(10, 8, dtype=bfloat16), torch.randperm(10, generator=_random).int()
+add("npu_moe_gating_top_k_softmax", x, mask(5), 2)
+add("npu_moe_token_permute", x, experts)
+add("npu_moe_token_permute_grad", x, rows, experts, order)
+add("npu_moe_token_unpermute", rows, order, f(5, 2, dtype=bfloat16))
+add("npu_moe_token_unpermute_grad", rows, x, order, f(5, 2, dtype=bfloat16))
+add("npu_moe_init_routing_v2", x, experts, expert_num=4, expert_tokens_num_flag=True, quant_mode=1)
+add("npu_moe_init_routing_v2", x, experts, expert_num=4, expert_capacity=3, drop_pad_mode=1)
