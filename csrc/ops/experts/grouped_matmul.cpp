@@ -104,9 +104,10 @@ void multiply_group(const Call& call, const Operands& o, const Grouping& groupin
                     const Group& group, const Tensor& y) {
   const bool one_weight = grouping.stacked() || grouping.shares_weight();
   const size_t index = one_weight ? 0 : group.weight;
+  // The dispatcher does not look into optional lists, so it has not resolved a lazy negation.
   const auto parameter = [&](at::TensorList list) {
     if (list.empty()) return Tensor();
-    return (one_weight ? list[0][group.weight] : list[index]).contiguous();
+    return (one_weight ? list[0][group.weight] : list[index]).resolve_neg().contiguous();
   };
   const auto share = [&](const Tensor& tensor, int64_t axis) {
     return grouping.shares_x() ? tensor.narrow(axis, group.begin, group.size) : tensor;
@@ -117,7 +118,7 @@ void multiply_group(const Call& call, const Operands& o, const Grouping& groupin
                   parameter(o.antiquant_offset),
                   o.per_token_scale.empty()
                       ? Tensor()
-                      : share(o.per_token_scale[grouping.shares_x() ? 0 : index], 0),
+                      : share(o.per_token_scale[grouping.shares_x() ? 0 : index], 0).resolve_neg(),
                   y.flatten(0, -2)};
   const Tensor& weight = o.weight[index];
   if (o.arithmetic() == Arithmetic::kFloat) {
