@@ -144,5 +144,6 @@ def test_every_operator_has_a_valid_call():
     }
     assert "aten::mm" in wanted
     wanted -= {f"aten::{name}" for name in PYTORCHS_OWN.split()}
+    wanted.remove("npu::npu_apply_adam_w")  # Only its out form takes any call, as on the card.
     missing = wanted - {call.operator for call in CALLS}
     assert not missing, f"valid_calls.py needs a call of {', '.join(sorted(missing))}"

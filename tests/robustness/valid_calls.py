@@ -286,7 +286,7 @@ add("npu_pad", x, [0, 1, 2, 0, 1, 1])
 add("npu_one_hot", integers(0, 6, 3, 4), -1, 6)
 add("npu_max.dim npu_min.dim", x, 1)
 add("npu_alloc_float_status npu_get_float_status npu_clear_float_status", f(8))
-add("npu_scatter_nd_update_", x, tensor([[0, 1], [2, 3]]), f(2, 5))
+add("npu_scatter_nd_update npu_scatter_nd_update_", x, tensor([[0, 1], [2, 3]]), f(2, 5))
 adam = 0.9, 0.99, 0.01, 0.1, 0.9, 0.99, 1e-8, f(3, 5)
 add(
     "npu_apply_adam_w.out",
@@ -422,6 +422,52 @@ paged = h(2, 4, 1, 16), h(5, 1, 32, 16), h(5, 1, 32, 16)
 pages = {"block_table": integers(0, 5, 2, 3, dtype=int32), "block_size": 32}
 add("npu_incre_flash_attention", *paged, **heads, **pages, actual_seq_lengths=[70, 9])
 add("npu_fused_infer_attention_score", *paged, **heads, **pages, actual_seq_lengths_kv=[70, 9])
+
+fused = "npu_fused_infer_attention_score"
+heads_v2 = {"num_query_heads": 4, "num_key_value_heads": 1, "input_layout": "BNSD"}
+add(f"{fused}_v2", *qkv, **heads_v2, actual_seq_kvlen=[6, 7], learnable_sink=h(4))
+add(
+    f"{fused}_v2.out",
+    *qkv,
+    **heads_v2,
+    return_softmax_lse=True,
+    attention_out=h(2, 4, 5, 16),
+    softmax_lse=f(2, 4, 5, 1),
+)
+add(f"_{fused}_get_max_workspace", *qkv, **heads, results="shapes")
+add(f"_{fused}_v2_get_max_workspace", *qkv, **heads_v2, results="shapes")
+add(f"_{fused}_infer_output", qkv[0], qkv[2], **heads, results="shapes")
+add(f"_{fused}_v2_infer_output", qkv[0], qkv[2], **heads_v2, results="shapes")
+add(
+    fused,
+    *qkv,
+    **heads,
+    **lengths,
+    key_shared_prefix=h(1, 1, 3, 16),
+    value_shared_prefix=h(1, 1, 3, 16),
+    actual_shared_prefix_len=[2],
+)
+add(fused, *qkv, **heads, **lengths, query_padding_size=tensor([0]), kv_padding_size=tensor([0]))
+add(
+    fused,
+    h(5, 4, 128),
+    h(7, 1, 128),
+    h(7, 1, 128),
+    **heads | {"input_layout": "TND"},
+    query_rope=h(5, 4, 64),
+    key_rope=h(7, 1, 64),
+    actual_seq_lengths=[2, 5],
+    actual_seq_lengths_kv=[3, 7],
+)
+add(
+    "npu_incre_flash_attention",
+    h(2, 4, 1, 32),
+    codes(2, 1, 7, 32),
+    codes(2, 1, 7, 32),
+    **heads,
+    antiquant_scale=h(2, 1, 1, 32) / 8,
+    antiquant_offset=h(2, 1, 1, 32),
+)
 
 # Mixtures of experts.
 grouped = {"split_item": 2, "group_type": 0, "group_list": tensor([2, 2, 5])}
