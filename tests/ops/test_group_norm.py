@@ -245,3 +245,10 @@ def test_lenient_mode_computes_with_any_eps():
     use_chip("A2", lenient=True)
     x = rand(2, 6, 50) * 10
     assert_close(F.group_norm(x, 3, eps=-0.5), F.group_norm(exact(x), 3, eps=-0.5))
+
+
+@pytest.mark.parametrize("width", [512, 513])
+def test_a_result_too_large_for_the_caches(isa, width):
+    x = torch.randn(1, 8, 520, width)
+    result = F.group_norm(x.npu(), 2).cpu()
+    torch.testing.assert_close(result, F.group_norm(x.double(), 2).float())

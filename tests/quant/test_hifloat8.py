@@ -182,3 +182,10 @@ def test_tensor_refusals():
         HiFloat8Tensor(data=torch.ones(2))
     with pytest.raises(KeyError):
         HiFloat8Tensor(data=torch.ones(2).byte()).from_hifloat8(torch.float64)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_cast_too_large_for_the_caches(isa, dtype):
+    row = torch.randn(6007).to(dtype).npu()
+    whole, once = (torch_npu.npu_dtype_cast(x, torch_npu.hifloat8) for x in (row.repeat(999), row))
+    assert torch.equal(whole.cpu(), once.cpu().repeat(999))

@@ -126,7 +126,7 @@ struct Backward {
 };
 
 template <class Pass>
-HWY_NOINLINE void sum_block(const Block& block, const Pass& pass, GradientSums& total) {
+HWY_NOINLINE void sum_block(const ChannelBlock& block, const Pass& pass, GradientSums& total) {
   PieceSums sums;
   for (Pieces pieces(block); !pieces.done(); pieces.advance()) {
     sum_piece(pieces.piece(), pieces.offset(), pass, sums);
@@ -145,20 +145,20 @@ void with_variant(Precision precision, const Affine& affine, const Body& body) {
   });
 }
 
-void normalize_block(Input x, const Block& block, const Affine& affine, Output y) {
+void normalize_block(Input x, const ChannelBlock& block, const Affine& affine, Output y) {
   with_variant(x.precision, affine, [&]<class T, class Swish>(T, Swish) {
-    map_block(block, Forward<T, Swish::value>{x.as<T>(), affine}, y.as<T>());
+    map_block(block, Forward<T, Swish::value>{x.as<T>(), affine}, y.as<T>(), affine.streams);
   });
 }
 
-void add_block_gradients(Input grad_y, Input x, const Block& block, const Affine& affine,
+void add_block_gradients(Input grad_y, Input x, const ChannelBlock& block, const Affine& affine,
                          GradientSums& total) {
   with_variant(x.precision, affine, [&]<class T, class Swish>(T, Swish) {
     sum_block(block, GradientTerms<T, Swish::value>{grad_y.as<T>(), x.as<T>(), affine}, total);
   });
 }
 
-void block_input_gradient(Input grad_y, Input x, const Block& block, const Affine& affine,
+void block_input_gradient(Input grad_y, Input x, const ChannelBlock& block, const Affine& affine,
                           const Feedback& feedback, Output grad_x) {
   with_variant(x.precision, affine, [&]<class T, class Swish>(T, Swish) {
     map_block(block, Backward<T, Swish::value>{{grad_y.as<T>(), x.as<T>(), affine}, feedback},
@@ -201,7 +201,7 @@ Feedback by_column(const Feedback& feedback, const Columns& columns) {
 
 // Calls body(offset, part, coefficients...) on parts of the block that suit the SIMD loops.
 template <class Body, class... Coefficients>
-void map_shares(const Block& block, const Threads& threads, const Body& body,
+void map_shares(const ChannelBlock& block, const Threads& threads, const Body& body,
                 const Coefficients&... coefficients) {
   const Shares shares(block, threads);
   threads.run(shares.count(), [&](int64_t share) {
@@ -213,7 +213,7 @@ void map_shares(const Block& block, const Threads& threads, const Body& body,
   });
 }
 
-void sum_share(Input grad_y, Input x, const Block& block, const Affine& affine,
+void sum_share(Input grad_y, Input x, const ChannelBlock& block, const Affine& affine,
                GradientSums& sums) {
   const auto add = &HWY_DYNAMIC_DISPATCH(add_block_gradients);
   sums.clear(block.channels);
@@ -232,15 +232,15 @@ void sum_share(Input grad_y, Input x, const Block& block, const Affine& affine,
 
 }  // namespace
 
-void normalize(Input x, const Block& block, const Affine& affine, Output y,
+void normalize(Input x, const ChannelBlock& block, const Affine& affine, Output y,
                const Threads& threads) {
-  const auto body = [&](int64_t offset, const Block& part, const Affine& part_affine) {
+  const auto body = [&](int64_t offset, const ChannelBlock& part, const Affine& part_affine) {
     HWY_DYNAMIC_DISPATCH(normalize_block)(x + offset, part, part_affine, y + offset);
   };
   map_shares(block, threads, body, affine);
 }
 
-void sum_gradients(Input grad_y, Input x, const Block& block, const Affine& affine,
+void sum_gradients(Input grad_y, Input x, const ChannelBlock& block, const Affine& affine,
                    GradientSums& sums, const Threads& threads) {
   const Shares shares(block, threads);
   std::vector<GradientSums> others(shares.count() - 1);
@@ -257,9 +257,9 @@ void sum_gradients(Input grad_y, Input x, const Block& block, const Affine& affi
   }
 }
 
-void input_gradient(Input grad_y, Input x, const Block& block, const Affine& affine,
+void input_gradient(Input grad_y, Input x, const ChannelBlock& block, const Affine& affine,
                     const Feedback& feedback, Output grad_x, const Threads& threads) {
-  const auto body = [&](int64_t offset, const Block& part, const Affine& part_affine,
+  const auto body = [&](int64_t offset, const ChannelBlock& part, const Affine& part_affine,
                         const Feedback& part_feedback) {
     const auto run = &HWY_DYNAMIC_DISPATCH(block_input_gradient);
     run(grad_y + offset, x + offset, part, part_affine, part_feedback, grad_x + offset);

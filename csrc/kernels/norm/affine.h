@@ -15,6 +15,7 @@ namespace foothill::kernels {
 // would save a subtraction, and lose every digit that a large mean has in common with x.
 struct Affine {
   std::optional<float> swish_scale;
+  bool streams = false;  // y may be written past the caches.
   alignas(64) PerChannel<float> centre;
   alignas(64) PerChannel<float> scale;
   alignas(64) PerChannel<float> shift;
@@ -61,13 +62,14 @@ struct NormGradients {
 
 // In all three, the buffers have one precision and layout, and an output overlaps no input.
 
-void normalize(Input x, const Block& block, const Affine& affine, Output y, const Threads& threads);
+void normalize(Input x, const ChannelBlock& block, const Affine& affine, Output y,
+               const Threads& threads);
 
-void sum_gradients(Input grad_y, Input x, const Block& block, const Affine& affine,
+void sum_gradients(Input grad_y, Input x, const ChannelBlock& block, const Affine& affine,
                    GradientSums& sums, const Threads& threads);
 
 // grad_x = g * scale + feedback.
-void input_gradient(Input grad_y, Input x, const Block& block, const Affine& affine,
+void input_gradient(Input grad_y, Input x, const ChannelBlock& block, const Affine& affine,
                     const Feedback& feedback, Output grad_x, const Threads& threads);
 
 // An optional parameter's value for one channel.

@@ -9,7 +9,7 @@
 namespace foothill::kernels {
 namespace {
 
-Block block_of(const BatchNorm& norm) {
+ChannelBlock block_of(const BatchNorm& norm) {
   return {norm.batch, norm.channels, norm.positions, norm.channels * norm.positions,
           norm.positions};
 }

@@ -28,7 +28,7 @@ inline constexpr int64_t kElementsPerThread = 1 << 16;
 //
 // Vectors lie along the runs if those are long enough. Otherwise they lie across the channels, as
 // the columns of a matrix, and channel_stride must equal length.
-struct Block {
+struct ChannelBlock {
   int64_t rows;
   int64_t channels;
   int64_t length;
@@ -39,13 +39,13 @@ struct Block {
   int64_t size() const { return channels * channel_size(); }
   bool has_long_runs() const { return length >= kShortestRun; }
 
-  Block with_rows(int64_t count) const {
+  ChannelBlock with_rows(int64_t count) const {
     return {count, channels, length, row_stride, channel_stride};
   }
-  Block with_channels(int64_t count) const {
+  ChannelBlock with_channels(int64_t count) const {
     return {rows, count, length, row_stride, channel_stride};
   }
-  Block with_length(int64_t count) const {
+  ChannelBlock with_length(int64_t count) const {
     return {rows, channels, count, row_stride, channel_stride};
   }
 };
@@ -53,7 +53,7 @@ struct Block {
 // Cuts a block into one share for each thread. Every share has part of every channel.
 class Shares {
  public:
-  Shares(const Block& block, const Threads& threads)
+  Shares(const ChannelBlock& block, const Threads& threads)
       : block_(block), count_(threads.parts(block.size(), kElementsPerThread)) {
     cuts_runs_ = block.rows < 8 * count_ && block.length >= 4 * kShortestRun * count_;
     if (!cuts_runs_) count_ = std::min(count_, block.rows);
@@ -65,7 +65,7 @@ class Shares {
     return start(share) * (cuts_runs_ ? 1 : block_.row_stride);
   }
 
-  Block operator[](int64_t share) const {
+  ChannelBlock operator[](int64_t share) const {
     const int64_t extent = start(share + 1) - start(share);
     return cuts_runs_ ? block_.with_length(extent) : block_.with_rows(extent);
   }
@@ -75,7 +75,7 @@ class Shares {
     return (cuts_runs_ ? block_.length : block_.rows) * share / count_;
   }
 
-  Block block_;
+  ChannelBlock block_;
   int64_t count_;
   bool cuts_runs_;
 };
@@ -83,7 +83,7 @@ class Shares {
 // Some channels of a block with short runs, seen as a matrix in which each column is a channel of
 // its own. Narrow rows that adjoin in memory are laid side by side, `folds` at a time.
 struct Columns {
-  Block matrix;
+  ChannelBlock matrix;
   int64_t offset;
   int64_t first_channel;
   int64_t channels;
@@ -102,7 +102,7 @@ struct Columns {
   }
 };
 
-inline int64_t folds_of(const Block& block) {
+inline int64_t folds_of(const ChannelBlock& block) {
   constexpr int64_t kWideEnough = 64;
   constexpr int64_t kRowsLeft = 16;  // Each column costs scalar work, which its rows must repay.
   const int64_t width = block.channels * block.length;
@@ -113,14 +113,14 @@ inline int64_t folds_of(const Block& block) {
 }
 
 // Whether the SIMD loops can take the block as it is. If not, it goes through for_each_matrix.
-inline bool suits_vectors(const Block& block) {
+inline bool suits_vectors(const ChannelBlock& block) {
   return block.has_long_runs() || (block.length == 1 && folds_of(block) == 1);
 }
 
 // Calls body(Columns) with matrices that together cover a block with short runs. Each channel is
 // in one matrix, and then in a second one if folding leaves rows over.
 template <class Body>
-void for_each_matrix(const Block& block, const Body& body) {
+void for_each_matrix(const ChannelBlock& block, const Body& body) {
   const int64_t folds = folds_of(block);
   const int64_t rows_left = block.rows % folds;
   const int64_t step = kTileChannels / block.length;
@@ -148,7 +148,7 @@ void for_each_matrix(const Block& block, const Body& body) {
 struct Tile {
   int64_t sample;
   int64_t first_channel;
-  Block block;
+  ChannelBlock block;
   int64_t worker;   // Tiles with the same worker never run at once. Below the thread count.
   Threads threads;  // For use inside the tile.
 };
@@ -156,7 +156,8 @@ struct Tile {
 // Calls body(Tile) for every channel of `samples` blocks of one shape. Threads take separate
 // tiles when those divide well among them, and otherwise work together inside each tile.
 template <class Body>
-void for_each_tile(int64_t samples, const Block& block, const Threads& threads, const Body& body) {
+void for_each_tile(int64_t samples, const ChannelBlock& block, const Threads& threads,
+                   const Body& body) {
   constexpr int64_t kCachedElements = 1 << 15;
   constexpr int64_t kStreamedElements = 1024;  // Hardware prefetching needs pieces this long.
   if (samples == 0 || block.size() == 0) return;

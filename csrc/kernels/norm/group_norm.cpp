@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include "kernels/cache.h"
 #include "kernels/norm/affine.h"
 #include "kernels/norm/block.h"
 #include "kernels/norm/moments.h"
@@ -12,7 +13,7 @@ namespace foothill::kernels {
 namespace {
 
 // One sample, with every `merged` channels counted as one.
-Block block_of(const GroupNorm& norm, int64_t merged) {
+ChannelBlock block_of(const GroupNorm& norm, int64_t merged) {
   const int64_t channels = norm.channels / merged;
   if (norm.channels_last) return {norm.positions, channels, merged, norm.channels, merged};
   return {1, channels, merged * norm.positions, 0, merged * norm.positions};
@@ -30,7 +31,7 @@ int64_t offset_of(const GroupNorm& norm, int64_t sample, int64_t channel) {
 // A tile's "channels" are groups. A span is as many of their true channels as a pass can take.
 struct Span {
   int64_t offset;
-  Block block;
+  ChannelBlock block;
   int64_t first_channel;
   int64_t first_group;  // Counted from the start of the tile.
   int64_t group_width;
@@ -91,6 +92,7 @@ void write_total(const std::vector<ParameterSums>& workers,
 void group_norm(const GroupNorm& norm, double eps, Input x, Output y, float* mean, float* rstd,
                 const Threads& threads) {
   const int64_t width = group_width(norm);
+  const bool streams = outgrows_cache(2 * offset_of(norm, norm.batch, 0) * size_of(x.precision));
   for_each_tile(norm.batch, block_of(norm, width), threads, [&](const Tile& tile) {
     Moments moments;
     add_moments(x + offset_of(norm, tile.sample, tile.first_channel * width), tile.block, moments,
@@ -103,9 +105,9 @@ void group_norm(const GroupNorm& norm, double eps, Input x, Output y, float* mea
       rstd[first + i] = static_cast<float>(tile_rstd[i]);
     }
     for_each_span(norm, tile, [&](const Span& span) {
-      normalize(x + span.offset, span.block,
-                affine_of(norm, span, moments.mean.data(), tile_rstd.data()), y + span.offset,
-                tile.threads);
+      Affine affine = affine_of(norm, span, moments.mean.data(), tile_rstd.data());
+      affine.streams = streams;
+      normalize(x + span.offset, span.block, affine, y + span.offset, tile.threads);
     });
   });
 }
@@ -113,7 +115,7 @@ void group_norm(const GroupNorm& norm, double eps, Input x, Output y, float* mea
 void group_norm_backward(const GroupNorm& norm, Input grad_y, Input x, const float* mean,
                          const float* rstd, const NormGradients& gradients,
                          const Threads& threads) {
-  const Block groups = block_of(norm, group_width(norm));
+  const ChannelBlock groups = block_of(norm, group_width(norm));
   const double share = 1 / static_cast<double>(groups.channel_size());
   std::vector<ParameterSums> workers(threads.count());
   for_each_tile(norm.batch, groups, threads, [&](const Tile& tile) {

@@ -1,4 +1,4 @@
-// The SIMD loops over a Block, which must satisfy suits_vectors().
+// The SIMD loops over a ChannelBlock, which must satisfy suits_vectors().
 //
 // A loop is given a pass. pass.bind(coefficients) reads the coefficients of the channels at hand
 // and returns a step; step(offset) then handles one vector, or step(offset, count) part of one.
@@ -9,6 +9,9 @@
 #define FOOTHILL_KERNELS_NORM_LOOPS_INL_H_
 #endif
 
+#include <hwy/cache_control.h>
+
+#include "kernels/cache.h"
 #include "kernels/norm/block.h"
 #include "kernels/simd-inl.h"
 
@@ -40,7 +43,8 @@ inline constexpr size_t kStoresAhead = 1024;
 
 // Stores what each step returns. The step's prefetch(offset) may be given any offset.
 template <class Pass, class T>
-HWY_NOINLINE void map_block(const Block block, const Pass pass, T* to) {
+HWY_NOINLINE void map_block(const ChannelBlock block, const Pass pass, T* to,
+                            bool streams = false) {
   const FloatTag d;
   if (block.has_long_runs()) {
     // This tile is in cache from the pass before, which leaves memory free to fetch the next.
@@ -49,6 +53,15 @@ HWY_NOINLINE void map_block(const Block block, const Pass pass, T* to) {
       for (int64_t channel = 0; channel < block.channels; ++channel) {
         const auto step = pass.bind(OneChannel{channel});
         const int64_t start = row * block.row_stride + channel * block.channel_stride;
+        if constexpr (std::is_same_v<T, float>) {
+          if (streams && block.length % kLanes == 0 && starts_line(to + start)) {
+            for (int64_t at = start; at < start + block.length; at += kLanes) {
+              step.prefetch(at + next_tile);
+              hn::Stream(step(at), d, to + at);
+            }
+            continue;
+          }
+        }
         // The last vector overlaps the one before. Tensors often start at the same place in their
         // pages, so a load after that one's store would seem to depend on it, and stall.
         const int64_t last = start + block.length - kLanes;
@@ -61,6 +74,7 @@ HWY_NOINLINE void map_block(const Block block, const Pass pass, T* to) {
         store(ending, d, to + last);
       }
     }
+    if (streams) hwy::FlushStream();
     return;
   }
   for (int64_t row = 0; row < block.rows; ++row) {
@@ -105,7 +119,7 @@ struct PieceSums {
 // no lane adds up more than a few hundred terms. Totals over pieces are kept in float64.
 class Pieces {
  public:
-  explicit Pieces(const Block& block)
+  explicit Pieces(const ChannelBlock& block)
       : block_(block),
         row_step_(block.has_long_runs() ? std::clamp<int64_t>(kElements / block.length, 1, 16)
                                         : 64) {}
@@ -113,7 +127,7 @@ class Pieces {
   HWY_INLINE bool done() const { return row_ >= block_.rows; }
   HWY_INLINE int64_t offset() const { return row_ * block_.row_stride + start_; }
 
-  HWY_INLINE Block piece() const {
+  HWY_INLINE ChannelBlock piece() const {
     return block_.with_rows(std::min(row_step_, block_.rows - row_)).with_length(length());
   }
 
@@ -132,7 +146,7 @@ class Pieces {
     return left < kElements + kElements / 2 ? left : kElements;
   }
 
-  Block block_;
+  ChannelBlock block_;
   int64_t row_step_;
   int64_t row_ = 0;
   int64_t start_ = 0;
@@ -167,7 +181,7 @@ HWY_INLINE void sum_both([[maybe_unused]] D d, hn::Vec<D> a, hn::Vec<D> b, float
 
 // Sums one channel of a piece with long runs, which starts at `offset`.
 template <class Step>
-HWY_INLINE void sum_runs(const Block piece, int64_t offset, const Step step, float& plain,
+HWY_INLINE void sum_runs(const ChannelBlock piece, int64_t offset, const Step step, float& plain,
                          float& products) {
   const FloatTag d;
   const VectorSums zero{hn::Zero(d), hn::Zero(d)};
@@ -222,7 +236,8 @@ HWY_INLINE void add_rows(const Pass pass, int64_t start, int64_t width, int64_t 
 
 // Sums every channel of a piece that starts at `offset`.
 template <class Pass>
-HWY_INLINE void sum_piece(const Block piece, int64_t offset, const Pass pass, PieceSums& sums) {
+HWY_INLINE void sum_piece(const ChannelBlock piece, int64_t offset, const Pass pass,
+                          PieceSums& sums) {
   if (piece.has_long_runs()) {
     for (int64_t channel = 0; channel < piece.channels; ++channel) {
       sum_runs(piece, offset + channel * piece.channel_stride, pass.bind(OneChannel{channel}),

@@ -112,7 +112,7 @@ struct Deviations {
 
 // The mean of four rows spread over the piece. Pairwise sums keep it exact for constant data.
 template <class T, class... Count>
-HWY_INLINE Floats guess_columns(const T* x, const Block& piece, Count... count) {
+HWY_INLINE Floats guess_columns(const T* x, const ChannelBlock& piece, Count... count) {
   const FloatTag d;
   const int64_t last = (piece.rows - 1) * piece.row_stride;
   const int64_t inset = piece.rows / 3 * piece.row_stride;
@@ -127,7 +127,7 @@ HWY_INLINE Floats median(Floats a, Floats b, Floats c) {
 
 // A guess for the first piece, from a few of its elements.
 template <class T>
-HWY_INLINE void sample_means(const T* x, const Block piece, PerChannel<float>& guess) {
+HWY_INLINE void sample_means(const T* x, const ChannelBlock piece, PerChannel<float>& guess) {
   const FloatTag d;
   if (piece.has_long_runs()) {
     const int64_t middle = piece.rows / 2 * piece.row_stride + (piece.length - kLanes) / 2;
@@ -162,7 +162,7 @@ HWY_INLINE hn::Vec<D> sum_in_float64(D d, const T* x, int64_t rows, int64_t stri
 }
 
 template <bool kSquare, class T>
-double sum_runs_in_float64(const T* x, const Block& piece, double centre) {
+double sum_runs_in_float64(const T* x, const ChannelBlock& piece, double centre) {
   const DoubleTag d;
   const OneDoubleTag one;
   const int64_t tail = piece.length % kDoubleLanes;
@@ -178,7 +178,7 @@ double sum_runs_in_float64(const T* x, const Block& piece, double centre) {
 
 // Merges one vector of channels, of which `x` is the first, by two passes in float64.
 template <class D, class T>
-HWY_NOINLINE void merge_carefully(D d, const T* x, const Block& piece, int64_t channel,
+HWY_NOINLINE void merge_carefully(D d, const T* x, const ChannelBlock& piece, int64_t channel,
                                   const Merge merge) {
   const auto count = static_cast<double>(piece.channel_size());
   if (!piece.has_long_runs()) {
@@ -198,7 +198,7 @@ HWY_NOINLINE void merge_carefully(D d, const T* x, const Block& piece, int64_t c
 template <class T>
 struct MergePiece {
   const T* x;
-  const Block& piece;
+  const ChannelBlock& piece;
   const PerChannel<float>& guesses;
   const PieceSums& sums;
   Merge merge;
@@ -227,11 +227,11 @@ struct MergePiece {
 };
 
 template <class T>
-void add_pieces(const T* x, const Block& block, Moments& total) {
+void add_pieces(const T* x, const ChannelBlock& block, Moments& total) {
   HWY_ALIGN PerChannel<float> guess;
   PieceSums sums;
   for (Pieces pieces(block); !pieces.done(); pieces.advance()) {
-    const Block piece = pieces.piece();
+    const ChannelBlock piece = pieces.piece();
     const T* start = x + pieces.offset();
     if (total.count == 0) {
       sample_means(start, piece, guess);
@@ -246,7 +246,7 @@ void add_pieces(const T* x, const Block& block, Moments& total) {
   }
 }
 
-void add_block(Input x, const Block& block, Moments& total) {
+void add_block(Input x, const ChannelBlock& block, Moments& total) {
   with_element_type(x.precision, [&]<class T>(T) { add_pieces(x.as<T>(), block, total); });
 }
 
@@ -322,7 +322,7 @@ void pool_columns(const Moments& by_column, const Columns& columns, Moments& by_
   by_channel.count = sets * by_column.count;
 }
 
-void add_share(Input x, const Block& block, Moments& total) {
+void add_share(Input x, const ChannelBlock& block, Moments& total) {
   if (suits_vectors(block)) return HWY_DYNAMIC_DISPATCH(add_block)(x, block, total);
   Moments by_channel;
   for_each_matrix(block, [&](const Columns& columns) {
@@ -338,7 +338,7 @@ void add_share(Input x, const Block& block, Moments& total) {
 
 }  // namespace
 
-void add_moments(Input x, const Block& block, Moments& total, const Threads& threads) {
+void add_moments(Input x, const ChannelBlock& block, Moments& total, const Threads& threads) {
   const Shares shares(block, threads);
   add_moments_in_parts(shares.count(), block.channels, total, threads,
                        [&](int64_t share, Moments& found) {

@@ -18,7 +18,7 @@ struct Moments {
 };
 
 // Adds the elements of a block, which is not empty, to what `total` has seen.
-void add_moments(Input x, const Block& block, Moments& total, const Threads& threads = {});
+void add_moments(Input x, const ChannelBlock& block, Moments& total, const Threads& threads = {});
 
 void merge_moments(const Moments& part, int64_t channels, Moments& total);
 

@@ -124,9 +124,9 @@ class Results {
   Output mean_;
 };
 
-// Up to three axes as a Block, and the others as loops around it.
+// Up to three axes as a ChannelBlock, and the others as loops around it.
 struct Blocked {
-  Block block;
+  ChannelBlock block;
   int64_t output_stride;
   Layout outer;
 };
@@ -140,8 +140,8 @@ std::optional<Blocked> as_blocks(Layout layout) {
   const Axis channels =
       layout.kept.take([&](const Axis& a) { return long_runs || a.stride == length ? a.size : 0; });
   const Axis rows = layout.reduced.take([](const Axis& a) { return a.size; });
-  const Block block{rows.size, channels.size, length, rows.stride,
-                    long_runs ? channels.stride : length};
+  const ChannelBlock block{rows.size, channels.size, length, rows.stride,
+                           long_runs ? channels.stride : length};
   if (block.size() < kSmallestBlock && layout.kept.size() * layout.reduced.size() > 1) return {};
   if (!long_runs) {
     const bool narrow = block.channels * length * folds_of(block) < kShortestRun;
@@ -155,9 +155,9 @@ void reduce_blocks(const Blocked& blocked, Input x, const Results& results,
   const Loops& kept = blocked.outer.kept;
   const Loops& reduced = blocked.outer.reduced;
   // The outer reduced loops count as rows when threads are shared out.
-  const Block whole = blocked.block.with_rows(blocked.block.rows * reduced.size());
+  const ChannelBlock whole = blocked.block.with_rows(blocked.block.rows * reduced.size());
   for_each_tile(kept.size(), whole, threads, [&](const Tile& tile) {
-    const Block block = tile.block.with_rows(blocked.block.rows);
+    const ChannelBlock block = tile.block.with_rows(blocked.block.rows);
     const Input start = x + (kept.offset(tile.sample) + tile.first_channel * block.channel_stride);
     const bool split_block = Shares(block, tile.threads).count() == tile.threads.count();
     const int64_t parts =
@@ -198,7 +198,8 @@ void add_gathered(Input x, std::span<const int64_t> columns, const Loops& reduce
     const std::span<const int64_t> listed(rows.data(), height);
     as_runs ? copy(columns, listed) : copy(listed, columns);
     add_moments({matrix.data(), x.precision},
-                as_runs ? Block{1, width, height, 0, height} : Block{height, width, 1, width, 1},
+                as_runs ? ChannelBlock{1, width, height, 0, height}
+                        : ChannelBlock{height, width, 1, width, 1},
                 total);
   }
 }
@@ -207,7 +208,7 @@ void reduce_gathered(const Layout& layout, Input x, const Results& results,
                      const Threads& threads) {
   constexpr int64_t kWidth = 128;
   const int64_t count = layout.reduced.size();
-  const Block whole{1, layout.kept.size(), count, 0, count};
+  const ChannelBlock whole{1, layout.kept.size(), count, 0, count};
   for_each_tile(1, whole, threads, [&](const Tile& tile) {
     for (int64_t done = 0; done < tile.block.channels; done += kWidth) {
       const int64_t width = std::min(kWidth, tile.block.channels - done);

@@ -1,8 +1,11 @@
 #include "kernels/quant/codes.h"
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/cache.h"
 #include "kernels/convert.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -39,14 +42,16 @@ HWY_NOINLINE void encode_vectors(const float* from, uint8_t* HWY_RESTRICT to, in
 }
 
 template <class T>
-HWY_NOINLINE void encode_hifloat8(const T* from, uint8_t* HWY_RESTRICT to, int64_t count) {
+HWY_NOINLINE void encode_hifloat8(const T* from, uint8_t* HWY_RESTRICT to, int64_t count,
+                                  bool streams) {
   for (int64_t i = 0; i < count; i += kByteLanes) {
     for (int64_t line = 0; line < kByteLanes; line += 64 / sizeof(T)) {
       __builtin_prefetch(from + i + line + kBytesAhead / sizeof(T));
     }
-    __builtin_prefetch(to + i + kBytesAhead / sizeof(T));
-    hn::StoreU(HiFloat8Codec::encode(from + i), ByteTag(), to + i);
+    const Bytes codes = HiFloat8Codec::encode(from + i);
+    streams ? hn::Stream(codes, ByteTag(), to + i) : hn::StoreU(codes, ByteTag(), to + i);
   }
+  if (streams) hwy::FlushStream();
 }
 
 template <class Codec>
@@ -69,19 +74,26 @@ HWY_NOINLINE void decode_vectors(const uint8_t* from, float* HWY_RESTRICT to, in
 
 }  // namespace
 
-void encode_run(Input from, CodeOutput to, int64_t count) {
+void encode_run(Input from, CodeOutput to, int64_t count, bool large) {
   void (*encoder)(const float*, uint8_t*, int64_t) = nullptr;
   with_codec(to.code, [&]<class Codec>(Codec) {
     if constexpr (Codec::kCode == Code::kHiFloat8) {
-      encoder = encode_hifloat8<float>;
+      encoder = [](const float* values, uint8_t* codes, int64_t size) {
+        encode_hifloat8(values, codes, size, false);
+      };
     } else {
       encoder = encode_vectors<Codec>;
     }
   });
   int64_t i = 0;
-  if (to.code == Code::kHiFloat8 && from.precision == Precision::kBFloat16) {
+  if (to.code == Code::kHiFloat8 && from.precision != Precision::kFloat16) {
+    const bool streams = large && starts_line(to.data);
     i = count / kByteLanes * kByteLanes;
-    encode_hifloat8(from.as<BFloat16>(), to.data, i);
+    if (from.precision == Precision::kFloat32) {
+      encode_hifloat8(from.as<float>(), to.data, i, streams);
+    } else {
+      encode_hifloat8(from.as<BFloat16>(), to.data, i, streams);
+    }
   }
   HWY_ALIGN float values[kChunk];
   HWY_ALIGN uint8_t codes[4 * kChunk];
@@ -128,8 +140,9 @@ HWY_EXPORT(encode_run);
 HWY_EXPORT(decode_run);
 
 void encode(Input from, CodeOutput to, int64_t count, const Threads& threads) {
+  const bool large = outgrows_cache(count * (size_of(from.precision) + 1));
   split_codes(count, threads, [&](int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(encode_run)(from + begin, to + begin, end - begin);
+    HWY_DYNAMIC_DISPATCH(encode_run)(from + begin, to + begin, end - begin, large);
   });
 }
 
