@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include <cstdint>
-#include <utility>
+#include <iterator>
 
 namespace foothill::runtime {
 namespace {
@@ -32,12 +32,17 @@ char* map_aligned(size_t size) {
   return data;
 }
 
-void absorb_next(BlockPool::Block* block) {
-  const BlockPool::Block* next = block->next;
-  block->size += next->size;
-  block->next = next->next;
-  if (block->next != nullptr) block->next->previous = block;
-  delete next;
+void absorb(BlockPool::Block* block, const BlockPool::Block* neighbour) {
+  block->size += neighbour->size;
+  if (neighbour == block->next) {
+    block->next = neighbour->next;
+    if (block->next != nullptr) block->next->previous = block;
+  } else {
+    block->data = neighbour->data;
+    block->previous = neighbour->previous;
+    if (block->previous != nullptr) block->previous->next = block;
+  }
+  delete neighbour;
 }
 
 }  // namespace
@@ -55,26 +60,31 @@ size_t BlockPool::segment_size(size_t bytes) {
   return bytes < 10 * kMiB ? 20 * kMiB : round_up(bytes, kHugePage);
 }
 
+// A free block that shrinks or grows seldom changes its rank, and then the tree is left as it is.
 BlockPool::Block* BlockPool::take(size_t bytes) {
   Block wanted{.data = nullptr, .size = block_size(bytes), .small = is_small(bytes)};
   FreeBlocks& blocks = free_blocks(wanted.small);
   const auto best = blocks.lower_bound(&wanted);
   if (best == blocks.end()) return nullptr;
 
-  auto node = blocks.extract(best);
-  Block* block = node.value();
-  block->in_use = true;
-  if (block->size > wanted.size) {
-    auto* rest = new Block{.data = block->data + wanted.size,
-                           .size = block->size - wanted.size,
-                           .small = block->small,
-                           .previous = block,
-                           .next = block->next};
-    if (rest->next != nullptr) rest->next->previous = rest;
-    block->next = rest;
-    block->size = wanted.size;
-    node.value() = rest;
-    blocks.insert(std::move(node));
+  Block* rest = *best;
+  if (rest->size == wanted.size) {
+    blocks.erase(best);
+    rest->in_use = true;
+    return rest;
+  }
+  auto* block = new Block{.data = rest->data,
+                          .size = wanted.size,
+                          .small = wanted.small,
+                          .in_use = true,
+                          .previous = rest->previous,
+                          .next = rest};
+  if (block->previous != nullptr) block->previous->next = block;
+  rest->previous = block;
+  rest->data += wanted.size;
+  rest->size -= wanted.size;
+  if (best != blocks.begin() && blocks.key_comp()(rest, *std::prev(best))) {
+    blocks.insert(blocks.extract(best));
   }
   return block;
 }
@@ -91,21 +101,21 @@ bool BlockPool::add_segment(size_t bytes) {
 void BlockPool::give_back(Block* block) {
   FreeBlocks& blocks = free_blocks(block->small);
   block->in_use = false;
-  FreeBlocks::node_type node;  // Reused, to spare a malloc.
-  if (block->next != nullptr && !block->next->in_use) {
-    node = blocks.extract(block->next);
-    absorb_next(block);
+  const auto is_free = [](const Block* other) { return other != nullptr && !other->in_use; };
+  if (is_free(block->previous) && is_free(block->next)) {
+    blocks.erase(block->next);
+    absorb(block, block->next);
   }
-  if (block->previous != nullptr && !block->previous->in_use) {
-    block = block->previous;
-    node = blocks.extract(block);
-    absorb_next(block);
-  }
-  if (node.empty()) {
+  Block* neighbour = is_free(block->next) ? block->next : block->previous;
+  if (!is_free(neighbour)) {
     blocks.insert(block);
-  } else {
-    node.value() = block;
-    blocks.insert(std::move(node));
+    return;
+  }
+  const auto place = blocks.find(neighbour);
+  absorb(neighbour, block);
+  if (const auto after = std::next(place);
+      after != blocks.end() && blocks.key_comp()(*after, neighbour)) {
+    blocks.insert(blocks.extract(place));
   }
 }
 
