@@ -15,6 +15,7 @@
 #include "runtime/errors.h"
 #include "runtime/findings.h"
 #include "runtime/kernel_scope.h"
+#include "runtime/layout.h"
 #include "runtime/machine.h"
 #include "runtime/naming.h"
 #include "runtime/plain_tensor.h"
@@ -58,6 +59,9 @@ constexpr std::string_view kStorageKernels =
     "_efficientzerotensor _lazy_clone _local_scalar_dense _nested_tensor_from_mask_left_aligned "
     "_reshape_alias _to_copy as_strided clone contiguous copy empty empty_like empty_strided "
     "record_stream resize resize_as set unfold view view_as_complex view_as_real";
+
+// Kernels that hold a Shortcut, and the rules with it.
+constexpr std::string_view kShortcuts = "add div mul sub";
 
 // The npu:: operators that compute nothing.
 constexpr std::string_view kMovingCustom =
@@ -155,6 +159,9 @@ class CardOperator final : public c10::OperatorKernel {
       rules_.work = Work::kMoves;
     }
     for (const chips::ReportedRefusal* refusal : rules_.refusals) refusable_ |= refusal->dtypes;
+    if (rules_.kernels.aclnn) {
+      unremarkable_ = (rules_.documented != 0 ? rules_.documented : ~Dtypes{0}) & ~refusable_;
+    }
     if (is_aten_ && rules_.work != Work::kMoves) refusable_ |= chips::dtypes::kBrainFloat16;
   }
 
@@ -192,6 +199,15 @@ class CardOperator final : public c10::OperatorKernel {
     }
     FormatRules::apply(formats, Arguments(*stack).slice(first));
     if (runtime::options().jit_compile) check_results(Arguments(*stack).slice(first));
+  }
+
+  // Whether operator() would do nothing but run an elementwise kernel.
+  bool is_idle_for(const Tensor& tensor) const {
+    if (const KernelScope* scope = KernelScope::current()) return !scope->widens_steps;
+    const Dtypes used = runtime::bit_of(tensor.scalar_type());
+    return (used & unremarkable_) != 0 && !runtime::options().jit_compile &&
+           !runtime::saturates() && !runtime::has_private_format(tensor) &&
+           (used != chips::dtypes::kBrainFloat16 || runtime::supports(chips::kBFloat16));
   }
 
  private:
@@ -298,7 +314,8 @@ class CardOperator final : public c10::OperatorKernel {
   bool above_autograd_;
   bool falls_back_ = false;
   chips::OperatorRules rules_;
-  Dtypes refusable_ = 0;  // On some chip.
+  Dtypes refusable_ = 0;     // On some chip.
+  Dtypes unremarkable_ = 0;  // Documented, and never reported as refused.
   size_t subject_ = 0;
   std::optional<size_t> approximate_;
   std::once_flag named_;
@@ -313,7 +330,7 @@ bool needs_rules(const OperatorHandle& op) {
   if (!has(op, DispatchKey::PrivateUse1)) {
     return !has(op, DispatchKey::CPU) && chips::lists(kWholeComposites, stem);
   }
-  if (chips::lists(kStorageKernels, stem)) return false;
+  if (chips::lists(kStorageKernels, stem) || chips::lists(kShortcuts, stem)) return false;
   return has(op, DispatchKey::CPU) || chips::lists(kWholeComposites, stem) ||
          chips::rules_for(name, op.schema().overload_name()).kernels.any();
 }
@@ -350,6 +367,19 @@ class QuietOverrides final : c10::WarningHandler {
 torch::CppFunction with_rules(const OperatorHandle& op, BoxedKernel kernel) {
   return torch::CppFunction::makeFromBoxedFunctor(
       std::make_unique<CardOperator>(op, std::move(kernel), /*above_autograd=*/false));
+}
+
+Shortcut::Shortcut(const OperatorHandle& op, BoxedKernel kernel)
+    : op_(op),
+      layer_(std::make_unique<CardOperator>(op, std::move(kernel), /*above_autograd=*/false)) {}
+
+bool Shortcut::is_open_to(const Tensor& tensor) const {
+  return static_cast<const CardOperator&>(*layer_).is_idle_for(tensor);
+}
+
+void Shortcut::take_long_way(c10::Stack& stack) const {
+  auto& layer = static_cast<CardOperator&>(*layer_);
+  layer(op_, {}, &stack);
 }
 
 void put_rules_before_kernels() {

@@ -16,6 +16,9 @@ struct RightOperand {
   float number = 0;
 };
 
+// Fewer elements than this stay on the calling thread.
+inline constexpr int64_t kSharedElements = 1 << 16;
+
 // Computes in float32 and rounds once. The result may be an operand, but must not overlap one in
 // any other way.
 void combine(Operation operation, Input left, RightOperand right, Output result, int64_t count,

@@ -5,6 +5,7 @@ import math
 
 import pytest
 import torch
+from support import use_chip
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 OPERATORS = ["add", "sub", "mul", "div", "add_", "sub_", "mul_", "div_"]
@@ -80,3 +81,13 @@ def test_a_lazy_clone_keeps_its_values(name):
     result = getattr(original._lazy_clone(), name)(original)
     assert torch.equal(original.cpu(), x)
     assert torch.equal(result.cpu(), getattr(x.clone(), name)(x))
+
+
+def test_the_chips_rules_still_apply(name):
+    use_chip("310P")
+    torch.npu.set_compile_mode(jit_compile=False)
+    x = torch.ones(8, dtype=torch.bfloat16).npu()
+    with pytest.raises(RuntimeError, match="(?i)bfloat16"):
+        getattr(x, name)(x.clone())
+    number = {"add": 6e4, "sub": -6e4, "mul": 4.0, "div": 0.25}[name.rstrip("_")]
+    assert getattr(torch.full((8,), 6e4).half().npu(), name)(number).cpu().eq(65504).all()
