@@ -26,8 +26,8 @@ def register() -> None:
     for module in (dist, distributed_c10d):
         vars(module)["is_hccl_available"] = is_hccl_available
     vars(dist)["ProcessGroupHCCL"] = ProcessGroupHCCL
-    distributed_c10d._register_pg_in_world = _with_hccl_as_default(
-        distributed_c10d._register_pg_in_world
+    distributed_c10d._new_process_group_helper = _with_hccl_as_default(
+        distributed_c10d._new_process_group_helper
     )
     torch._C._accelerator_synchronizeDevice = _after_communication(
         torch._C._accelerator_synchronizeDevice
@@ -49,16 +49,17 @@ def _create_backend(group: Any, given: Any) -> Any:
     return ProcessGroupHCCL(group.store, group.group_rank, group.group_size, options)
 
 
-def _with_hccl_as_default(register_group: Callable[..., None]) -> Callable[..., None]:
+def _with_hccl_as_default(new_group: Callable[..., Any]) -> Callable[..., Any]:
     """PyTorch leaves a group without a usable default backend unless "hccl" was asked for alone."""
 
-    @functools.wraps(register_group)
-    def register_with_default(pg: dist.ProcessGroup, *args: Any, **kwargs: Any) -> None:
-        if "npu:hccl" in kwargs.get("backend_config", ""):
-            pg._set_default_backend(dist.ProcessGroup.BackendType.CUSTOM)
-        register_group(pg, *args, **kwargs)
+    @functools.wraps(new_group)
+    def new_group_with_default(*args: Any, **kwargs: Any) -> Any:
+        group, store = new_group(*args, **kwargs)
+        if "npu:hccl" in distributed_c10d._world.pg_backend_config.get(group, ""):
+            group._set_default_backend(dist.ProcessGroup.BackendType.CUSTOM)
+        return group, store
 
-    return register_with_default
+    return new_group_with_default
 
 
 def _after_communication(synchronize: Callable[..., None]) -> Callable[..., None]:
