@@ -11,8 +11,22 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 
 LIMIT_SECONDS = 120
+
+# The tests use today's names for the collectives. PyTorch 2.10 has only the earlier ones.
+for module, name, earlier in [
+    (dist, "all_gather_single", "all_gather_into_tensor"),
+    (dist, "reduce_scatter_single", "reduce_scatter_tensor"),
+    (functional, "all_gather_single", "all_gather_tensor"),
+    (functional, "all_gather_single_autograd", "all_gather_tensor_autograd"),
+    (functional, "all_gather_single_coalesced", "all_gather_into_tensor_coalesced"),
+    (functional, "reduce_scatter_single", "reduce_scatter_tensor"),
+    (functional, "reduce_scatter_single_coalesced", "reduce_scatter_tensor_coalesced"),
+]:
+    if not hasattr(module, name):
+        setattr(module, name, getattr(module, earlier))
 
 
 def run_ranks(size, body, *, backend="hccl", timeout=60, bind_device=False, exit_codes=None):

@@ -1,6 +1,8 @@
 """Differences between PyTorch releases stay in this module."""
 
 import sys
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 
@@ -28,3 +30,12 @@ def check_installed() -> None:
 def _describe(release: str, has_xpu: bool) -> str:
     """An XPU build lays out its dispatch stubs differently, so it counts as another release."""
     return f"{release} with XPU" if has_xpu else release
+
+
+def shard_offset(tracker: Any, spec: Any) -> int:
+    """Where this rank's shard of a DTensor starts in the random stream."""
+    if hasattr(tracker, "_compute_rng_offsets"):
+        return int(tracker._compute_rng_offsets(spec)[0])
+    state = SimpleNamespace(offset=0)
+    tracker._set_pre_op_offset(state, spec)
+    return int(state.offset)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from foothill import _C
+from foothill import _C, _torch_versions
 
 
 def register() -> None:
@@ -41,8 +41,7 @@ def _npu_region(tracker: Any, spec: Any, generator: torch.Generator | None) -> I
         shared.set_state(owner.get_state())
         if sharded:
             seed = int(torch.randint(2**62, (), generator=shared, device="cpu"))
-            offset, _ = tracker._compute_rng_offsets(spec)
-            device.manual_seed(seed + offset)
+            device.manual_seed(seed + _torch_versions.shard_offset(tracker, spec))
         else:
             device.set_state(shared.get_state())
     try:
