@@ -52,12 +52,13 @@ void combine(Operation operation, Input left, RightOperand right, Output result,
   // Shares start on cache lines.
   constexpr int64_t kUnit = 32;
   constexpr int64_t kGrain = kSharedElements / 2 / kUnit;
-  const auto run = &HWY_DYNAMIC_DISPATCH(combine_run);
-  if (count < kSharedElements) return run(operation, left, right, result, count);
+  if (count < kSharedElements)
+    return HWY_DYNAMIC_DISPATCH(combine_run)(operation, left, right, result, count);
   threads.split(divide_up(count, kUnit), kGrain, [&](int64_t begin, int64_t end) {
     const int64_t first = begin * kUnit;
     const RightOperand part{right.elements ? right.elements + first : Input(), right.number};
-    run(operation, left + first, part, result + first, std::min(end * kUnit, count) - first);
+    HWY_DYNAMIC_DISPATCH(combine_run)(operation, left + first, part, result + first,
+                                      std::min(end * kUnit, count) - first);
   });
 }
 

@@ -34,27 +34,32 @@ void copy_pieces(char* to, int64_t to_stride, const char* from, int64_t from_str
 
 // Channels are last on both sides, so pieces of rows move whole. A task takes a band of rows.
 void cut_rows(const Blocking& b, char* plain, char* blocked, bool packs, const Threads& threads) {
-  constexpr int64_t kBand = 16;
   constexpr int64_t kAhead = 3;
   const int64_t size = b.element_size;
   const int64_t row_bytes = b.channels * size;
   const int64_t piece_stride = b.position_stride * size;
-  const int64_t bands = divide_up(b.padded_positions, kBand);
-  const int64_t grain = (int64_t{1} << 12) / row_bytes;
+  // Fewer rows if they would all compete for a few sets of the first-level cache.
+  const int64_t height = row_bytes % 1024 == 0 ? 16 : 32;
+  const int64_t blocks = divide_up(b.channels, b.block);
+  const int64_t bands = divide_up(b.padded_positions, height);
+  const int64_t grain = kGrainBytes / (height * row_bytes);
   threads.split(b.batch * bands, grain, [&](int64_t begin, int64_t end) HWY_ATTR {
     for (int64_t task = begin; task < end; ++task) {
       const int64_t n = task / bands;
-      const int64_t p = task % bands * kBand;
-      const int64_t rows = std::min(kBand, b.positions - p);
-      const int64_t padded_rows = std::min(kBand, b.padded_positions - p);
+      const int64_t p = task % bands * height;
+      const int64_t rows = std::min(height, b.positions - p);
+      const int64_t padded_rows = std::min(height, b.padded_positions - p);
       char* band = plain + (n * b.positions + p) * row_bytes;
       char* pieces = blocked + n * b.batch_stride * size + p * piece_stride;
       for (int64_t c = 0; c < b.channels; c += b.block, pieces += b.block_stride * size) {
         const int64_t bytes = std::min(b.block, b.channels - c) * size;
-        if (c + kAhead * b.block < b.channels) {
-          prefetch(pieces, kAhead * b.block_stride * size, padded_rows * piece_stride);
-        }
-        prefetch(band, kBand * (row_bytes + c * size), kBand * bytes);
+        const bool wraps = c + kAhead * b.block >= b.channels;
+        const int64_t to_next_band =
+            wraps ? height * b.position_stride - blocks * b.block_stride : 0;
+        const int64_t ahead = (kAhead * b.block_stride + to_next_band) * size;
+        packs ? prefetch<Cache::kSecond>(pieces, ahead, padded_rows * piece_stride)
+              : prefetch(pieces, ahead, padded_rows * piece_stride);
+        prefetch<Cache::kSecond>(band, height * (row_bytes + c * size), height * bytes);
         if (!packs) {
           copy_pieces(band + c * size, row_bytes, pieces, piece_stride, rows, bytes);
           continue;

@@ -87,7 +87,7 @@ def test_the_chips_rules_still_apply(name):
     use_chip("310P")
     torch.npu.set_compile_mode(jit_compile=False)
     x = torch.ones(8, dtype=torch.bfloat16).npu()
-    with pytest.raises(RuntimeError, match="(?i)bfloat16"):
+    with pytest.raises(RuntimeError, match=r"(?i)bfloat16"):
         getattr(x, name)(x.clone())
     number = {"add": 6e4, "sub": -6e4, "mul": 4.0, "div": 0.25}[name.rstrip("_")]
     assert getattr(torch.full((8,), 6e4).half().npu(), name)(number).cpu().eq(65504).all()

@@ -125,8 +125,8 @@ class PlaneMover {
   // A whole block of channels moves in whole vectors on both sides.
   template <int64_t kCount>
   static HWY_INLINE void move_tile(const Strip<T>& s, int64_t p) {
-    prefetch_plain<kBlock, kCount>(s, 0, p);
-    prefetch(s.pieces, p * kBlock + kAhead, kBlock * kCount);
+    if (kPack) prefetch_plain<kBlock, kCount>(s, 0, p);
+    if (!kPack) prefetch(s.pieces, p * kBlock + kAhead, kBlock * kCount);
     Rows<T> plain{s.plain + p, s.row_stride};
     T* const pieces = s.pieces + p * kBlock;
     typename Tile<T, kCount>::Row rows[kBlock];

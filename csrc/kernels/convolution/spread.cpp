@@ -220,9 +220,9 @@ class BoxTask {
     const int64_t taps = volume(s_.kernel);
     if (block.column != columns_.first || block.columns != columns_.count)
       find_lines({block.column, block.columns});
-    const auto add_row = &HWY_DYNAMIC_DISPATCH(add_lines);
     for (int64_t row = block.row; row < block.row + block.rows; ++row, products += stride) {
-      add_row(lines_[row % taps], s_.stride[2], products, sums_ + row / taps * channel_size_);
+      HWY_DYNAMIC_DISPATCH(add_lines)(lines_[row % taps], s_.stride[2], products,
+                                      sums_ + row / taps * channel_size_);
     }
   }
 
