@@ -215,7 +215,7 @@ void map_shares(const ChannelBlock& block, const Threads& threads, const Body& b
 
 void sum_share(Input grad_y, Input x, const ChannelBlock& block, const Affine& affine,
                GradientSums& sums) {
-  const auto add = &HWY_DYNAMIC_DISPATCH(add_block_gradients);
+  const auto add = [](auto&&... call) { HWY_DYNAMIC_DISPATCH(add_block_gradients)(call...); };
   sums.clear(block.channels);
   if (suits_vectors(block)) return add(grad_y, x, block, affine, sums);
   for_each_matrix(block, [&](const Columns& columns) {
@@ -261,8 +261,8 @@ void input_gradient(Input grad_y, Input x, const ChannelBlock& block, const Affi
                     const Feedback& feedback, Output grad_x, const Threads& threads) {
   const auto body = [&](int64_t offset, const ChannelBlock& part, const Affine& part_affine,
                         const Feedback& part_feedback) {
-    const auto run = &HWY_DYNAMIC_DISPATCH(block_input_gradient);
-    run(grad_y + offset, x + offset, part, part_affine, part_feedback, grad_x + offset);
+    HWY_DYNAMIC_DISPATCH(block_input_gradient)(grad_y + offset, x + offset, part, part_affine,
+                                               part_feedback, grad_x + offset);
   };
   map_shares(block, threads, body, affine, feedback);
 }
