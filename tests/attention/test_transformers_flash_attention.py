@@ -31,8 +31,11 @@ def with_flash_attention(model):
 
 
 def assert_same_tokens(model, ids, mask, count):
+    # Near ties would decide this in float16. To stay in float32, transformers looks for a Linear
+    # layer in each attention module, on any device, and GPT-2 has none.
+    for block in model.transformer.h:
+        block.attn.unused = torch.nn.Linear(1, 1)
     flash = with_flash_attention(model)
-    model = copy.deepcopy(model).float()
     options = {"max_new_tokens": count, "do_sample": False, "pad_token_id": 0}
     expected = model.generate(ids, attention_mask=mask, **options)
     ours = flash.generate(ids.npu(), attention_mask=mask.npu(), **options)
@@ -44,7 +47,7 @@ def small_gpt2():
     sizes = {"vocab_size": 99, "n_positions": 32, "n_embd": 32, "n_layer": 2, "n_head": 4}
     tokens = {"bos_token_id": None, "eos_token_id": None}
     config = transformers.GPT2Config(**sizes, **tokens, initializer_range=0.3)
-    return transformers.GPT2LMHeadModel(config).half().eval()
+    return transformers.GPT2LMHeadModel(config).eval()
 
 
 def batch(lengths):
@@ -56,6 +59,14 @@ def batch(lengths):
 def test_a_small_model_generates_the_cpus_tokens(layouts, lengths, layout):
     assert_same_tokens(small_gpt2(), *batch(lengths), 12)
     assert layouts == {layout}
+
+
+def test_a_float16_model_has_the_cpus_logits(layouts):
+    model, (ids, mask) = small_gpt2().half(), batch([7, 3, 5])
+    ours = with_flash_attention(model)(ids.npu(), attention_mask=mask.npu()).logits
+    expected = model.float()(ids, attention_mask=mask).logits
+    assert_close(ours.cpu().float()[mask.bool()], expected[mask.bool()], rtol=0, atol=0.05)
+    assert layouts == {"TND"}
 
 
 def test_a_padded_batch_has_the_cpus_gradients(layouts):
@@ -78,10 +89,6 @@ def test_a_padded_batch_has_the_cpus_gradients(layouts):
 def test_pretrained_gpt2_generates_the_cpus_tokens(layouts):
     name = "openai-community/gpt2"
     model = transformers.AutoModelForCausalLM.from_pretrained(name)
-    # float16 cannot tell this model's likeliest tokens apart. To stay in float32, transformers
-    # looks for a Linear layer in each attention module, on any device, and GPT-2 has none.
-    for block in model.transformer.h:
-        block.attn.unused = torch.nn.Linear(1, 1)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
     prompts = ["The foothills of the mountain were", "Once"]

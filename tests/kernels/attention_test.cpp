@@ -152,6 +152,40 @@ TEST_P(FlashAttention, SeveralTiles) {
   check({1, 1, 1, 590, 560, 4, true, false}, Precision::kFloat32, 2);
 }
 
+// Blocks of 5 tokens, stored in reverse, put runs at every alignment. The window starts within one.
+TEST_P(FlashAttention, PagesGiveWhatTheWholeCacheGives) {
+  constexpr int64_t kKeyHeads = 3, kKeys = 530, kBlock = 5, kFeatures = 19;
+  Tensor whole(Precision::kBFloat16, 1, kKeyHeads, kKeys, kFeatures);
+  Tensor paged(Precision::kBFloat16, kKeys / kBlock, kKeyHeads, kBlock, kFeatures);
+  std::vector<int32_t> table(kKeys / kBlock);
+  std::iota(table.rbegin(), table.rend(), 0);
+  constexpr int64_t kInBlock = kBlock * kKeyHeads * kFeatures;
+  for (int64_t i = 0; i < whole.array.size(); ++i) {
+    whole.set(i, std::sin(i));
+    paged.set(table[i / kInBlock] * kInBlock + i % kInBlock, std::sin(i));
+  }
+  for (const int64_t group : {1, 7, 12}) {
+    Tensor q(Precision::kFloat32, 1, kKeyHeads * group, 1, kFeatures);
+    Tensor y = q, expected = q;
+    for (int64_t i = 0; i < q.array.size(); ++i) q.set(i, std::cos(i));
+    Attention a{kKeyHeads * group,
+                kKeyHeads,
+                kFeatures,
+                kFeatures,
+                {{1, kKeys, 0, 0, {.low = 3}}},
+                q.input(),
+                {whole.input()},
+                {whole.input()},
+                0.3F};
+    attend(a, expected.output(), {});
+    for (int64_t i = 0; i < y.array.size(); ++i) y.values[i] = expected.array[i];
+    a.key = a.value = {paged.input()};
+    a.pages = {table.data(), std::ssize(table), kBlock};
+    attend(a, y.output(), {}, test_threads(2));
+    y.verify("output");
+  }
+}
+
 TEST_P(FlashAttention, AnyFlagButZeroExcludes) {
   std::vector<uint8_t> flags(37);
   for (size_t i = 0; i < flags.size(); ++i) flags[i] = i % 3 == 0 ? 0 : 255 - 6 * i;

@@ -62,7 +62,7 @@ class NamedArguments {
   }
 
   template <class T>
-  T get(Names names, T absent = {}) const {
+  T get(Names names, const T& absent = {}) const {
     const c10::IValue* value = find(names).second;
     return value == nullptr ? absent : value->to<T>();
   }
