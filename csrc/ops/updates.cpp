@@ -13,7 +13,6 @@ namespace foothill::ops {
 namespace {
 
 using at::Scalar;
-using experts::check_shape;
 using experts::Indices;
 
 Call check_scatter(std::string_view op, const Tensor& self, const Tensor& indices,

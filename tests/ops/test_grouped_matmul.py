@@ -204,7 +204,7 @@ def test_quantised_weights(dtype, bits, blocks, stacked):
         ({"sizes": [5, 18]}, "an entry for each of the 4 groups, but has 2"),
         ({"sizes": [[0, 23]], "group_list_type": 2}, "needs int8 x, but got bfloat16"),
         ({"bias": [torch.zeros(4, 8).bfloat16()]}, "bias must be float32, but got bfloat16"),
-        ({"bias": [torch.zeros(8)]}, r"bias must have shape \[4, 8\], but has \[8\]"),
+        ({"bias": [torch.zeros(8)]}, r"bias must have shape \[4, 8\], but got \[8\]"),
         ({"scale": [torch.ones(4, 8)]}, "need int8 x"),
         ({"offset": [torch.ones(4, 8)]}, "offset must be None"),
         ({"antiquant_scale": [torch.ones(4, 8)]}, "need float x and a quantised weight"),

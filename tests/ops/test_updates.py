@@ -42,7 +42,7 @@ def test_scatter_reads_a_view_of_itself_first():
         ([[0], [3]], (2, 4), "index 3 is out of range for dimension 0 of size 3"),
         ([[0, -1]], (1,), "index -1 is out of range for dimension 1"),
         ([0, 1], (2, 4), "at least 2 dimensions"),
-        ([[0], [1]], (2, 1), r"updates must have shape \[2, 4\], but has \[2, 1\]"),
+        ([[0], [1]], (2, 1), r"updates must have shape \[2, 4\], but got \[2, 1\]"),
     ],
 )
 def test_a_refused_scatter_changes_nothing(indices, sizes, message):
@@ -111,7 +111,7 @@ def test_adam_w_refusals_and_opcheck():
         adam_step(0, gradient, (var, m, v), amsgrad=True)
     with pytest.raises(RuntimeError, match="v must not share memory with m"):
         adam_step(0, gradient, (var, m, m))
-    with pytest.raises(RuntimeError, match=r"grad must have shape \[3\], but has \[1\]"):
+    with pytest.raises(RuntimeError, match=r"grad must have shape \[3\], but got \[1\]"):
         adam_step(0, gradient[:1], (var, m, v))
     assert all(state.tolist() == [1, 1, 1] for state in (var, m, v))
     opcheck(

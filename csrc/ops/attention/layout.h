@@ -11,6 +11,7 @@
 #include "kernels/attention/attention.h"
 #include "ops/attention/named_arguments.h"
 #include "ops/buffers.h"
+#include "ops/checks.h"
 
 namespace foothill::ops::attention {
 
@@ -129,12 +130,6 @@ inline void check_like_query(const Call& call, const Argument& argument, const T
   call.refuse_unless(tensor->scalar_type() == query.scalar_type(), kOpsType, name,
                      " must have the dtype of query, ", dtype_name(query.scalar_type()),
                      ", but got ", dtype_name(tensor->scalar_type()));
-}
-
-inline void check_shape(const Call& call, std::string_view name, const Tensor& tensor,
-                        c10::SymIntArrayRef sizes) {
-  call.check(tensor.sym_sizes() == sizes, kOpsParam, name, " must have shape ", sizes, ", but got ",
-             tensor.sym_sizes());
 }
 
 }  // namespace foothill::ops::attention

@@ -8,8 +8,6 @@
 
 namespace foothill::ops::experts {
 
-using quant::check_float;
-using quant::refuse_other_dtypes;
 using quant::Weights;
 
 enum class Arithmetic { kFloat, kInteger, kWeightOnly };

@@ -7,7 +7,7 @@
 
 #include "kernels/experts/rows.h"
 #include "ops/buffers.h"
-#include "ops/call.h"
+#include "ops/checks.h"
 
 namespace foothill::ops::experts {
 
@@ -39,12 +39,6 @@ inline void gather_rows(const Tensor& from, const Indices& sources, const Tensor
 
 inline void check_matrix(const Call& call, std::string_view name, const Tensor& tensor) {
   call.check(tensor.dim() == 2, kOpsParam, name, " must be 2-D, but has shape ",
-             tensor.sym_sizes());
-}
-
-inline void check_shape(const Call& call, std::string_view name, const Tensor& tensor,
-                        c10::SymIntArrayRef sizes) {
-  call.check(tensor.sym_sizes() == sizes, kOpsParam, name, " must have shape ", sizes, ", but has ",
              tensor.sym_sizes());
 }
 

@@ -11,7 +11,6 @@ namespace foothill::ops::experts {
 namespace {
 
 using kernels::kNoRow;
-using quant::check_float;
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 using TwoTensors = std::tuple<Tensor, Tensor>;

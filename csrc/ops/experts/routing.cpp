@@ -13,7 +13,6 @@ namespace foothill::ops::experts {
 namespace {
 
 using kernels::kNoRow;
-using quant::check_float;
 
 std::tuple<Tensor, Tensor, Tensor> gating_top_k_softmax(const Tensor& x,
                                                         const OptionalTensor& finished, int64_t k) {

@@ -4,6 +4,7 @@
 #include <torch/library.h>
 
 #include "ops/call.h"
+#include "ops/define.h"
 #include "ops/formats/storage.h"
 #include "ops/identity_gradient.h"
 #include "ops/quant/formats.h"
@@ -142,9 +143,7 @@ Tensor cast(const Tensor& self, int64_t number, OptionalInt customize_dtype,
   const Call call(kCast, {{"self", self}});
   const Format format = runtime::parse_format(kCast, number);
   if (is_real(self) && settles_in_place(self, format)) return self;
-  static const auto copying = c10::Dispatcher::singleton()
-                                  .findSchemaOrThrow("foothill::format_cast", "")
-                                  .typed<decltype(copying_cast)>();
+  static const auto copying = find_operator<decltype(copying_cast)>("foothill::format_cast");
   return with_identity_gradient(
       self, [&] { return copying.call(self, number, customize_dtype, input_dtype); });
 }

@@ -10,7 +10,7 @@
 #include "chips/fused_capabilities.h"
 #include "kernels/fused/rows.h"
 #include "ops/buffers.h"
-#include "ops/call.h"
+#include "ops/checks.h"
 
 namespace foothill::ops::fused {
 
@@ -18,35 +18,11 @@ using TwoTensors = std::tuple<Tensor, Tensor>;
 using ThreeTensors = std::tuple<Tensor, Tensor, Tensor>;
 using FourTensors = std::tuple<Tensor, Tensor, Tensor, Tensor>;
 
-// PyTorch lets None through to an argument that is not optional.
-inline void check_given(const Call& call, std::string_view name, const Tensor& tensor) {
-  call.check(tensor.defined(), kOpsParam, name, " must be a tensor, but got None");
-}
-
-inline void check_float(const Call& call, std::string_view name, const Tensor& tensor) {
-  check_given(call, name, tensor);
-  call.check_dtype(name, tensor, {at::kFloat, at::kHalf, at::kBFloat16});
-  call.require_arithmetic(tensor.scalar_type());
-}
-
 // For the tensor that an operator works on.
 inline void check_input(const Call& call, std::string_view name, const Tensor& tensor) {
   check_float(call, name, tensor);
   call.refuse_unless(tensor.dim() <= 8, kOpsParam, name,
                      " must have at most 8 dimensions, but got ", tensor.dim());
-}
-
-inline void check_shape(const Call& call, std::string_view name, const Tensor& tensor,
-                        c10::SymIntArrayRef shape) {
-  call.check(tensor.sym_sizes() == shape, kOpsParam, name, " must have shape ", shape, ", but got ",
-             tensor.sym_sizes());
-}
-
-inline void check_like(const Call& call, std::string_view name, const Tensor& tensor,
-                       c10::SymIntArrayRef shape, at::ScalarType dtype) {
-  check_given(call, name, tensor);
-  check_shape(call, name, tensor, shape);
-  call.check_dtype(name, tensor, {dtype});
 }
 
 inline void check_broadcasts(const Call& call, std::string_view name, const Tensor& tensor,

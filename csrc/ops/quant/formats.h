@@ -13,7 +13,7 @@
 #include "kernels/quant/codes.h"
 #include "kernels/quant/packed_scale.h"
 #include "ops/buffers.h"
-#include "ops/call.h"
+#include "ops/checks.h"
 
 namespace foothill::ops::quant {
 
@@ -98,23 +98,6 @@ inline Format format_in(const Call& call, const Tensor& tensor, std::string_view
 inline void require_format(const Call& call, const Format& format) {
   call.require_arithmetic(format.storage);
   if (format.is_float8() || format.is_float4()) call.require(chips::kNarrowFloats);
-}
-
-// For dtypes that the kernels could convert, but that the card does not take.
-inline void refuse_other_dtypes(const Call& call, std::string_view name, at::ScalarType dtype,
-                                std::initializer_list<at::ScalarType> taken) {
-  call.require_arithmetic(dtype);
-  if (std::ranges::find(taken, dtype) != taken.end()) return;
-  std::string choices;
-  for (const at::ScalarType choice : taken) {
-    choices += (choices.empty() ? "" : " or ") + dtype_name(choice);
-  }
-  call.refuse_unless(false, kPtaAcl, name, " must be ", choices, ", but got ", dtype_name(dtype));
-}
-
-inline void check_float(const Call& call, std::string_view name, const Tensor& tensor) {
-  call.check_dtype(name, tensor, {at::kFloat, at::kHalf, at::kBFloat16});
-  call.require_arithmetic(tensor.scalar_type());
 }
 
 inline int64_t values_per_element(const Format& format) {
