@@ -38,8 +38,9 @@ struct ChannelPerLane {
   }
 };
 
-// In bytes. Stores finish in order, so one that misses the cache holds up all the others.
-inline constexpr size_t kStoresAhead = 1024;
+// In elements. Stores finish in order, so one that misses the cache holds up all the others.
+template <class T>
+inline constexpr int64_t kStoresAhead = 1024 / sizeof(T);
 
 // Stores what each step returns. The step's prefetch(offset) may be given any offset.
 template <class Pass, class T>
@@ -68,7 +69,7 @@ HWY_NOINLINE void map_block(const ChannelBlock block, const Pass pass, T* to,
         const Floats ending = step(last);
         for (int64_t at = start; at < last; at += kLanes) {
           step.prefetch(at + next_tile);
-          __builtin_prefetch(to + at + kStoresAhead / sizeof(T));
+          __builtin_prefetch(to + at + kStoresAhead<T>);
           store(step(at), d, to + at);
         }
         store(ending, d, to + last);

@@ -21,7 +21,6 @@ namespace {
 // Half precision and tails pass through a buffer that stays in the first-level cache, so each codec
 // needs just one loop, over whole float32 vectors.
 constexpr int64_t kChunk = 512;
-constexpr size_t kBytesAhead = 4096;
 
 template <class Codec>
 HWY_NOINLINE void encode_vectors(const float* from, uint8_t* HWY_RESTRICT to, int64_t count) {
@@ -44,9 +43,10 @@ HWY_NOINLINE void encode_vectors(const float* from, uint8_t* HWY_RESTRICT to, in
 template <class T>
 HWY_NOINLINE void encode_hifloat8(const T* from, uint8_t* HWY_RESTRICT to, int64_t count,
                                   bool streams) {
+  constexpr int64_t kAhead = 4096 / sizeof(T);
   for (int64_t i = 0; i < count; i += kByteLanes) {
     for (int64_t line = 0; line < kByteLanes; line += 64 / sizeof(T)) {
-      __builtin_prefetch(from + i + line + kBytesAhead / sizeof(T));
+      __builtin_prefetch(from + i + line + kAhead);
     }
     const Bytes codes = HiFloat8Codec::encode(from + i);
     streams ? hn::Stream(codes, ByteTag(), to + i) : hn::StoreU(codes, ByteTag(), to + i);
