@@ -91,7 +91,7 @@ extern "C" void read_memory(const void* data, int64_t bytes, int threads) {
   const int64_t length = bytes / (int64_t{kBytes} * kStreams * threads);
 #pragma omp parallel for num_threads(threads)
   for (int part = 0; part < threads; ++part) {
-    const Words* words = static_cast<const Words*>(data) + part * kStreams * length;
+    const Words* words = static_cast<const Words*>(data) + length * kStreams * part;
     Words all = {};
     for (int64_t i = 0; i < length; ++i) {
       for (int stream = 0; stream < kStreams; ++stream) all |= words[stream * length + i];

@@ -82,8 +82,9 @@ def layouts(results):
     return table(["Format", "Shape", *dtypes], rows)
 
 
-def rate(case):
-    return f"{case['gflops']:.0f} Gop/s" if case["gflops"] else f"{case['gigabytes']:.0f} GB/s"
+def rate(case, factor=1):
+    value, unit = (case["gflops"], "Gop/s") if case["gflops"] else (case["gigabytes"], "GB/s")
+    return f"{value * factor:.0f} {unit}"
 
 
 def limits(results):
@@ -99,7 +100,7 @@ def shares(results):
         [
             case["name"],
             rate(case),
-            limit,
+            f"{limit}, {rate(case, ratio)}",
             f"{1 / ratio:.0%}",
             speedup(gains[case["name"]]) if case["name"] in gains else "",
         ]
@@ -141,7 +142,7 @@ def chart(results):
         colour = "#6baed6" if mean >= 1 else "#fd8d3c"
         parts += [
             f'<text x="{left - 8}" y="{y + 4}">{escape(family)} '
-            f'<tspan fill="#777">against {escape(peer)}</tspan></text>',
+            f'<tspan fill="#777">vs {escape(peer)}</tspan></text>',
             f'<path d="M{x(1)} {y}H{x(mean)}" stroke="{colour}" stroke-width="11"/>',
             f'<path d="M{x(min(ratios))} {y}H{x(max(ratios))}" stroke="#222"/>',
         ]

@@ -5,6 +5,7 @@ Each bench_<suite>.py here has a `cases()` generator of `harness.Case`.
 
 import argparse
 import dataclasses
+import gc
 import importlib
 import json
 import platform
@@ -24,7 +25,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)} (default: all)")
     parser.add_argument("-k", default="", metavar="REGEX", help="only cases that match")
-    parser.add_argument("--seconds", type=float, default=0.4, help="time to spend on each case")
+    parser.add_argument("--seconds", type=float, default=0.3, help="time to spend on each case")
     parser.add_argument("--isa", help="the best instruction set that Foothill may use")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -85,7 +86,10 @@ def main():
     for suite in options.suites or SUITES:
         torch.manual_seed(0)
         _C.switch_chip("A2", False)
-        for case in importlib.import_module(f"bench_{suite}").cases():
+        module = importlib.import_module(f"bench_{suite}")
+        gc.collect()
+        gc.freeze()  # The collection before each case need not walk the libraries' objects.
+        for case in module.cases():
             if not re.search(options.k, f"{case.family} {case.name}"):
                 continue
             if not results or results[-1].family != case.family:
