@@ -1,5 +1,6 @@
 """Checkpoints of formatted tensors."""
 
+import copy
 import io
 import pickle
 import zipfile
@@ -99,3 +100,10 @@ def test_safetensors(tmp_path):
     save_file(tensors, tmp_path / "weights.safetensors")
     loaded = load_file(tmp_path / "weights.safetensors", device="npu:0")
     torch.testing.assert_close(loaded, tensors, rtol=0, atol=0)
+
+
+def test_a_deep_copy_of_a_storage_without_a_layout_takes_the_tensors_shape():
+    torch.npu.config.allow_internal_format = True
+    tensor = copy.deepcopy(torch._lazy_clone(torch.zeros(3, 5).npu()))
+    assert "base_sizes_/3/5/" in torch._C._get_tensor_metadata(tensor)
+    assert get_npu_format(torch_npu.npu_format_cast(tensor, 29)) == 29

@@ -204,8 +204,13 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
 TORCH_LIBRARY_FRAGMENT(foothill, m) {
   m.def("unpadded_bytes(Tensor self) -> int",
         [](const Tensor& self) { return static_cast<int64_t>(layout_of(self).plain_bytes()); });
-  m.def("clone_storage(Tensor self) -> Tensor",
-        [](const Tensor& self) { return copy_storage(self, layout_of(self)); });
+  m.def("clone_storage(Tensor self) -> Tensor", [](const Tensor& self) {
+    Tensor copy = copy_storage(self, layout_of(self));
+    // If the original has no recorded layout, the copy must not take that of this view of bytes.
+    const auto* original = runtime::NpuStorage::of(self);
+    runtime::NpuStorage::of(copy)->layout = original ? original->layout : StorageLayout();
+    return copy;
+  });
 }
 
 }  // namespace foothill::ops
