@@ -236,16 +236,15 @@ Tensors grouped_matmul(at::TensorList x, at::TensorList weight, OptionalList bia
                                group_list_type.value_or(0),
                                std::nullopt};
   std::optional<Indices> list;
-  if (given(group_list)) {
-    call.check_dtype("group_list", *group_list, {at::kLong, at::kInt});
-    refuse_other_dtypes(call, "group_list", group_list->scalar_type(), {at::kLong});
+  if (const Tensor numbers = group_list.value_or(Tensor()); numbers.defined()) {
+    call.check_dtype("group_list", numbers, {at::kLong, at::kInt});
+    refuse_other_dtypes(call, "group_list", numbers.scalar_type(), {at::kLong});
     const bool indexed = division.list_type == kIndexedSizes;
-    call.check(
-        indexed ? group_list->dim() == 2 && group_list->sym_size(1) == 2 : group_list->dim() == 1,
-        kOpsParam, "group_list must have shape ", indexed ? "[G, 2]" : "[G]", ", but has ",
-        group_list->sym_sizes());
-    division.entries = group_list->sym_size(0).guard_int(__FILE__, __LINE__);
-    if (!group_list->is_meta()) list = read_indices(*group_list);
+    call.check(indexed ? numbers.dim() == 2 && numbers.sym_size(1) == 2 : numbers.dim() == 1,
+               kOpsParam, "group_list must have shape ", indexed ? "[G, 2]" : "[G]", ", but has ",
+               numbers.sym_sizes());
+    division.entries = numbers.sym_size(0).guard_int(__FILE__, __LINE__);
+    if (!numbers.is_meta()) list = read_indices(numbers);
   }
   return multiply(
       call,

@@ -44,17 +44,17 @@ c10::SymInt copies_in(const Call& call, const Tensor& tokens, const Tensor& indi
 }
 
 // The number of tokens that these copies belong to.
-c10::SymInt tokens_in(const Call& call, const Tensor& sorted_indices, const OptionalTensor& probs) {
+c10::SymInt tokens_in(const Call& call, const Tensor& sorted_indices, const Tensor& probs) {
   call.check_dtype("sorted_indices", sorted_indices, {at::kInt, at::kLong});
   call.check(sorted_indices.dim() == 1, kOpsParam, "sorted_indices must be 1-D, but has shape ",
              sorted_indices.sym_sizes());
-  if (!given(probs)) return sorted_indices.sym_size(0);
-  check_float(call, "probs", *probs);
-  check_matrix(call, "probs", *probs);
-  call.check(probs->sym_numel() == sorted_indices.sym_size(0), kOpsParam,
+  if (!probs.defined()) return sorted_indices.sym_size(0);
+  check_float(call, "probs", probs);
+  check_matrix(call, "probs", probs);
+  call.check(probs.sym_numel() == sorted_indices.sym_size(0), kOpsParam,
              "probs must have an element for each of the ", sorted_indices.sym_size(0),
-             " sorted_indices, but has shape ", probs->sym_sizes());
-  return probs->sym_size(0);
+             " sorted_indices, but has shape ", probs.sym_sizes());
+  return probs.sym_size(0);
 }
 
 // A copy that was dropped has an index outside the rows.
@@ -139,7 +139,8 @@ Tensor unpermute(const Tensor& permuted, const Tensor& sorted_indices, const Opt
       "npu_moe_token_unpermute",
       {{"permuted_tokens", permuted}, {"sorted_indices", sorted_indices}, {"probs", probs}});
   check_rows(call, "permuted_tokens", permuted, padded_mode);
-  Tensor tokens = call.empty({tokens_in(call, sorted_indices, probs), permuted.sym_size(1)},
+  const Tensor weights = probs.value_or(Tensor());
+  Tensor tokens = call.empty({tokens_in(call, sorted_indices, weights), permuted.sym_size(1)},
                              permuted.scalar_type());
   if (tokens.is_meta() || tokens.numel() == 0) return tokens;
   const Indices named = rows_named(sorted_indices, permuted.size(0));
@@ -156,10 +157,12 @@ TwoTensors unpermute_grad(const Tensor& permuted, const Tensor& gradient,
                                                    {"sorted_indices", sorted_indices},
                                                    {"probs", probs}});
   check_rows(call, "permuted_tokens", permuted, padded_mode);
+  const Tensor weights = probs.value_or(Tensor());
   check_gradient(call, "grad_unpermuted_tokens", gradient, permuted,
-                 tokens_in(call, sorted_indices, probs));
+                 tokens_in(call, sorted_indices, weights));
   Tensor of_rows = call.empty(permuted.sym_sizes(), permuted.scalar_type());
-  Tensor of_probs = given(probs) ? call.empty(probs->sym_sizes(), probs->scalar_type()) : Tensor();
+  Tensor of_probs =
+      weights.defined() ? call.empty(weights.sym_sizes(), weights.scalar_type()) : Tensor();
   if (permuted.is_meta()) return {of_rows, of_probs};
 
   const Indices named = rows_named(sorted_indices, permuted.size(0));

@@ -26,9 +26,10 @@ std::tuple<Tensor, Tensor, Tensor> gating_top_k_softmax(const Tensor& x,
              x.sym_size(-1), ", but got ", k);
   call.refuse_unless(k <= 1024, kPtaAcl, "k must be at most 1024, but got ", k);
   c10::SymDimVector sizes(x.sym_sizes().begin(), x.sym_sizes().end() - 1);
-  if (given(finished)) {
-    call.check_dtype("finished", *finished, {at::kBool});
-    check_shape(call, "finished", *finished, sizes);
+  const Tensor done = finished.value_or(Tensor());
+  if (done.defined()) {
+    call.check_dtype("finished", done, {at::kBool});
+    check_shape(call, "finished", done, sizes);
   }
   sizes.emplace_back(k);
   Tensor y = call.empty(sizes, x.scalar_type());
@@ -41,7 +42,7 @@ std::tuple<Tensor, Tensor, Tensor> gating_top_k_softmax(const Tensor& x,
   const auto [sorted, order] = shares.sort(/*stable=*/true, -1, /*descending=*/true);
   y.copy_(sorted.narrow(-1, 0, k));
   expert_idx.copy_(order.narrow(-1, 0, k));
-  if (given(finished)) expert_idx.masked_fill_(finished->unsqueeze(-1), x.size(-1));
+  if (done.defined()) expert_idx.masked_fill_(done.unsqueeze(-1), x.size(-1));
   const int64_t rows = y.numel() / k;
   row_idx.view({rows, k}).copy_(at::arange(y.numel(), row_idx.options()).view({k, rows}).t());
   return {y, expert_idx, row_idx};
