@@ -298,7 +298,7 @@ def test_out_variants_and_their_helpers(op):
     assert_close(results, expected, rtol=0, atol=0)
 
     strided, placeholder = output.new_empty(2, 4, 16, 3).mT, output.new_ones(1)
-    op.out(**arguments, attention_out=strided, softmax_lse=placeholder)
+    op.out(**arguments, out=[strided, placeholder])
     assert strided.equal(expected[0])
     assert placeholder.tolist() == [1]
     with pytest.raises(RuntimeError, match="attention_out must be float16"):

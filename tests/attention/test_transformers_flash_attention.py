@@ -96,3 +96,17 @@ def test_pretrained_gpt2_generates_the_cpus_tokens(layouts):
         inputs = tokenizer(texts, padding=True, return_tensors="pt")
         assert_same_tokens(model, inputs.input_ids, inputs.attention_mask, 20)
     assert layouts == {"BSND", "TND"}
+
+
+@pytest.mark.slow
+def test_pretrained_gpt2_as_users_load_it(layouts):
+    name = "openai-community/gpt2"
+    load = transformers.AutoModelForCausalLM.from_pretrained
+    flash = load(name, dtype=torch.float16, attn_implementation="flash_attention_2").npu()
+    inputs = transformers.AutoTokenizer.from_pretrained(name)(
+        "Once upon a time", return_tensors="pt"
+    )
+    options = {"max_new_tokens": 16, "do_sample": False, "pad_token_id": 0}
+    expected = load(name).generate(**inputs, **options)
+    assert flash.generate(**inputs.to("npu"), **options).tolist() == expected.tolist()
+    assert layouts == {"BSND"}
