@@ -24,7 +24,7 @@ using chips::dtypes::kHalves;
 // clang-format off
 constexpr std::string_view kNoHalfKernel =
     "_cdist _linalg_svd _pdist _upsample_bicubic2d_aa _upsample_bilinear2d_aa avg_pool3d cdist "
-    "ctc_loss histc inverse linalg_cholesky linalg_qr linalg_solve_triangular multi_margin_loss "
+    "ctc_loss inverse linalg_cholesky linalg_qr linalg_solve_triangular multi_margin_loss "
     "multilabel_margin_loss pdist rrelu_with_noise slogdet triangular_solve";
 
 constexpr std::string_view kAccumulatesInHalf =
@@ -162,6 +162,25 @@ void softmax_gradient_from_float(const c10::FunctionSchema& schema, c10::Stack& 
   Widened(schema, stack).run(dtype, kernel);
 }
 
+// Arguments: self, bins, min, max, and perhaps an out tensor. As on other accelerators, integers
+// are counted in their own dtype.
+void histogram(const c10::FunctionSchema& schema, c10::Stack& stack, Adapter::Kernel kernel) {
+  const size_t first = stack.size() - schema.arguments().size();
+  const Tensor self = stack[first].toTensor();
+  const Tensor out = stack.back().isTensor() ? stack.back().toTensor() : Tensor();
+  const at::ScalarType dtype = self.scalar_type();
+  if (!at::isIntegralType(dtype, /*includeBool=*/false) ||
+      (out.defined() && out.scalar_type() != dtype)) {
+    return in_float32(schema, stack, /*may_mix=*/false, kernel);
+  }
+  const at::TensorOptions wide = self.options().dtype(at::kDouble);
+  stack[first] = self.new_empty(self.sizes(), wide).copy_(self);
+  if (out.defined()) stack.back() = out.new_empty({0}, wide.device(out.device()));
+  kernel();
+  const Tensor counts = stack.back().toTensor().to(at::kLong).to(dtype);
+  stack.back() = out.defined() ? out.resize_(counts.sizes()).copy_(counts) : counts;
+}
+
 }  // namespace
 
 Adapter::Adapter(const c10::FunctionSchema& schema) {
@@ -176,6 +195,8 @@ Adapter::Adapter(const c10::FunctionSchema& schema) {
     floats_ = Floats::kMixedInFloat32;
   } else if (chips::lists(kCompoundForeach, stem)) {
     floats_ = Floats::kInFloat32AsStep;
+  } else if (stem == "histc") {
+    floats_ = Floats::kHistogram;
   } else if (stem == "_softmax" || stem == "_log_softmax") {
     floats_ = Floats::kHalfToFloat;
   } else if (stem == "_softmax_backward_data" || stem == "_log_softmax_backward_data") {
@@ -206,6 +227,8 @@ void Adapter::run(const c10::FunctionSchema& schema, c10::Stack& stack, Kernel k
       // Autocast has yet to choose the dtypes of a recurrent layer's steps.
       if (at::autocast::is_autocast_enabled(runtime::kNpu)) break;
       return in_float32(schema, stack, /*may_mix=*/true, kernel);
+    case Floats::kHistogram:
+      return histogram(schema, stack, kernel);
     case Floats::kHalfToFloat:
       softmax_to_float(arguments);
       break;

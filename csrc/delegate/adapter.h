@@ -30,6 +30,7 @@ class Adapter {
     kInFloat32,
     kMixedInFloat32,
     kInFloat32AsStep,
+    kHistogram,
     kHalfToFloat,
     kHalfToFloatBackward,
   };

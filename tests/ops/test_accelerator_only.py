@@ -108,3 +108,14 @@ def test_masked_scale_and_depthwise_convolution():
     assert_near(torch._masked_scale(x.npu(), (x > 0).byte().npu(), 2), 2 * x.relu())
     actual = aten._conv_depthwise2d(x.npu(), weight.npu(), (3, 3), None, (1, 1), (1, 1), (1, 1))
     assert_near(actual, F.conv2d(x.double(), weight.double(), padding=1, groups=2))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.uint8])
+@pytest.mark.parametrize("experts", [4, 60, 128])
+def test_histc_counts_integers(dtype, experts):
+    ids = torch.randint(experts + 1, (300,), dtype=dtype)
+    expected = ids.bincount(minlength=experts)[:experts].to(dtype)
+    out = torch.empty(0, dtype=dtype, device="npu")
+    assert torch.histc(ids.npu(), experts, 0, experts - 1, out=out) is out
+    for counts in (out, ids.npu().histc(experts, 0, experts - 1)):
+        torch.testing.assert_close(counts.cpu(), expected)
