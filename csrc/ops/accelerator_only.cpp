@@ -187,7 +187,7 @@ Tensor backward_elemt(const Tensor& grad_out, const Tensor& input, const Tensor&
 std::vector<Tensor> split_workspace(const Call& call, const Tensor& workspace, const Tensor& state,
                                     int64_t parts) {
   call.check(state.dim() == 2 && workspace.dim() == 2 && workspace.size(0) == state.size(0) &&
-                 workspace.size(1) == parts * state.size(1),
+                 workspace.size(1) % parts == 0 && workspace.size(1) / parts == state.size(1),
              kOpsParam, "workspace must be [batch, ", parts,
              " * hidden] for a state of [batch, hidden], but got ", workspace.sizes(), " for ",
              state.sizes());
