@@ -1,6 +1,6 @@
 """Every operator, called in every wrong way, gives a right answer or a clear error.
 
-To see which spoiled calls were accepted, run with -s.
+To see which spoiled calls were accepted, run with -rP.
 """
 
 import contextlib
@@ -23,7 +23,6 @@ from robustness.valid_calls import CALLS, GROUP
 from support import use_chip
 
 KNOWN = set(torch._C._dispatch_get_all_op_names())
-CALLS = [call for call in CALLS if call.operator in KNOWN]
 IDS = [call.operator.partition("::")[2] for call in CALLS]
 # These only lead to PyTorch's own code, which checks their arguments.
 PYTORCHS_OWN = """
@@ -36,6 +35,8 @@ PYTORCHS_OWN = """
 HANG_SECONDS = 10  # Of CPU time.
 # A huge broadcast may be valid, and take hours. Then it is enough that the work has begun.
 HEAD_START_SECONDS = 0.03
+# AddressSanitizer ends the process where `new` would throw.
+SANITIZERS_BAD_ALLOC = re.compile("AddressSanitizer: (allocator is out of|requested allocation)")
 
 
 def run_trials(trial, spoiled, progress, sender):
@@ -57,7 +58,7 @@ def run_trials(trial, spoiled, progress, sender):
         progress.value += 1
 
 
-def check(call, choose):
+def check(call, choose, capture):
     """Each of choose(mutations) is a chip, a mode, a label and changes.
 
     They run in a child process, and after a crash or a hang the next child takes up the rest.
@@ -67,7 +68,7 @@ def check(call, choose):
     spoiled += choose(list(mutations(trial.schema, trial.arguments, trial.written)))
     fork = multiprocessing.get_context("fork")
     progress = fork.Value("i", 0, lock=False)
-    faults = []
+    faults, accepted = [], ""
     while progress.value < len(spoiled) and len(faults) < 100:
         receiver, sender = fork.Pipe(duplex=False)
         child = fork.Process(target=run_trials, args=(trial, spoiled, progress, sender))
@@ -77,12 +78,17 @@ def check(call, choose):
             while True:
                 faults.append(receiver.recv())
         child.join()
+        output = capture.readouterr()
+        accepted += output.out
         if progress.value < len(spoiled):
-            if child.exitcode != -signal.SIGVTALRM:
-                faults.append((progress.value, f"crashed, with exit code {child.exitcode}"))
-            elif "huge broadcast" not in spoiled[progress.value][2]:
-                faults.append((progress.value, "hung"))
+            if child.exitcode == -signal.SIGVTALRM:
+                if "huge broadcast" not in spoiled[progress.value][2]:
+                    faults.append((progress.value, "hung"))
+            elif not SANITIZERS_BAD_ALLOC.search(output.err):
+                report = re.sub(r"\[W.*\n", "", output.err)[:3000]
+                faults.append((progress.value, f"crashed with code {child.exitcode}\n{report}"))
             progress.value += 1
+    print(accepted, end="")
     lines = []
     for index, fault in faults:
         chip, lenient, label, _ = spoiled[index]
@@ -112,17 +118,17 @@ def quiet_and_local(monkeypatch):
 
 
 @pytest.mark.parametrize("call", CALLS, ids=IDS)
-def test_one_fault(call):
+def test_one_fault(call, capfd):
     def in_both_modes(spoiled):
         for mutation, lenient in itertools.product(spoiled, (False, True)):
             yield call.chip, lenient, *mutation
 
-    check(call, in_both_modes)
+    check(call, in_both_modes, capfd)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS, ids=IDS)
-def test_two_faults_on_any_chip(call):
+def test_two_faults_on_any_chip(call, capfd):
     def pairs(spoiled):
         draw = random.Random(call.operator)
         joint = [mutation for mutation in spoiled if mutation[0].startswith("every")]
@@ -131,7 +137,7 @@ def test_two_faults_on_any_chip(call):
             chip = draw.choice(["A2", "950", "310P", "910A"])
             yield chip, draw.random() < 0.7, f"{first[0]} and {second[0]}", first[1] | second[1]
 
-    check(call, pairs)
+    check(call, pairs, capfd)
 
 
 def test_every_operator_has_a_valid_call():
