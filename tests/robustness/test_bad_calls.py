@@ -35,6 +35,7 @@ PYTORCHS_OWN = """
 HANG_SECONDS = 10  # Of CPU time.
 # A huge broadcast may be valid, and take hours. Then it is enough that the work has begun.
 HEAD_START_SECONDS = 0.03
+SANITIZERS_REPORT = re.compile("runtime error: |ERROR: AddressSanitizer")
 # AddressSanitizer ends the process where `new` would throw.
 SANITIZERS_BAD_ALLOC = re.compile("AddressSanitizer: (allocator is out of|requested allocation)")
 
@@ -81,7 +82,8 @@ def check(call, choose, capture):
         output = capture.readouterr()
         accepted += output.out
         if progress.value < len(spoiled):
-            if child.exitcode == -signal.SIGVTALRM:
+            # The timer may also cut a sanitizer's report short.
+            if child.exitcode == -signal.SIGVTALRM and not SANITIZERS_REPORT.search(output.err):
                 if "huge broadcast" not in spoiled[progress.value][2]:
                     faults.append((progress.value, "hung"))
             elif not SANITIZERS_BAD_ALLOC.search(output.err):
