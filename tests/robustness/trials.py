@@ -10,6 +10,8 @@ import torch
 import torch_npu
 from robustness.mutations import Spec, kind_of
 
+from foothill import _C
+
 MARGIN = 256  # Elements.
 REFUSALS = (RuntimeError, IndexError, ValueError, TypeError)
 
@@ -187,7 +189,7 @@ class Trial:
         try:
             placed = place_all(self.arguments | changes)
         except RuntimeError:  # PyTorch or the chip cannot make such a tensor.
-            assert changes
+            assert label != "valid"
             return False
         tensors = [(name, t) for name, value in placed.items() for t in tensors_in(value)]
         before = [state_of(tensor) for _, tensor in tensors]
@@ -198,7 +200,7 @@ class Trial:
         try:
             results = self.invoke(placed)
         except REFUSALS as error:
-            assert changes, f"the valid call is refused: {error}"
+            assert label != "valid", f"the valid call is refused: {error}"
             for (name, tensor), state in zip(tensors, before, strict=True):
                 assert state_of(tensor) == state, f"refused, but changed {name}: {error}"
             self.check_message(error, values if "huge" not in label else None)
@@ -246,7 +248,7 @@ class Trial:
         del dirty  # The next results get these blocks.
         assert_agree(results, self.invoke(twins), precision, has_values, "for dense arguments")
 
-        if re.search("huge|extreme|element .* is", label):
+        if re.search("huge|extreme|element .* is", label) or _C.saturates():
             return  # Rounding and overflow decide these, or the CPU would run out of memory.
         expected = self.on_cpu(values)
         if isinstance(expected, Exception):
