@@ -38,7 +38,6 @@ KNOWN_WITH_TWO_FAULTS = {
     "aten::std.correction_out": "PyTorch's kernel resizes out before it checks the dtype",
     "aten::baddbmm.dtype_out": "out is resized before alpha is found to overflow",
     "aten::addmm": "an alpha that overflows is refused without a name, even for an empty result",
-    "aten::addmv": "over an empty depth PyTorch does not broadcast self, and the device does",
 }
 HANG_SECONDS = 10  # Of CPU time.
 # A huge broadcast may be valid, and take hours. Then it is enough that the work has begun.

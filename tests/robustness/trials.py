@@ -192,6 +192,8 @@ class Trial:
             assert label != "valid"
             return False
         tensors = [(name, t) for name, value in placed.items() for t in tensors_in(value)]
+        if self.operator.namespace == "aten" and all(tensor.is_cpu for _, tensor in tensors):
+            return False  # Foothill has no part in this call.
         before = [state_of(tensor) for _, tensor in tensors]
         small = all(math.prod(filter(None, state[0])) < 2**24 for state in before)
         values = (
