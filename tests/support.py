@@ -41,15 +41,11 @@ def run_python(code, **options):
 
 def in_fork(body):
     """Runs what would change this process for good in a copy of it, which costs no imports."""
-
-    def main():
-        torch.set_num_threads(1)
-        body()
-
-    process = multiprocessing.get_context("fork").Process(target=main)
+    process = multiprocessing.get_context("fork").Process(target=body)
     process.start()
-    process.join(300)
+    process.join(120)
     process.kill()
+    process.join()
     assert process.exitcode == 0, "the captured output has the traceback"
 
 

@@ -12,20 +12,11 @@ import pytest
 import torch
 import torch.multiprocessing as mp
 import torch_npu
-from support import run, run_python
+from support import in_fork, run, run_python
 from torch import nn
 
 ON = {"FOOTHILL_CHIP": "A2"}
 NZ = 29
-
-
-def in_forked_child(body):
-    child = mp.get_context("fork").Process(target=body, daemon=True)
-    child.start()
-    child.join(60)
-    child.kill()
-    child.join()
-    assert child.exitcode == 0
 
 
 def small_model():
@@ -49,7 +40,7 @@ def test_a_child_forked_after_parallel_work_can_do_its_own():
         assert torch.get_num_threads() == 2
         assert torch.equal(work(), expected)
 
-    in_forked_child(child)
+    in_fork(child)
     assert torch.equal(work(), expected)
 
 
@@ -71,7 +62,7 @@ def test_a_child_can_seed_while_a_thread_of_its_parent_draws():
         try:
             started.wait()
             for _ in range(3):
-                in_forked_child(child)
+                in_fork(child)
         finally:
             stop.set()
 
@@ -85,7 +76,7 @@ def test_share_memory_shares_with_a_forked_child_and_still_counts():
     weight.share_memory_()
     assert (torch.npu.memory_allocated(), torch_npu.get_npu_format(weight)) == (counted, NZ)
     assert (x @ weight).unique().tolist() == [32]
-    in_forked_child(lambda: weight.add_(1))
+    in_fork(lambda: weight.add_(1))
     assert (x @ weight).unique().tolist() == [64]
     with pytest.raises(RuntimeError, match="not resizable"):
         weight.resize_(2**16)
@@ -177,6 +168,7 @@ def test_many_threads_get_the_results_of_one():
 def test_ctrl_c_stops_a_loop_of_kernels_and_loses_nothing():
     def child():
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        gc.callbacks.clear()  # An interrupt inside Hypothesis's callback would be swallowed.
         model, images = small_model().npu(), torch.randn(512, 2, 6, 6, device="npu")
 
         def gradient():
@@ -196,7 +188,7 @@ def test_ctrl_c_stops_a_loop_of_kernels_and_loses_nothing():
         # An interrupted operator must not have left the chip's rules switched off.
         assert images.double().dtype == torch.float32
 
-    in_forked_child(child)
+    in_fork(child)
 
 
 LIVE_AT_EXIT = """
