@@ -21,6 +21,7 @@
 #include "ops/normalization.h"
 #include "runtime/findings.h"
 #include "runtime/machine.h"
+#include "runtime/torch_versions.h"
 
 namespace foothill::ops {
 namespace {
@@ -142,12 +143,13 @@ ThreeTensors group_norm(const Tensor& input, const OptionalTensor& weight,
   const Layout layout =
       checked_layout(call, input, batch, channels, positions, groups, weight, bias);
   check_eps(call, eps);
-  if (input.scalar_type() == at::kDouble && input.numel() != 0) {
-    return delegate::call<at::_ops::native_group_norm>(input.contiguous(layout.format),
-                                                       dense(weight), dense(bias), batch, channels,
-                                                       positions, groups, eps);
-  }
-  return run(call, layout, input, weight, bias, eps, input.scalar_type());
+  const auto [y, mean, rstd] =
+      input.scalar_type() == at::kDouble && input.numel() != 0
+          ? delegate::call<at::_ops::native_group_norm>(input.contiguous(layout.format),
+                                                        dense(weight), dense(bias), batch, channels,
+                                                        positions, groups, eps)
+          : run(call, layout, input, weight, bias, eps, input.scalar_type());
+  return {runtime::kGroupNormKeepsLayout ? y : y.contiguous(), mean, rstd};
 }
 
 void record_backward_defects(const Call& call, Generation generation, bool has_weight,

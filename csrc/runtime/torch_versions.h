@@ -26,6 +26,9 @@ void stop_watching_writes(Storage& storage) {
   if constexpr (WatchesWrites<Storage>) storage.clear_materializer();
 }
 
+// From 2.14 on, compilers expect native_group_norm's result to be contiguous whatever the input.
+inline constexpr bool kGroupNormKeepsLayout = TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 14;
+
 // Whether the processor has Intel's matrix unit for `dtype`, which is bfloat16 or float16.
 inline bool has_amx(c10::ScalarType dtype) {
 #if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR == 10
