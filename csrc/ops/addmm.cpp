@@ -71,6 +71,11 @@ struct Product {
   Call call() const {
     Call call(op, {{"mat1", a}, {"mat2", b}, {"self", addend}});
     call.require_arithmetic(a.scalar_type());
+    for (const Scalar* factor : {&alpha, &beta}) {
+      call.check(!factor->isComplex() && !c10::overflows<float>(factor->toDouble()), kOpsValue,
+                 "alpha and beta must be real, and convert to float32 without overflow, but got ",
+                 *factor);
+    }
     return call;
   }
 
@@ -147,6 +152,9 @@ Tensor mm(const Tensor& self, const Tensor& mat2) {
 Tensor& mm_out(const Tensor& self, const Tensor& mat2, Tensor& out) {
   const Product product = plain_product(self, mat2);
   if (product.suits_kernel(out)) return product.compute_into(out);
+  if (out.is_alias_of(self) || out.is_alias_of(mat2)) {
+    return assign(out, delegated_into_new<at::_ops::mm_out>(out, self, mat2));
+  }
   delegate::call<at::_ops::mm_out>(self, mat2, out);
   return out;
 }

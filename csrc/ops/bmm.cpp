@@ -46,6 +46,11 @@ at::ScalarType check(const Call& call, const Tensor& self, const Tensor& mat2,
                      "with jit_compile on, only mat2 can broadcast, but the batch sizes are 1 and ",
                      mat2.sym_size(0));
 
+  call.check(self.scalar_type() == mat2.scalar_type() ||
+                 (is_kernel_float(self.scalar_type()) && is_kernel_float(mat2.scalar_type())),
+             kPtaAcl, "only float32, float16 and bfloat16 can mix, but self is ",
+             dtype_name(self.scalar_type()), " and mat2 is ", dtype_name(mat2.scalar_type()));
+
   if (out_dtype && *out_dtype != self.scalar_type() &&
       !(is_kernel_float(*out_dtype) && is_kernel_float(self.scalar_type()))) {
     call.fail(kPtaAcl,

@@ -114,6 +114,8 @@ class Reduction {
                           "correction must fit int32, but got ", correction_);
     }
     call_.require_arithmetic(dtype);
+    call_.check(self_.element_size() > 1, kOpsType, "self must be wider than 8 bits, but is ",
+                dtype_name(dtype));
   }
 
   // `mean` may be undefined.

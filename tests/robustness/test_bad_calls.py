@@ -32,13 +32,6 @@ PYTORCHS_OWN = """
     gru.input lstm.data lstm.input max_pool1d record_stream resize_ set_ set_.source_Storage
     set_.source_Storage_storage_offset set_.source_Tensor unfold view view_as_complex view_as_real
 """
-KNOWN_WITH_TWO_FAULTS = {
-    "aten::mm.out": "PyTorch's complex kernel lets out overlap an input",
-    "aten::bmm.out": "PyTorch's kernel resizes out before it checks the dtypes",
-    "aten::std.correction_out": "PyTorch's kernel resizes out before it checks the dtype",
-    "aten::baddbmm.dtype_out": "out is resized before alpha is found to overflow",
-    "aten::addmm": "an alpha that overflows is refused without a name, even for an empty result",
-}
 HANG_SECONDS = 10  # Of CPU time.
 # A huge broadcast may be valid, and take hours. Then it is enough that the work has begun.
 HEAD_START_SECONDS = 0.03
@@ -137,10 +130,7 @@ def test_one_fault(call, capfd):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS, ids=IDS)
-def test_two_faults_on_any_chip(call, capfd, request):
-    if reason := KNOWN_WITH_TWO_FAULTS.get(call.operator):
-        request.applymarker(pytest.mark.xfail(reason=reason))
-
+def test_two_faults_on_any_chip(call, capfd):
     def pairs(spoiled):
         draw = random.Random(call.operator)
         joint = [mutation for mutation in spoiled if mutation[0].startswith("every")]
