@@ -62,6 +62,8 @@ class Reduction {
     call_.check(self.is_floating_point() || self.is_complex(), kOpsType,
                 "std and var only support floating point and complex dtypes, but got ",
                 dtype_name(self.scalar_type()));
+    call_.check(self.element_size() > 1, kOpsType, "self must be wider than 8 bits, but is ",
+                dtype_name(self.scalar_type()));
     const bool all = !dims || dims->empty();
     const auto listed = at::dim_list_to_bitset(dims, self.dim());
     for (int64_t dim = 0; dim < self.dim(); ++dim) {
@@ -114,8 +116,6 @@ class Reduction {
                           "correction must fit int32, but got ", correction_);
     }
     call_.require_arithmetic(dtype);
-    call_.check(self_.element_size() > 1, kOpsType, "self must be wider than 8 bits, but is ",
-                dtype_name(dtype));
   }
 
   // `mean` may be undefined.
