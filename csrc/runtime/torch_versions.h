@@ -1,10 +1,13 @@
 // Differences between the C++ interfaces of PyTorch releases stay in this header.
 #pragma once
 
+#include <ATen/core/enum_tag.h>
 #include <ATen/cpu/Utils.h>
 #include <c10/core/ScalarType.h>
 #include <c10/core/StorageImpl.h>
 #include <torch/headeronly/version.h>
+
+#include <vector>
 
 namespace foothill::runtime {
 
@@ -28,6 +31,13 @@ void stop_watching_writes(Storage& storage) {
 
 // From 2.14 on, compilers expect native_group_norm's result to be contiguous whatever the input.
 inline constexpr bool kGroupNormKeepsLayout = TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 14;
+
+// Later releases' compilers know an operator's out form by a tag.
+template <class Tag = at::Tag>
+std::vector<Tag> tags_of_out_form() {
+  if constexpr (requires { Tag::out; }) return {Tag::out};
+  return {};
+}
 
 // Whether the processor has Intel's matrix unit for `dtype`, which is bfloat16 or float16.
 inline bool has_amx(c10::ScalarType dtype) {

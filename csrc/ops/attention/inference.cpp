@@ -6,6 +6,7 @@
 
 #include "chips/fused_capabilities.h"
 #include "ops/attention/inference_call.h"
+#include "runtime/torch_versions.h"
 
 namespace foothill::ops::attention {
 namespace {
@@ -124,7 +125,7 @@ void define_fused(torch::Library& m, const std::string& name, std::string_view a
       c10::str(arguments,
                ", Tensor? workspace=None, Tensor(a!) attention_out, Tensor(b!) softmax_lse"),
       "(Tensor(a!), Tensor(b!))", torch::autograd::autogradNotImplementedFallback(),
-      {at::Tag::out});
+      runtime::tags_of_out_form());
   m.impl(out.c_str(), c10::DispatchKey::ADInplaceOrView,
          torch::autograd::autogradNotImplementedInplaceOrViewFallback());
   define_boxed<workspace>(m, "_" + name + "_get_max_workspace", arguments, "Tensor");
