@@ -194,14 +194,15 @@ void check_linear(const Call& call, const Tensor& input, const Tensor& weight) {
 }
 
 // Integers wrap around in the input's dtype.
-Tensor linear(const Tensor& input, const Tensor& weight, const OptionalTensor& bias) {
+Tensor linear(const Tensor& input, const Tensor& weight, const OptionalTensor& optional_bias) {
+  const Tensor bias = optional_bias.value_or(Tensor());
   const Call call("npu_linear", {{"input", input}, {"weight", weight}, {"bias", bias}});
   check_linear(call, input, weight);
-  if (!given(bias)) return at::mm(input, weight.t());
-  call.check_dtype("bias", *bias, {input.is_floating_point() ? input.scalar_type() : at::kInt});
-  call.check(bias->dim() == 1 && bias->sym_size(0) == weight.sym_size(0), kOpsParam,
-             "bias must have shape [", weight.sym_size(0), "], but has ", bias->sym_sizes());
-  return at::addmm(bias->to(input.scalar_type()), input, weight.t());
+  if (!bias.defined()) return at::mm(input, weight.t());
+  call.check_dtype("bias", bias, {input.is_floating_point() ? input.scalar_type() : at::kInt});
+  call.check(bias.dim() == 1 && bias.sym_size(0) == weight.sym_size(0), kOpsParam,
+             "bias must have shape [", weight.sym_size(0), "], but has ", bias.sym_sizes());
+  return at::addmm(bias.to(input.scalar_type()), input, weight.t());
 }
 
 std::tuple<Tensor, Tensor> linear_backward(const Tensor& grad, const Tensor& input,
