@@ -43,7 +43,8 @@ def test_opcheck_of_inference_attention(name):
     inputs = q.half(), k.half(), v.half()
     options = {"actual_seq_kvlen" if name.endswith("v2") else "actual_seq_lengths": [1, 1]}
     opcheck(op.default, inputs, options)
-    if "out" in op.overloads():
+    # PyTorch 2.10 has no tag for out forms, and so cannot compile them.
+    if "out" in op.overloads() and hasattr(torch.Tag, "out"):
         options |= {"attention_out": torch.empty_like(inputs[0]), "softmax_lse": q.new_empty(0)}
         opcheck(op.out, inputs, options)
 
