@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "delegate/bridge.h"
-#include "ops/call.h"
+#include "ops/checks.h"
 #include "runtime/plain_tensor.h"
 
 namespace foothill::ops {
@@ -26,8 +26,7 @@ Tensor dropout(const Tensor& input, double p, bool train) {
 Tensor with_bias(const Call& call, const Tensor& gates, const OptionalTensor& bias) {
   if (!given(bias)) return gates;
   const Tensor values = bias.value_or(Tensor());
-  call.check(values.dim() == 1 && values.sym_size(0) == gates.sym_size(1), kOpsParam,
-             "a bias must have shape [", gates.sym_size(1), "], but got ", values.sym_sizes());
+  check_shape(call, "a bias", values, {gates.sym_size(1)});
   return gates + values;
 }
 

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <limits>
 
-#include "ops/call.h"
+#include "ops/checks.h"
 #include "runtime/findings.h"
 #include "runtime/machine.h"
 
@@ -200,8 +200,7 @@ Tensor linear(const Tensor& input, const Tensor& weight, const OptionalTensor& o
   check_linear(call, input, weight);
   if (!bias.defined()) return at::mm(input, weight.t());
   call.check_dtype("bias", bias, {input.is_floating_point() ? input.scalar_type() : at::kInt});
-  call.check(bias.dim() == 1 && bias.sym_size(0) == weight.sym_size(0), kOpsParam,
-             "bias must have shape [", weight.sym_size(0), "], but has ", bias.sym_sizes());
+  check_shape(call, "bias", bias, {weight.sym_size(0)});
   return at::addmm(bias.to(input.scalar_type()), input, weight.t());
 }
 
@@ -210,9 +209,7 @@ std::tuple<Tensor, Tensor> linear_backward(const Tensor& grad, const Tensor& inp
   const Call call("npu_linear_backward", {{"grad", grad}, {"input", input}, {"weight", weight}});
   check_linear(call, input, weight);
   call.check_dtype("grad", grad, {input.scalar_type()});
-  const c10::SymDimVector sizes{input.sym_size(0), weight.sym_size(0)};
-  call.check(grad.sym_sizes().equals(sizes), kOpsParam, "grad must have shape ",
-             c10::SymIntArrayRef(sizes), ", but has ", grad.sym_sizes());
+  check_shape(call, "grad", grad, {input.sym_size(0), weight.sym_size(0)});
   return {at::mm(grad, weight), at::mm(grad.t(), input)};
 }
 

@@ -1,11 +1,11 @@
 #include "kernels/fused/row_norm.h"
 
-#include <hwy/aligned_allocator.h>
 #include <hwy/cache_control.h>
 
 #include <cmath>
-#include <new>
 #include <vector>
+
+#include "kernels/matmul/matrix.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/fused/row_norm.cpp"
@@ -248,8 +248,7 @@ void row_norm_backward(const RowNorm& norm, const RowNormGradients& gradients,
   const int64_t padded = round_up(shape.length + 1, HWY_ALIGNMENT / sizeof(float));
   const int64_t width = norm.centred ? 2 * padded : padded;
   const int64_t parts = threads.parts(shape.rows, std::max(rows_for_a_thread(shape), kFewestRows));
-  const auto sums = hwy::AllocateAligned<float>(parts * width);
-  if (!sums) throw std::bad_alloc();
+  const AlignedFloats sums = allocate_floats(parts * width);
   std::vector<double> totals(parts * width);
   threads.run(parts, [&](int64_t part) {
     HWY_DYNAMIC_DISPATCH(differentiate_share)(
