@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 import torch_npu
-from harness import Case
+from harness import Case, resident_bytes
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 # Batch, heads, key heads, tokens, head size.
@@ -130,10 +129,6 @@ def decoding_cases(batch, heads, key_heads, keys, features):
             lambda: [cpu_attention(*tensors)],
             4 * batch * heads * keys * features,
         )
-
-
-def resident_bytes(field):
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def scratch_of_long_call():

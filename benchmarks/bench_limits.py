@@ -4,7 +4,6 @@ import ctypes
 import dataclasses
 import functools
 import os
-import re
 import shlex
 import subprocess
 import tempfile
@@ -14,7 +13,7 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 import torch_npu
-from harness import Case
+from harness import Case, resident_bytes
 
 import foothill
 from foothill import _C
@@ -179,10 +178,6 @@ def two_threads(name, work):
         torch.set_num_threads(before)
 
     return Case("two threads", name, lambda: on(2), {"one thread": lambda: on(1)}, work.check)
-
-
-def resident_bytes(field):
-    return int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) << 10
 
 
 def scratch_megabytes(work):

@@ -6,6 +6,7 @@ order, and a speed-up is the median of the rounds' own ratios.
 
 import dataclasses
 import gc
+import re
 import statistics
 import time
 from collections.abc import Callable
@@ -45,6 +46,10 @@ class Result:
     gflops: float | None
     gigabytes: float | None  # In a second.
     remark: str | None
+
+
+def resident_bytes(field):
+    return int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) << 10
 
 
 def _seconds_per_call(run, calls):

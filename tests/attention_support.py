@@ -49,10 +49,6 @@ def compressed_mask(*, prefix=False):
     return torch.cat([square, below]).npu()
 
 
-def on_npu(arguments):
-    return {name: x.npu() if torch.is_tensor(x) else x for name, x in arguments.items()}
-
-
 def assert_rounded(actual, exact):
     """As near as one rounding to `actual`'s dtype, after float32 sums."""
     assert_close(actual.cpu().double(), exact, rtol=torch.finfo(actual.dtype).eps / 2, atol=2e-5)

@@ -8,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from foothill import _C
 
@@ -18,6 +19,11 @@ FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 def use_chip(name, *, lenient=False):
     """Becomes this chip, with its default options, until the test ends."""
     _C.switch_chip(name, lenient)
+
+
+def on_npu(values):
+    """The same lists and dictionaries, with their tensors on the npu."""
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.npu(), values)
 
 
 def run(command, *, env=None, check=True, **options):

@@ -10,12 +10,11 @@ from attention_support import (
     assert_rounded,
     attention,
     compressed_mask,
-    on_npu,
     outside_band,
     pack,
     to_layout,
 )
-from support import FLOATS, use_chip
+from support import FLOATS, on_npu, use_chip
 from torch.testing import assert_close
 
 fusion = torch_npu.npu_fusion_attention

@@ -10,11 +10,11 @@ from attention_support import (
     assert_rounded,
     attention,
     compressed_mask,
-    on_npu,
     outside_band,
     pack,
     to_layout,
 )
+from support import on_npu
 from torch.testing import assert_close
 
 prompt = torch_npu.npu_prompt_flash_attention

@@ -3,8 +3,7 @@
 import pytest
 import torch
 import torch_npu
-from attention_support import on_npu
-from support import use_chip
+from support import on_npu, use_chip
 
 prompt = torch_npu.npu_prompt_flash_attention
 decode = torch_npu.npu_incre_flash_attention

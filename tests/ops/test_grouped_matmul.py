@@ -7,15 +7,10 @@ import torch_npu
 from hypothesis import given
 from hypothesis import strategies as st
 from quant_support import integers, pack_int4, truncated
-from support import FLOATS, opcheck, use_chip
-from torch.utils._pytree import tree_map_only
+from support import FLOATS, on_npu, opcheck, use_chip
 
 SIZES = [5, 0, 17, 1]
 BY_ROWS = {"split_item": 2, "group_type": 0, "group_list_type": 1}
-
-
-def on_npu(values):
-    return tree_map_only(torch.Tensor, lambda tensor: tensor.npu(), values)
 
 
 def grouped(x, weight, **options):

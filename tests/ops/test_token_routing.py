@@ -3,7 +3,7 @@ import torch
 import torch_npu
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FLOATS, opcheck, use_chip
+from support import FLOATS, on_npu, opcheck, use_chip
 
 permute = torch_npu.npu_moe_token_permute
 unpermute = torch_npu.npu_moe_token_unpermute
@@ -95,8 +95,7 @@ def test_gating(dtype, sizes):
 
 
 def init_routing(x, experts, **options):
-    moved = {name: v.npu() if torch.is_tensor(v) else v for name, v in options.items()}
-    results = torch_npu.npu_moe_init_routing_v2(x.npu(), experts.int().npu(), **moved)
+    results = torch_npu.npu_moe_init_routing_v2(x.npu(), experts.int().npu(), **on_npu(options))
     return [result.cpu() for result in results]
 
 
