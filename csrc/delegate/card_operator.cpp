@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -322,9 +323,14 @@ class CardOperator final : public c10::OperatorKernel {
   std::string fallback_name_;
 };
 
+// Ascend's operators, and Foothill's variants of them.
+bool is_custom(const std::string& name) {
+  return name.starts_with("npu::") || name.starts_with("foothill::npu_");
+}
+
 bool needs_rules(const OperatorHandle& op) {
   const std::string& name = op.schema().name();
-  if (name.starts_with("npu::")) return true;
+  if (is_custom(name)) return true;
   if (!name.starts_with("aten::")) return false;
   const std::string stem = chips::stem_of(name);
   if (!has(op, DispatchKey::PrivateUse1)) {
@@ -340,7 +346,7 @@ c10::SmallVector<DispatchKey, 2> entry_keys(const OperatorHandle& op) {
   const bool composite = has(op, DispatchKey::CompositeImplicitAutograd);
   const bool own_autograd = has(op, DispatchKey::AutogradPrivateUse1);
   const bool above_autograd =
-      op.schema().name().starts_with("npu::")
+      is_custom(op.schema().name())
           ? own_autograd || composite || has(op, DispatchKey::Autograd)
           : (own_autograd || composite) &&
                 chips::lists(kWholeComposites, chips::stem_of(op.schema().name()));
@@ -385,8 +391,7 @@ void Shortcut::take_long_way(c10::Stack& stack) const {
 void put_rules_before_kernels() {
   const QuietOverrides quiet;
   auto& dispatcher = c10::Dispatcher::singleton();
-  auto* const aten = new torch::Library(torch::Library::IMPL, "aten", {}, __FILE__, __LINE__);
-  auto* const npu = new torch::Library(torch::Library::IMPL, "npu", {}, __FILE__, __LINE__);
+  auto& libraries = *new std::map<std::string, torch::Library>;
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto op = dispatcher.findSchema(name);
     if (!op || !needs_rules(*op)) continue;
@@ -396,9 +401,11 @@ void put_rules_before_kernels() {
       };
       auto layer =
           std::make_unique<CardOperator>(*op, std::move(inner), key != DispatchKey::PrivateUse1);
-      (name.name.starts_with("npu::") ? npu : aten)
-          ->impl(c10::toString(name).c_str(),
-                 torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(std::move(layer))));
+      const std::string space = name.name.substr(0, name.name.find(':'));
+      libraries.try_emplace(space, torch::Library::IMPL, space, std::nullopt, __FILE__, __LINE__)
+          .first->second.impl(
+              c10::toString(name).c_str(),
+              torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(std::move(layer))));
     }
   }
 }

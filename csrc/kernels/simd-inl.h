@@ -101,6 +101,20 @@ HWY_INLINE hn::Vec<D> narrow(D /*d*/, float /*type*/, hn::Vec<D> v) {
 template <class D>
 HWY_INLINE hn::Vec<BitsTag<BFloat16, D>> narrow(D /*d*/, BFloat16 /*type*/, hn::Vec<D> v) {
   const hn::RebindToUnsigned<D> du;
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // With masked additions and a permutation of halves it takes half as many instructions.
+  if constexpr (hn::MaxLanes(D()) == kLanes) {
+    const __m512i given = hn::BitCast(du, v).raw;
+    __m512i up = _mm512_mask_add_epi32(_mm512_set1_epi32(0x7FC00000),
+                                       _mm512_cmp_ps_mask(v.raw, v.raw, _CMP_ORD_Q), given,
+                                       _mm512_set1_epi32(0x7FFF));
+    up = _mm512_mask_add_epi32(up, _mm512_test_epi32_mask(given, _mm512_set1_epi32(0x10000)), up,
+                               _mm512_set1_epi32(1));
+    const hn::Repartition<uint16_t, D> halves;
+    const hn::Vec<decltype(halves)> rounded{up};
+    return hn::LowerHalf(hn::ConcatOdd(halves, rounded, rounded));
+  }
+#endif
   const auto bits = hn::IfThenElse(hn::RebindMask(du, hn::IsNaN(v)), hn::Set(du, 0x7FC0),
                                    round_off<16>(du, hn::BitCast(du, v)));
   return hn::DemoteTo(BitsTag<BFloat16, D>(), hn::BitCast(hn::RebindToSigned<D>(), bits));
@@ -152,6 +166,50 @@ HWY_INLINE void store(hn::Vec<D> v, D d, T* to, int64_t count) {
   auto* lanes = reinterpret_cast<hn::TFromD<BitsTag<T, D>>*>(to);
   store_first(narrow(d, T{}, v), BitsTag<T, D>(), lanes, count);
 }
+
+// Only whole float32 vectors stream, and they must be aligned.
+template <class T, class... Count>
+HWY_INLINE void store_or_stream(bool streams, Floats values, T* to, Count... count) {
+  const FloatTag d;
+  if constexpr (std::is_same_v<T, float> && sizeof...(count) == 0) {
+    if (streams) return hn::Stream(values, d, to);
+  }
+  store(values, d, to, count...);
+}
+
+#if HWY_TARGET != HWY_SCALAR
+// Two vectors' worth of bfloat16, as the even and the odd elements. Each is half of a float32 lane,
+// so no shuffle is needed, and rounding takes half as many instructions as in store().
+class BFloat16Pairs {
+ public:
+  HWY_INLINE explicit BFloat16Pairs(const BFloat16* from)
+      : words_(hn::BitCast(Words(), hn::LoadU(Halves(), reinterpret_cast<const uint16_t*>(from)))) {
+  }
+
+  HWY_INLINE Floats even() const { return hn::BitCast(FloatTag(), hn::ShiftLeft<16>(words_)); }
+  HWY_INLINE Floats odd() const {
+    return hn::BitCast(FloatTag(), hn::And(words_, hn::Set(Words(), 0xFFFF0000)));
+  }
+
+  // A NaN survives only if its low half is zero, as it is in any arithmetic on bfloat16 values.
+  static HWY_INLINE void store(Floats even, Floats odd, BFloat16* to) {
+    const Halves h;
+    const auto shifted_even = hn::BitCast(h, hn::ShiftRight<16>(hn::BitCast(Words(), even)));
+    const auto shifted_odd = hn::BitCast(h, hn::ShiftLeft<16>(hn::BitCast(Words(), odd)));
+    const auto kept = hn::OddEven(hn::BitCast(h, odd), shifted_even);
+    const auto dropped = hn::OddEven(shifted_odd, hn::BitCast(h, even));
+    // Up from one half if what is kept is odd, and from just above one half if it is even.
+    const auto up = hn::ShiftRight<15>(hn::SaturatedSub(dropped, hn::AndNot(kept, hn::Set(h, 1))));
+    hn::StoreU(hn::Add(kept, up), h, reinterpret_cast<uint16_t*>(to));
+  }
+
+ private:
+  using Words = hn::RebindToUnsigned<FloatTag>;
+  using Halves = hn::Repartition<uint16_t, FloatTag>;
+
+  hn::Vec<Words> words_;
+};
+#endif
 
 template <class D>
 HWY_INLINE hn::TFromD<D> sum_of_lanes(D d, hn::Vec<D> v) {

@@ -160,7 +160,7 @@ void check_norm(Precision precision, RowShape shape, bool centred, double mean) 
   const Array dy = random_array(precision, rows * length, 0.2);
   const Array gamma = random_array(Precision::kFloat32, length, 0.3);
   const Array beta = random_array(Precision::kFloat32, length, 0.4);
-  Array y(precision, dy.size()), sum = y, dx = y, daddend = y;
+  Array y(precision, dy.size()), sum = y, dx = y;
   std::vector<float> means(rows), rstds(rows), dgamma(length), dbeta(length);
   const RowNorm norm{shape, centred, rows_of(x, stride), centred ? rows_of(addend, length) : Rows(),
                      gamma.input().as<float>()};
@@ -168,7 +168,7 @@ void check_norm(Precision precision, RowShape shape, bool centred, double mean) 
            {y.output(), sum.output(), means.data(), rstds.data()}, test_threads(3));
   row_norm_backward(norm,
                     {rows_of(dy, length), norm.addend, means.data(), rstds.data(), dx.output(),
-                     daddend.output(), dgamma.data(), dbeta.data()},
+                     dgamma.data(), dbeta.data()},
                     test_threads(3));
 
   const auto average = [&](const std::function<double(int64_t)>& term) {
@@ -201,7 +201,6 @@ void check_norm(Precision precision, RowShape shape, bool centred, double mean) 
       exact_dbeta[j] += centred ? dy[i] : 0;
       if (!centred) continue;
       ASSERT_TRUE(rounds_to(sum, i, values[j], 0));
-      ASSERT_EQ(daddend[i], dx[i]);
     }
   }
   for (int64_t j = 0; j < length; ++j) {

@@ -214,7 +214,8 @@ add("npu_rms_norm npu_gemma_rms_norm", x, h(32))
 add("npu_rms_norm_backward", h(3, 5, 32), x, h(32), rstd)
 add("npu_add_rms_norm", x, h(3, 5, 32), h(32))
 add("npu_add_layer_norm", x, h(3, 5, 32), h(32), h(32))
-add("npu_add_layer_norm_backward", h(3, 5, 32), x, h(3, 5, 32), rstd, f(3, 5, 1), h(32), x)
+operators = "npu_add_layer_norm_backward foothill::npu_add_layer_norm_backward"
+add(operators, h(3, 5, 32), x, h(3, 5, 32), rstd, f(3, 5, 1), h(32), x)
 add("npu_layer_norm_eval", x, [32], h(32), h(32))
 
 # Activations, rotary embeddings and losses.

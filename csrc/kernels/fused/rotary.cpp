@@ -1,7 +1,6 @@
 #include "kernels/fused/rotary.h"
 
-#include <hwy/cache_control.h>
-
+#include "kernels/cache.h"
 #include "kernels/fused/rows.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -15,7 +14,6 @@ namespace foothill::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr FloatTag d;
-constexpr size_t kCacheLine = 64;
 
 // Pairs element i with element i + span.
 template <bool kTransposed, class T>
@@ -70,10 +68,8 @@ HWY_NOINLINE void rotate_rows(const Rotation& rotation, const std::array<int64_t
   // The next run starts too far away for the processor to foresee it.
   const int64_t ahead = index[1] + 1 < r.sizes[1] ? 1 : 0;
   for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t i = 0; i < r.length; i += kCacheLine / sizeof(T)) {
-      hwy::Prefetch(x + row * r.x.strides[2] + ahead * r.x.strides[1] + i);
-      hwy::Prefetch(y + row * r.y.strides[2] + ahead * r.y.strides[1] + i);
-    }
+    prefetch<kL1>(x, row * r.x.strides[2] + ahead * r.x.strides[1], r.length);
+    prefetch<kL1>(y, row * r.y.strides[2] + ahead * r.y.strides[1], r.length);
     rotate_row<kTransposed>(x + row * r.x.strides[2], cos + row * r.cos.strides[2],
                             sin + row * r.sin.strides[2], y + row * r.y.strides[2], r.length,
                             r.span);

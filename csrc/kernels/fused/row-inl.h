@@ -24,40 +24,6 @@ HWY_INLINE void for_each_vector(int64_t length, const Step step, int64_t i = 0) 
   if (i < length) step(i, length - i);
 }
 
-#if HWY_TARGET != HWY_SCALAR
-// Two vectors' worth of bfloat16, as the even and the odd elements. Each is half of a float32 lane,
-// so no shuffle is needed, and rounding takes half as many instructions as in store().
-class BFloat16Pairs {
- public:
-  HWY_INLINE explicit BFloat16Pairs(const BFloat16* from)
-      : words_(hn::BitCast(Words(), hn::LoadU(Halves(), reinterpret_cast<const uint16_t*>(from)))) {
-  }
-
-  HWY_INLINE Floats even() const { return hn::BitCast(FloatTag(), hn::ShiftLeft<16>(words_)); }
-  HWY_INLINE Floats odd() const {
-    return hn::BitCast(FloatTag(), hn::And(words_, hn::Set(Words(), 0xFFFF0000)));
-  }
-
-  // A NaN survives only if its low half is zero, as it is in any arithmetic on bfloat16 values.
-  static HWY_INLINE void store(Floats even, Floats odd, BFloat16* to) {
-    const Halves h;
-    const auto shifted_even = hn::BitCast(h, hn::ShiftRight<16>(hn::BitCast(Words(), even)));
-    const auto shifted_odd = hn::BitCast(h, hn::ShiftLeft<16>(hn::BitCast(Words(), odd)));
-    const auto kept = hn::OddEven(hn::BitCast(h, odd), shifted_even);
-    const auto dropped = hn::OddEven(shifted_odd, hn::BitCast(h, even));
-    // Up from one half if what is kept is odd, and from just above one half if it is even.
-    const auto up = hn::ShiftRight<15>(hn::SaturatedSub(dropped, hn::AndNot(kept, hn::Set(h, 1))));
-    hn::StoreU(hn::Add(kept, up), h, reinterpret_cast<uint16_t*>(to));
-  }
-
- private:
-  using Words = hn::RebindToUnsigned<FloatTag>;
-  using Halves = hn::Repartition<uint16_t, FloatTag>;
-
-  hn::Vec<Words> words_;
-};
-#endif
-
 // What a formula gives for one place in a row. The second may be unused.
 struct TwoResults {
   Floats first;

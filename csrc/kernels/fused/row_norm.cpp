@@ -5,6 +5,7 @@
 #include <cmath>
 #include <vector>
 
+#include "kernels/cache.h"
 #include "kernels/matmul/matrix.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -33,9 +34,9 @@ struct Source {
     return kAdds ? hn::Add(values, load(d, addend + i, count...)) : values;
   }
 
-  HWY_INLINE void prefetch(int64_t i) const {
-    hwy::Prefetch(x + i);
-    if (kAdds) hwy::Prefetch(addend + i);
+  HWY_INLINE void fetch(int64_t i) const {
+    prefetch<kL1>(x, i);
+    if (kAdds) prefetch<kL1>(addend, i);
   }
 
   const T* x;
@@ -79,22 +80,10 @@ HWY_INLINE RowMeans means_of(int64_t length, const Step step) {
   return {sums.plain * share, sums.products * share};
 }
 
-// The forward pass in float32 waits for memory. Results too large to stay in cache beside their
-// inputs are written past it, which saves reading their lines first. That needs aligned rows.
-bool should_stream(RowShape shape, const RowNormResults& results) {
-  constexpr int64_t kCachedElements = 3 << 20;
-  const auto addresses =
-      reinterpret_cast<uintptr_t>(results.y.data) | reinterpret_cast<uintptr_t>(results.sum.data);
-  return shape.rows * shape.length > kCachedElements && shape.length % kLanes == 0 &&
-         addresses % sizeof(Floats) == 0;
-}
-
-template <class T, class... Count>
-HWY_INLINE void store_or_stream(bool streams, Floats values, T* to, Count... count) {
-  if constexpr (std::is_same_v<T, float> && sizeof...(count) == 0) {
-    if (streams) return hn::Stream(values, d, to);
-  }
-  store(values, d, to, count...);
+// For a float32 pass over so many tensors.
+bool should_stream(RowShape shape, int64_t tensors, Output result) {
+  return outgrows_cache(tensors * shape.rows * shape.length * size_of(result.precision)) &&
+         shape.length % kLanes == 0 && starts_line(result.data);
 }
 
 template <class T, bool kAdds, bool kCentred>
@@ -102,7 +91,8 @@ HWY_NOINLINE void normalise_rows(const RowNorm& norm, const float* beta, double 
                                  const RowNormResults& results, int64_t begin, int64_t end) {
   const int64_t length = norm.shape.length;
   const float* gamma = norm.gamma;
-  const bool streams = should_stream(norm.shape, results);
+  const bool streams =
+      should_stream(norm.shape, kAdds ? 4 : 2, results.y) && starts_line(results.sum.data);
   for (int64_t row = begin; row < end; ++row) {
     const Source<T, kAdds> x(norm, row);
     // Deviations are taken from zero, and again from the mean if it is large enough to cost digits.
@@ -131,7 +121,7 @@ HWY_NOINLINE void normalise_rows(const RowNorm& norm, const float* beta, double 
     T* y = results.y.as<T>() + row * length;
     T* sum = kAdds ? results.sum.as<T>() + row * length : nullptr;
     for_each_vector(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
-      next.prefetch(i);
+      next.fetch(i);
       const Floats values = x(i, count...);
       const Floats weights = load(d, gamma + i, count...);
       if constexpr (kAdds) store_or_stream(streams, values, sum + i, count...);
@@ -154,6 +144,7 @@ HWY_NOINLINE void differentiate_rows(const RowNorm& norm, const RowNormGradients
                                      float* dgamma, float* dbeta, int64_t begin, int64_t end) {
   const int64_t length = norm.shape.length;
   const float* gamma = norm.gamma;
+  const bool streams = should_stream(norm.shape, kCentred ? 4 : 3, gradients.dx);
   for (int64_t row = begin; row < end; ++row) {
     const Source<T, kCentred> x(norm, row);
     const T* dy = gradients.dy[row].as<T>();
@@ -173,10 +164,9 @@ HWY_NOINLINE void differentiate_rows(const RowNorm& norm, const RowNormGradients
     const Floats level = hn::Set(d, kCentred ? static_cast<float>(means.plain) : 0);
     const T* dsum = kCentred && gradients.dsum ? gradients.dsum[row].as<T>() : nullptr;
     T* dx = gradients.dx.as<T>() + row * length;
-    T* daddend = kCentred ? gradients.daddend.as<T>() + row * length : nullptr;
     for_each_vector(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
-      next.prefetch(i);
-      hwy::Prefetch(next_dy + i);
+      next.fetch(i);
+      prefetch<kL1>(next_dy, i);
       const Floats n = normalised(i, count...);
       const Floats incoming = load(d, dy + i, count...);
       const Floats g = hn::MulSub(incoming, load(d, gamma + i, count...), level);
@@ -184,10 +174,10 @@ HWY_NOINLINE void differentiate_rows(const RowNorm& norm, const RowNormGradients
       if (dsum != nullptr) result = hn::Add(result, load(d, dsum + i, count...));
       hn::Store(hn::MulAdd(incoming, n, hn::Load(d, dgamma + i)), d, dgamma + i);
       if constexpr (kCentred) hn::Store(hn::Add(incoming, hn::Load(d, dbeta + i)), d, dbeta + i);
-      store(result, d, dx + i, count...);
-      if constexpr (kCentred) store(result, d, daddend + i, count...);
+      store_or_stream(streams, result, dx + i, count...);
     });
   }
+  if (streams) hwy::FlushStream();
 }
 
 }  // namespace

@@ -33,8 +33,7 @@ struct RowNormGradients {
   Rows dsum = {};  // Optional, and only if centred. It is added to dx.
   const float* mean = nullptr;
   const float* rstd = nullptr;
-  Output dx;
-  Output daddend = {};  // Present if centred. It receives the same values.
+  Output dx;  // The addend has the same gradient.
   float* dgamma = nullptr;
   float* dbeta = nullptr;  // Present if centred.
 };

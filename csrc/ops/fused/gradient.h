@@ -35,6 +35,7 @@ struct Backward {
   c10::ArrayRef<at::Tensor> saved = {};
   c10::ArrayRef<c10::IValue> options = {};
   std::string_view missing = {};  // In place of an operator: what has no derivative.
+  bool repeats_first = false;     // The first gradient serves the first two inputs.
 };
 
 struct FusedOperator : torch::autograd::Function<FusedOperator> {
@@ -50,6 +51,7 @@ struct FusedOperator : torch::autograd::Function<FusedOperator> {
     context->saved_data["op"] = std::string(computed.backward.op);
     context->saved_data["missing"] = std::string(computed.backward.missing);
     context->saved_data["options"] = c10::ivalue::Tuple::create(computed.backward.options.vec());
+    context->saved_data["repeats_first"] = computed.backward.repeats_first;
     context->set_materialize_grads(computed.results.size() == 1);
     return computed.results.vec();
   }
@@ -67,6 +69,7 @@ struct FusedOperator : torch::autograd::Function<FusedOperator> {
     c10::Dispatcher::singleton()
         .findSchemaOrThrow(context->saved_data["op"].toStringRef().c_str(), "")
         .callBoxed(stack);
+    if (context->saved_data["repeats_first"].toBool()) stack.insert(stack.begin(), stack.front());
     variable_list gradients(stack.size() + 1);  // The last is for `computed`.
     std::ranges::transform(stack, gradients.begin(), [](auto& value) { return value.toTensor(); });
     return gradients;

@@ -212,9 +212,10 @@ FourTensors add_layer_norm(const Tensor& x1, const Tensor& x2, const Tensor& gam
   return {y, mean, rstd, sum};
 }
 
-FourTensors add_layer_norm_backward(const OptionalTensor& dy, const Tensor& x1, const Tensor& x2,
-                                    const Tensor& rstd, const Tensor& mean, const Tensor& gamma,
-                                    const OptionalTensor& dsum) {
+// The gradient of both inputs, and those of gamma and beta.
+ThreeTensors add_layer_norm_gradients(const OptionalTensor& dy, const Tensor& x1, const Tensor& x2,
+                                      const Tensor& rstd, const Tensor& mean, const Tensor& gamma,
+                                      const OptionalTensor& dsum) {
   const Call call("npu_add_layer_norm_backward", {{"x1", x1},
                                                   {"x2", x2},
                                                   {"dy_opt", dy},
@@ -229,11 +230,10 @@ FourTensors add_layer_norm_backward(const OptionalTensor& dy, const Tensor& x1, 
   for (const auto& [name, gradient] : {Argument("dy_opt", dy), Argument("dsum_opt", dsum)}) {
     if (gradient != nullptr) check_like(call, name, *gradient, x1.sym_sizes(), dtype);
   }
-  const Tensor dx1 = call.empty(x1.sym_sizes(), dtype);
-  const Tensor dx2 = result_like(call, dx1);
+  const Tensor dx = call.empty(x1.sym_sizes(), dtype);
   const Tensor dgamma = call.empty(gamma.sym_sizes(), at::kFloat);
   const Tensor dbeta = result_like(call, dgamma);
-  if (x1.is_meta()) return {dx1, dx2, dgamma, dbeta};
+  if (x1.is_meta()) return {dx, dgamma, dbeta};
   const Tensor incoming =
       given(dy) ? dy.value_or(Tensor()) : call.empty(gamma.sizes(), dtype).zero_().expand_as(x1);
   kernels::row_norm_backward(
@@ -242,12 +242,18 @@ FourTensors add_layer_norm_backward(const OptionalTensor& dy, const Tensor& x1, 
        .dsum = RowView(dsum.value_or(Tensor()), first).rows(),
        .mean = Parameter(call, mean).data(),
        .rstd = Parameter(call, rstd).data(),
-       .dx = write(dx1),
-       .daddend = write(dx2),
+       .dx = write(dx),
        .dgamma = write(dgamma).as<float>(),
        .dbeta = write(dbeta).as<float>()},
       torch_threads());
-  return {dx1, dx2, dgamma, dbeta};
+  return {dx, dgamma, dbeta};
+}
+
+FourTensors add_layer_norm_backward(const OptionalTensor& dy, const Tensor& x1, const Tensor& x2,
+                                    const Tensor& rstd, const Tensor& mean, const Tensor& gamma,
+                                    const OptionalTensor& dsum) {
+  const auto [dx, dgamma, dbeta] = add_layer_norm_gradients(dy, x1, x2, rstd, mean, gamma, dsum);
+  return {dx, dx.clone(), dgamma, dbeta};
 }
 
 FourTensors add_layer_norm_with_autograd(const Tensor& x1, const Tensor& x2, const Tensor& gamma,
@@ -256,7 +262,9 @@ FourTensors add_layer_norm_with_autograd(const Tensor& x1, const Tensor& x2, con
   const auto [y, mean, rstd, sum] = below_autograd<add_layer_norm>(
       "npu::npu_add_layer_norm", x1, x2, gamma, beta, epsilon, additional_output);
   set_backward({y, sum}, {x1, x2, gamma, beta},
-               {"npu::npu_add_layer_norm_backward", {x1, x2, rstd, mean, gamma}});
+               {.op = "foothill::npu_add_layer_norm_backward",
+                .saved = {x1, x2, rstd, mean, gamma},
+                .repeats_first = true});
   return {y, mean, rstd, sum};
 }
 
@@ -314,6 +322,14 @@ TORCH_LIBRARY_FRAGMENT(npu, m) {
       m,
       "npu_layer_norm_eval(Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? "
       "bias=None, float eps=1e-05) -> Tensor");
+}
+
+// An operator's results may not be one tensor, but autograd can give one to two inputs.
+TORCH_LIBRARY_FRAGMENT(foothill, m) {
+  define_for_inference<add_layer_norm_gradients>(
+      m,
+      "npu_add_layer_norm_backward(Tensor? dy_opt, Tensor x1, Tensor x2, Tensor rstd, Tensor mean, "
+      "Tensor gamma, Tensor? dsum_opt) -> (Tensor, Tensor, Tensor)");
 }
 
 }  // namespace foothill::ops::fused

@@ -113,6 +113,26 @@ def test_results_too_large_for_the_cache_equal_those_of_their_rows(isa):
             assert torch.equal(large, small.expand_as(large))
 
 
+def test_gradients_too_large_for_the_cache_equal_those_of_their_rows(isa):
+    rows, gamma = rand(4, 1024), rand(1024)
+
+    def gradient(x):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(torch_npu.npu_rms_norm(x, gamma)[0], x, x.flip(-1))[0]
+
+    large = gradient(rows.expand(400, 4, 1024))
+    assert torch.equal(large, gradient(rows).expand_as(large))
+
+
+def test_both_addends_get_a_gradient_of_their_own():
+    x1, x2, gamma = rand(3, 16).requires_grad_(), rand(3, 16).requires_grad_(), rand(16)
+    torch_npu.npu_add_layer_norm(x1, x2, gamma, gamma)[0].square().sum().backward()
+    expected = x1.grad.clone()
+    x1.grad.zero_()
+    assert expected.any()
+    assert torch.equal(x2.grad, expected)
+
+
 def test_half_precision_does_not_overflow_within_a_row():
     x = torch.full((2, 64), 6e4, dtype=torch.half).npu()
     y, _, total = torch_npu.npu_add_rms_norm(x, x, torch.ones_like(x[0]))
