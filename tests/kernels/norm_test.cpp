@@ -237,6 +237,38 @@ TEST_P(Norm, ThreadsTakeTilesOrShareThem) {
   Check({.batch = 2001, .channels = 70, .positions = 1, .threads = 2}).run();
 }
 
+TEST_P(Norm, EachGroupIsMeasuredBesideTheOneBefore) {
+  for (const Precision precision : kPrecisions) {
+    check_variants(
+        {.batch = 2, .channels = 60, .positions = 115, .groups = 3, .precision = precision});
+  }
+  check_variants({.batch = 4, .channels = 2, .positions = 6200, .groups = 1, .mean = 1e4});
+  for (const double special : {std::nan(""), HUGE_VAL, 1e4}) {
+    Check check({.batch = 1, .channels = 128, .positions = 64, .groups = 4});
+    check.x.set(3000, special);
+    check.run();
+  }
+}
+
+// Threads take groups as they come free, which decides the loop that each goes through.
+TEST_P(Norm, GroupsDoNotDependOnWhoTakesThem) {
+  const GroupNorm norm{5, 60, 1003, 12, false, nullptr, nullptr, 0.9F};
+  const Array x =
+      random_array(Precision::kFloat32, norm.batch * norm.channels * norm.positions, 3, 1);
+  const auto results = [&](const Threads& threads) {
+    const int64_t sets = norm.batch * norm.groups;
+    std::vector<float> all(2 * sets + x.size());
+    group_norm(norm, kEps, x.input(), {&all[2 * sets]}, all.data(), &all[sets], threads);
+    return all;
+  };
+  const Threads backwards(4, [](int64_t parts, Threads::Task task, const void* context) {
+    while (parts > 0) task(context, --parts);
+  });
+  const std::vector<float> expected = results({});
+  EXPECT_TRUE(results(backwards) == expected);
+  EXPECT_TRUE(results(test_threads(4)) == expected);
+}
+
 TEST_P(Norm, MeanFarFromZero) {
   check_variants({.batch = 4, .channels = 4, .positions = 1500, .groups = 2, .mean = 1e4});
   check_variants({.batch = 300, .channels = 20, .positions = 1, .groups = 1, .mean = -1e4});

@@ -2,10 +2,13 @@
 
 #include <utility>
 
+#include "kernels/shared_work.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/fused/activation.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/exponential-inl.h"
 #include "kernels/fused/row-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -18,25 +21,6 @@ struct Point {
   Floats value;
   Floats slope;
 };
-
-constexpr float kLog2E = 1.44269504F;
-
-// 2^t + addend for t from -127, which counts as 0, to 128, which counts as infinity. The relative
-// error is below 3e-7. Callers fold log2(e) into factors that they have anyway, which makes this
-// a fifth shorter than exponential() in sigmoid-inl.h.
-HWY_INLINE Floats power_of_two(Floats t, float addend) {
-  const Floats rounder = hn::Set(d, 0x1.8p23F + 127);
-  const Floats biased = hn::Add(t, rounder);
-  const Floats r = hn::Sub(t, hn::Sub(biased, rounder));
-  // A minimax fit of 2^r for |r| <= 1/2.
-  Floats series = hn::MulAdd(r, hn::Set(d, 0.00132647423F), hn::Set(d, 0.00967151798F));
-  series = hn::MulAdd(series, r, hn::Set(d, 0.0555073376F));
-  series = hn::MulAdd(series, r, hn::Set(d, 0.24022242F));
-  series = hn::MulAdd(series, r, hn::Set(d, 0.693146978F));
-  series = hn::MulAdd(series, r, hn::Set(d, 1.0F));
-  const auto whole = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<FloatTag>(), biased));
-  return hn::MulAdd(series, hn::BitCast(d, whole), hn::Set(d, addend));
-}
 
 // Each activation is x p(x), and p needs one exponential. prepare(x) computes that part, and the
 // other two functions are handed its result. A NaN may be lost in it, since x still carries it.
@@ -51,7 +35,13 @@ struct Logistic {
   HWY_INLINE Floats prepare(Floats x) const {
     Floats factor = hn::Set(d, -kLog2E * linear);
     if constexpr (kCubic) factor = hn::MulAdd(hn::Mul(x, x), hn::Set(d, -kLog2E * cubic), factor);
+#if FOOTHILL_SCALES
+    const Floats t = hn::Mul(x, factor);
+    const Floats whole = hn::Round(t);
+    return one_plus_power(whole, hn::Sub(t, whole));
+#else
     return power_of_two(hn::Clamp(hn::Mul(x, factor), hn::Set(d, -127.0F), hn::Set(d, 128.0F)), 1);
+#endif
   }
 
   HWY_INLINE Floats value(Floats x, Floats divisor) const { return hn::Div(x, divisor); }
@@ -204,7 +194,7 @@ namespace {
 // Calls body(row, column, length) for each piece of a row.
 template <class Body>
 void for_each_run(RowShape shape, const Threads& threads, const Body& body) {
-  threads.split(shape.rows * shape.length, kFusedGrain, [&](int64_t begin, int64_t end) {
+  share_work(threads, shape.rows * shape.length, kFusedGrain, [&](int64_t begin, int64_t end) {
     int64_t column = begin % shape.length;
     for (int64_t row = begin / shape.length; begin < end; ++row, column = 0) {
       const int64_t length = std::min(shape.length - column, end - begin);

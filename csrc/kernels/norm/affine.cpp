@@ -1,3 +1,8 @@
+// On x86 GCC otherwise leaves instructions in the order of the source.
+#ifndef __clang__
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 #include "kernels/norm/affine.h"
 
 #include <type_traits>
@@ -7,16 +12,13 @@
 #define HWY_TARGET_INCLUDE "kernels/norm/affine.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/exponential-inl.h"
 #include "kernels/norm/loops-inl.h"
-#include "kernels/sigmoid-inl.h"
+#include "kernels/norm/moments-inl.h"
 #include "kernels/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
-
-HWY_INLINE void prefetch_to_l2(const void* address) {
-  __builtin_prefetch(address, 0, 2);
-}
 
 // An Affine's coefficients for one vector.
 template <bool kSwish>
@@ -24,25 +26,26 @@ struct AffineLanes {
   Floats centre;
   Floats scale;
   Floats shift;
-  Floats beta;
+  Swish swish;
 
   template <class Channels>
-  HWY_INLINE AffineLanes(const Affine& affine, float swish_scale, Channels channels)
+  HWY_INLINE AffineLanes(const Affine& affine, const Swish& swish, Channels channels)
       : centre(channels(affine.centre)),
         scale(channels(affine.scale)),
         shift(channels(affine.shift)),
-        beta(hn::Set(FloatTag(), swish_scale)) {}
+        swish(swish) {}
 
   HWY_INLINE Floats forward(Floats x) const {
     const Floats z = hn::MulAdd(hn::Sub(x, centre), scale, shift);
-    return kSwish ? swish(z, beta) : z;
+    return kSwish ? swish.value(z) : z;
   }
 
   // The gradient of z, and x - centre.
   HWY_INLINE Terms backward(Floats grad_y, Floats x) const {
     const Floats centred = hn::Sub(x, centre);
     if (!kSwish) return {grad_y, centred};
-    return {hn::Mul(grad_y, swish_derivative(hn::MulAdd(centred, scale, shift), beta)), centred};
+    const Floats z = hn::MulAdd(centred, scale, shift);
+    return {hn::Mul(grad_y, swish.slope(z)), centred};
   }
 };
 
@@ -50,13 +53,13 @@ template <class T, bool kSwish>
 struct Forward {
   const T* x;
   const Affine& affine;
-  float swish_scale = affine.swish_scale.value_or(0);
+  Swish swish{affine.swish_scale.value_or(0)};
 
   struct Step {
     const T* x;
     AffineLanes<kSwish> lanes;
 
-    HWY_INLINE void prefetch(int64_t at) const { prefetch_to_l2(x + at); }
+    HWY_INLINE void fetch(int64_t at) const { prefetch<kL2>(x, at); }
 
     template <class... Count>
     HWY_INLINE Floats operator()(int64_t at, Count... count) const {
@@ -66,7 +69,7 @@ struct Forward {
 
   template <class Channels>
   HWY_INLINE Step bind(Channels channels) const {
-    return {x, {affine, swish_scale, channels}};
+    return {x, {affine, swish, channels}};
   }
 };
 
@@ -75,16 +78,16 @@ struct GradientTerms {
   const T* grad_y;
   const T* x;
   const Affine& affine;
-  float swish_scale = affine.swish_scale.value_or(0);
+  Swish swish{affine.swish_scale.value_or(0)};
 
   struct Step {
     const T* grad_y;
     const T* x;
     AffineLanes<kSwish> lanes;
 
-    HWY_INLINE void prefetch(int64_t at) const {
-      prefetch_to_l2(grad_y + at);
-      prefetch_to_l2(x + at);
+    HWY_INLINE void fetch(int64_t at) const {
+      prefetch<kL2>(grad_y, at);
+      prefetch<kL2>(x, at);
     }
 
     template <class... Count>
@@ -96,7 +99,7 @@ struct GradientTerms {
 
   template <class Channels>
   HWY_INLINE Step bind(Channels channels) const {
-    return {grad_y, x, {affine, swish_scale, channels}};
+    return {grad_y, x, {affine, swish, channels}};
   }
 };
 
@@ -110,7 +113,7 @@ struct Backward {
     Floats slope;
     Floats offset;
 
-    HWY_INLINE void prefetch(int64_t at) const { terms.prefetch(at); }
+    HWY_INLINE void fetch(int64_t at) const { terms.fetch(at); }
 
     template <class... Count>
     HWY_INLINE Floats operator()(int64_t at, Count... count) const {
@@ -137,6 +140,51 @@ HWY_NOINLINE void sum_block(const ChannelBlock& block, const Pass& pass, Gradien
   }
 }
 
+// Gives the deviations of one run, and meanwhile normalises another.
+template <class T, bool kSwish>
+struct LaggingStep {
+  typename Deviations<T>::Step deviations;
+  typename Forward<T, kSwish>::Step forward;
+  T* y;
+  bool streams;
+
+  HWY_INLINE Terms operator()(int64_t at) const {
+    const Terms terms = deviations(at);
+    store_or_stream(streams, forward(at), y + at);
+    return terms;
+  }
+};
+
+// With the stores last, the compiler is free to interleave the four long chains of swish.
+template <class T, bool kSwish>
+HWY_INLINE void add_four(const LaggingStep<T, kSwish>& step, int64_t at, VectorSums (&sums)[4]) {
+  add_four(step.deviations, at, sums);
+  const Floats results[] = {step.forward(at), step.forward(at + kLanes),
+                            step.forward(at + 2 * kLanes), step.forward(at + 3 * kLanes)};
+  const auto put = [&](bool streams) HWY_ATTR {
+    for (int64_t i = 0; i < 4; ++i) store_or_stream(streams, results[i], step.y + at + i * kLanes);
+  };
+  step.streams ? put(true) : put(false);
+}
+
+template <class T, bool kSwish>
+HWY_NOINLINE void normalize_and_measure_elements(const T* x, const ChannelBlock block,
+                                                 const Affine& affine, T* y, Moments& next) {
+  const Forward<T, kSwish> forward{x, affine};
+  const bool streams = affine.streams && block.length % kLanes == 0 && starts_line(y);
+  const auto sum = [&](const ChannelBlock& piece, int64_t offset, Deviations<T> deviations,
+                       PieceSums& sums) HWY_ATTR {
+    const int64_t first = offset / block.length;
+    const auto step_of = [=](int64_t row) HWY_ATTR {
+      return LaggingStep<T, kSwish>{deviations.bind(OneChannel{0}),
+                                    forward.bind(OneChannel{first + row}), y, streams};
+    };
+    sum_runs(piece, offset, step_of, sums.plain[0], sums.products[0]);
+  };
+  add_pieces(x + block.size(), as_one_channel(block), next, sum);
+  if (streams) hwy::FlushStream();
+}
+
 // Calls body(T, std::bool_constant<kSwish>).
 template <class Body>
 void with_variant(Precision precision, const Affine& affine, const Body& body) {
@@ -146,22 +194,29 @@ void with_variant(Precision precision, const Affine& affine, const Body& body) {
 }
 
 void normalize_block(Input x, const ChannelBlock& block, const Affine& affine, Output y) {
-  with_variant(x.precision, affine, [&]<class T, class Swish>(T, Swish) {
-    map_block(block, Forward<T, Swish::value>{x.as<T>(), affine}, y.as<T>(), affine.streams);
+  with_variant(x.precision, affine, [&]<class T, class Swishes>(T, Swishes) {
+    map_block(block, Forward<T, Swishes::value>{x.as<T>(), affine}, y.as<T>(), affine.streams);
+  });
+}
+
+void normalize_and_measure_block(Input x, const ChannelBlock& block, const Affine& affine, Output y,
+                                 Moments& next) {
+  with_variant(x.precision, affine, [&]<class T, class Swishes>(T, Swishes) {
+    normalize_and_measure_elements<T, Swishes::value>(x.as<T>(), block, affine, y.as<T>(), next);
   });
 }
 
 void add_block_gradients(Input grad_y, Input x, const ChannelBlock& block, const Affine& affine,
                          GradientSums& total) {
-  with_variant(x.precision, affine, [&]<class T, class Swish>(T, Swish) {
-    sum_block(block, GradientTerms<T, Swish::value>{grad_y.as<T>(), x.as<T>(), affine}, total);
+  with_variant(x.precision, affine, [&]<class T, class Swishes>(T, Swishes) {
+    sum_block(block, GradientTerms<T, Swishes::value>{grad_y.as<T>(), x.as<T>(), affine}, total);
   });
 }
 
 void block_input_gradient(Input grad_y, Input x, const ChannelBlock& block, const Affine& affine,
                           const Feedback& feedback, Output grad_x) {
-  with_variant(x.precision, affine, [&]<class T, class Swish>(T, Swish) {
-    map_block(block, Backward<T, Swish::value>{{grad_y.as<T>(), x.as<T>(), affine}, feedback},
+  with_variant(x.precision, affine, [&]<class T, class Swishes>(T, Swishes) {
+    map_block(block, Backward<T, Swishes::value>{{grad_y.as<T>(), x.as<T>(), affine}, feedback},
               grad_x.as<T>());
   });
 }
@@ -173,6 +228,7 @@ HWY_AFTER_NAMESPACE();
 namespace foothill::kernels {
 
 HWY_EXPORT(normalize_block);
+HWY_EXPORT(normalize_and_measure_block);
 HWY_EXPORT(add_block_gradients);
 HWY_EXPORT(block_input_gradient);
 
@@ -238,6 +294,11 @@ void normalize(Input x, const ChannelBlock& block, const Affine& affine, Output 
     HWY_DYNAMIC_DISPATCH(normalize_block)(x + offset, part, part_affine, y + offset);
   };
   map_shares(block, threads, body, affine);
+}
+
+void normalize_and_measure_next(Input x, const ChannelBlock& block, const Affine& affine, Output y,
+                                Moments& next) {
+  HWY_DYNAMIC_DISPATCH(normalize_and_measure_block)(x, block, affine, y, next);
 }
 
 void sum_gradients(Input grad_y, Input x, const ChannelBlock& block, const Affine& affine,

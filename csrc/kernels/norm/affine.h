@@ -7,6 +7,7 @@
 
 #include "kernels/buffer.h"
 #include "kernels/norm/block.h"
+#include "kernels/norm/moments.h"
 #include "kernels/threads.h"
 
 namespace foothill::kernels {
@@ -60,10 +61,15 @@ struct NormGradients {
   float* bias = nullptr;
 };
 
-// In all three, the buffers have one precision and layout, and an output overlaps no input.
+// In all of these, the buffers have one precision and layout, and an output overlaps no input.
 
 void normalize(Input x, const ChannelBlock& block, const Affine& affine, Output y,
                const Threads& threads);
+
+// For a contiguous block of one row of long runs. The same loop adds the like block that follows x
+// to `next`, as_one_channel(), so that reading it overlaps the arithmetic and the writing.
+void normalize_and_measure_next(Input x, const ChannelBlock& block, const Affine& affine, Output y,
+                                Moments& next);
 
 void sum_gradients(Input grad_y, Input x, const ChannelBlock& block, const Affine& affine,
                    GradientSums& sums, const Threads& threads);

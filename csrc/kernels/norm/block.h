@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "kernels/buffer.h"
+#include "kernels/shared_work.h"
 #include "kernels/threads.h"
 
 namespace foothill::kernels {
@@ -49,6 +50,11 @@ struct ChannelBlock {
     return {rows, channels, count, row_stride, channel_stride};
   }
 };
+
+// The channels of a block of one row, as the rows of one channel.
+inline ChannelBlock as_one_channel(const ChannelBlock& block) {
+  return {block.channels, 1, block.length, block.channel_stride, 0};
+}
 
 // Cuts a block into one share for each thread. Every share has part of every channel.
 class Shares {
@@ -153,11 +159,14 @@ struct Tile {
   Threads threads;  // For use inside the tile.
 };
 
+// Sums that a worker keeps over its tiles repeat bit for bit only if it always gets the same ones.
+enum class Workers : uint8_t { kAny, kFixed };
+
 // Calls body(Tile) for every channel of `samples` blocks of one shape. Threads take separate
 // tiles when those divide well among them, and otherwise work together inside each tile.
 template <class Body>
 void for_each_tile(int64_t samples, const ChannelBlock& block, const Threads& threads,
-                   const Body& body) {
+                   const Body& body, Workers assigned = Workers::kAny) {
   constexpr int64_t kCachedElements = 1 << 15;
   constexpr int64_t kStreamedElements = 1024;  // Hardware prefetching needs pieces this long.
   if (samples == 0 || block.size() == 0) return;
@@ -170,15 +179,19 @@ void for_each_tile(int64_t samples, const ChannelBlock& block, const Threads& th
       separate ? std::clamp(kCachedElements / block.channel_size(), narrowest, kTileChannels)
                : kTileChannels;
   const int64_t parts = separate ? workers : 1;
+  SharedWork work(channels, parts, step);
   threads.run(parts, [&](int64_t worker) {
-    const int64_t end = channels * (worker + 1) / parts;
-    for (int64_t next = channels * worker / parts; next < end;) {
-      const int64_t first = next % block.channels;
-      const int64_t count = std::min({step, block.channels - first, end - next});
-      body(Tile{next / block.channels, first, block.with_channels(count), worker,
-                separate ? Threads() : threads});
-      next += count;
-    }
+    const auto cut_into_tiles = [&](int64_t next, int64_t end) {
+      while (next < end) {
+        const int64_t first = next % block.channels;
+        const int64_t count = std::min({step, block.channels - first, end - next});
+        body(Tile{next / block.channels, first, block.with_channels(count), worker,
+                  separate ? Threads() : threads});
+        next += count;
+      }
+    };
+    if (assigned == Workers::kAny) return work.take(worker, cut_into_tiles);
+    cut_into_tiles(channels * worker / parts, channels * (worker + 1) / parts);
   });
 }
 

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <vector>
 
 #include "kernels/cache.h"
 #include "kernels/norm/affine.h"
 #include "kernels/norm/block.h"
 #include "kernels/norm/moments.h"
+#include "kernels/shared_work.h"
 
 namespace foothill::kernels {
 namespace {
@@ -87,29 +89,101 @@ void write_total(const std::vector<ParameterSums>& workers,
   std::ranges::transform(total, to, [](double sum) { return static_cast<float>(sum); });
 }
 
+class Forward {
+ public:
+  Forward(const GroupNorm& norm, double eps, Input x, Output y, float* mean, float* rstd)
+      : norm_(norm),
+        eps_(eps),
+        x_(x),
+        y_(y),
+        mean_(mean),
+        rstd_(rstd),
+        streams_(outgrows_cache(2 * offset_of(norm, norm.batch, 0) * size_of(x.precision))) {}
+
+  // Two passes over a tile, of which the second finds it in cache.
+  void run(const Tile& tile) const {
+    Moments moments;
+    add_moments(x_ + offset_of(norm_, tile.sample, tile.first_channel * group_width(norm_)),
+                tile.block, moments, tile.threads);
+    for_each_affine(tile, moments, [&](const Span& span, const Affine& affine) {
+      normalize(x_ + span.offset, span.block, affine, y_ + span.offset, tile.threads);
+    });
+  }
+
+  // A group's second pass is also the first of the next, if this thread gets that. Either way the
+  // arithmetic is the same. Groups are counted through all samples.
+  void run_overlapped(SharedWork& work, int64_t part) const {
+    const ChannelBlock runs = as_one_channel(block_of(norm_, 1).with_channels(group_width(norm_)));
+    Moments moments;
+    std::optional<int64_t> measured;
+    work.take(part, [&](int64_t group, int64_t end) {
+      for (; group < end; measured = group++) {
+        const bool follows = measured == group - 1;
+        if (measured) finish(*measured, moments, follows);
+        if (!follows) add_moments(x_ + group * runs.size(), runs, moments);
+      }
+    });
+    if (measured) finish(*measured, moments, false);
+  }
+
+ private:
+  // Normalises a group. Its moments give way to the next one's, or to none.
+  void finish(int64_t group, Moments& moments, bool measures_next) const {
+    const ChannelBlock block = block_of(norm_, group_width(norm_)).with_channels(1);
+    const Tile tile{group / norm_.groups, group % norm_.groups, block, 0, {}};
+    for_each_affine(tile, moments, [&](const Span& span, const Affine& affine) {
+      const int64_t at = span.offset;
+      moments.count = 0;
+      if (!measures_next) return normalize(x_ + at, span.block, affine, y_ + at, {});
+      normalize_and_measure_next(x_ + at, span.block, affine, y_ + at, moments);
+    });
+  }
+
+  // Saves the tile's statistics, and calls body(span, its coefficients).
+  template <class Body>
+  void for_each_affine(const Tile& tile, const Moments& moments, const Body& body) const {
+    const int64_t first = tile.sample * norm_.groups + tile.first_channel;
+    PerChannel<double> rstd;
+    for (int64_t i = 0; i < tile.block.channels; ++i) {
+      rstd[i] = 1 / std::sqrt(moments.m2[i] / static_cast<double>(moments.count) + eps_);
+      mean_[first + i] = static_cast<float>(moments.mean[i]);
+      rstd_[first + i] = static_cast<float>(rstd[i]);
+    }
+    for_each_span(norm_, tile, [&](const Span& span) {
+      Affine affine = affine_of(norm_, span, moments.mean.data(), rstd.data());
+      affine.streams = streams_;
+      body(span, affine);
+    });
+  }
+
+  const GroupNorm& norm_;
+  double eps_;
+  Input x_;
+  Output y_;
+  float* mean_;
+  float* rstd_;
+  bool streams_;
+};
+
+// A group must be one span, and large enough to repay handling it alone. Each thread needs several.
+bool can_overlap(const GroupNorm& norm, int64_t parts) {
+  const int64_t width = group_width(norm);
+  return !norm.channels_last && norm.positions >= 4 * kShortestRun && width <= kTileChannels &&
+         width * norm.positions >= 2048 && norm.batch * norm.groups >= 4 * parts;
+}
+
 }  // namespace
 
 void group_norm(const GroupNorm& norm, double eps, Input x, Output y, float* mean, float* rstd,
                 const Threads& threads) {
-  const int64_t width = group_width(norm);
-  const bool streams = outgrows_cache(2 * offset_of(norm, norm.batch, 0) * size_of(x.precision));
-  for_each_tile(norm.batch, block_of(norm, width), threads, [&](const Tile& tile) {
-    Moments moments;
-    add_moments(x + offset_of(norm, tile.sample, tile.first_channel * width), tile.block, moments,
-                tile.threads);
-    const int64_t first = tile.sample * norm.groups + tile.first_channel;
-    PerChannel<double> tile_rstd;
-    for (int64_t i = 0; i < tile.block.channels; ++i) {
-      tile_rstd[i] = 1 / std::sqrt(moments.m2[i] / static_cast<double>(moments.count) + eps);
-      mean[first + i] = static_cast<float>(moments.mean[i]);
-      rstd[first + i] = static_cast<float>(tile_rstd[i]);
-    }
-    for_each_span(norm, tile, [&](const Span& span) {
-      Affine affine = affine_of(norm, span, moments.mean.data(), tile_rstd.data());
-      affine.streams = streams;
-      normalize(x + span.offset, span.block, affine, y + span.offset, tile.threads);
-    });
-  });
+  const Forward forward(norm, eps, x, y, mean, rstd);
+  const int64_t parts = threads.parts(offset_of(norm, norm.batch, 0), kElementsPerThread);
+  if (!can_overlap(norm, parts)) {
+    return for_each_tile(norm.batch, block_of(norm, group_width(norm)), threads,
+                         [&](const Tile& tile) { forward.run(tile); });
+  }
+  SharedWork work(norm.batch * norm.groups, parts);
+  threads.run(parts, [&](int64_t part) { forward.run_overlapped(work, part); });
 }
 
 void group_norm_backward(const GroupNorm& norm, Input grad_y, Input x, const float* mean,
@@ -118,7 +192,7 @@ void group_norm_backward(const GroupNorm& norm, Input grad_y, Input x, const flo
   const ChannelBlock groups = block_of(norm, group_width(norm));
   const double share = 1 / static_cast<double>(groups.channel_size());
   std::vector<ParameterSums> workers(threads.count());
-  for_each_tile(norm.batch, groups, threads, [&](const Tile& tile) {
+  const auto differentiate = [&](const Tile& tile) {
     const float* tile_mean = mean + tile.sample * norm.groups + tile.first_channel;
     const float* tile_rstd = rstd + tile.sample * norm.groups + tile.first_channel;
     ParameterSums& parameters = workers[tile.worker];
@@ -148,7 +222,8 @@ void group_norm_backward(const GroupNorm& norm, Input grad_y, Input x, const flo
                      affine_of(norm, span, tile_mean, tile_rstd), feedback,
                      gradients.input + span.offset, tile.threads);
     });
-  });
+  };
+  for_each_tile(norm.batch, groups, threads, differentiate, Workers::kFixed);
   write_total(workers, &ParameterSums::weight, norm.channels, gradients.weight);
   write_total(workers, &ParameterSums::bias, norm.channels, gradients.bias);
 }

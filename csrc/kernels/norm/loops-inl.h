@@ -42,7 +42,7 @@ struct ChannelPerLane {
 template <class T>
 inline constexpr int64_t kStoresAhead = 1024 / sizeof(T);
 
-// Stores what each step returns. The step's prefetch(offset) may be given any offset.
+// Stores what each step returns. The step's fetch(offset) may be given any offset.
 template <class Pass, class T>
 HWY_NOINLINE void map_block(const ChannelBlock block, const Pass pass, T* to,
                             bool streams = false) {
@@ -57,7 +57,7 @@ HWY_NOINLINE void map_block(const ChannelBlock block, const Pass pass, T* to,
         if constexpr (std::is_same_v<T, float>) {
           if (streams && block.length % kLanes == 0 && starts_line(to + start)) {
             for (int64_t at = start; at < start + block.length; at += kLanes) {
-              step.prefetch(at + next_tile);
+              step.fetch(at + next_tile);
               hn::Stream(step(at), d, to + at);
             }
             continue;
@@ -68,8 +68,8 @@ HWY_NOINLINE void map_block(const ChannelBlock block, const Pass pass, T* to,
         const int64_t last = start + block.length - kLanes;
         const Floats ending = step(last);
         for (int64_t at = start; at < last; at += kLanes) {
-          step.prefetch(at + next_tile);
-          __builtin_prefetch(to + at + kStoresAhead<T>);
+          step.fetch(at + next_tile);
+          prefetch<kL1>(to, at + kStoresAhead<T>);
           store(step(at), d, to + at);
         }
         store(ending, d, to + last);
@@ -180,33 +180,38 @@ HWY_INLINE void sum_both([[maybe_unused]] D d, hn::Vec<D> a, hn::Vec<D> b, float
 #endif
 }
 
-// Sums one channel of a piece with long runs, which starts at `offset`.
 template <class Step>
-HWY_INLINE void sum_runs(const ChannelBlock piece, int64_t offset, const Step step, float& plain,
-                         float& products) {
+HWY_INLINE void add_four(const Step& step, int64_t at, VectorSums (&sums)[4]) {
+  sums[0].add(step(at));
+  sums[1].add(step(at + kLanes));
+  sums[2].add(step(at + 2 * kLanes));
+  sums[3].add(step(at + 3 * kLanes));
+}
+
+// Sums one channel of a piece with long runs, which starts at `offset`. step_of(row) gives a step,
+// which may be called twice for the elements near the end of a run.
+template <class StepOf>
+HWY_INLINE void sum_runs(const ChannelBlock piece, int64_t offset, const StepOf step_of,
+                         float& plain, float& products) {
   const FloatTag d;
   const VectorSums zero{hn::Zero(d), hn::Zero(d)};
-  VectorSums a = zero, b = zero, c = zero, e = zero;
+  VectorSums sums[] = {zero, zero, zero, zero};
   const int64_t tail = piece.length % kLanes;
   const auto counted = hn::FirstN(d, kLanes - tail);
   for (int64_t row = 0; row < piece.rows; ++row) {
+    const auto step = step_of(row);
     int64_t at = offset + row * piece.row_stride;
     const int64_t end = at + piece.length;
-    for (; at + 4 * kLanes <= end; at += 4 * kLanes) {
-      a.add(step(at));
-      b.add(step(at + kLanes));
-      c.add(step(at + 2 * kLanes));
-      e.add(step(at + 3 * kLanes));
-    }
-    if (at + kLanes <= end) a.add(step(at));
-    if (at + 2 * kLanes <= end) b.add(step(at + kLanes));
-    if (at + 3 * kLanes <= end) c.add(step(at + 2 * kLanes));
+    for (; at + 4 * kLanes <= end; at += 4 * kLanes) add_four(step, at, sums);
+    if (at + kLanes <= end) sums[0].add(step(at));
+    if (at + 2 * kLanes <= end) sums[1].add(step(at + kLanes));
+    if (at + 3 * kLanes <= end) sums[2].add(step(at + 2 * kLanes));
     if (tail != 0) {
       const Terms last = step(end - kLanes);
-      e.add({hn::IfThenZeroElse(counted, last.u), hn::IfThenZeroElse(counted, last.v)});
+      sums[3].add({hn::IfThenZeroElse(counted, last.u), hn::IfThenZeroElse(counted, last.v)});
     }
   }
-  const VectorSums total = (a + b) + (c + e);
+  const VectorSums total = (sums[0] + sums[1]) + (sums[2] + sums[3]);
   sum_both(d, total.plain, total.products, plain, products);
 }
 
@@ -241,8 +246,11 @@ HWY_INLINE void sum_piece(const ChannelBlock piece, int64_t offset, const Pass p
                           PieceSums& sums) {
   if (piece.has_long_runs()) {
     for (int64_t channel = 0; channel < piece.channels; ++channel) {
-      sum_runs(piece, offset + channel * piece.channel_stride, pass.bind(OneChannel{channel}),
-               sums.plain[channel], sums.products[channel]);
+      const auto step = pass.bind(OneChannel{channel});
+      sum_runs(
+          piece, offset + channel * piece.channel_stride,
+          [=](int64_t /*row*/) HWY_ATTR { return step; }, sums.plain[channel],
+          sums.products[channel]);
     }
     return;
   }

@@ -1,0 +1,121 @@
+// Exponentials and swish on float32 vectors, for every instruction set.
+#if defined(FOOTHILL_KERNELS_EXPONENTIAL_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOOTHILL_KERNELS_EXPONENTIAL_INL_H_
+#undef FOOTHILL_KERNELS_EXPONENTIAL_INL_H_
+#else
+#define FOOTHILL_KERNELS_EXPONENTIAL_INL_H_
+#endif
+
+#include <numbers>
+
+#include "kernels/simd-inl.h"
+
+// Whether one instruction multiplies by any power of two.
+#undef FOOTHILL_SCALES
+#define FOOTHILL_SCALES (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3)
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE {
+
+HWY_INLINE Floats clamp_keeping_nan(Floats x, Floats low, Floats high) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  return hn::Min(high, hn::Max(low, x));  // These return their second operand if either is NaN.
+#else
+  return hn::IfThenElse(hn::Lt(x, low), low, hn::IfThenElse(hn::Gt(x, high), high, x));
+#endif
+}
+
+// e^x with a relative error below 3e-7. It is 0 below -87.7 and infinite above 88.3, where the
+// true value is at the edge of float32's range, and NaN for NaN.
+HWY_INLINE Floats exponential(Floats x) {
+  const FloatTag d;
+  x = clamp_keeping_nan(x, hn::Set(d, -88.0F), hn::Set(d, 89.0F));
+  // x = n ln 2 + r. Adding this constant rounds n, and leaves its biased form in the low bits.
+  const Floats rounder = hn::Set(d, 0x1.8p23F + 127);
+  const Floats biased = hn::MulAdd(x, hn::Set(d, 1.44269504F), rounder);
+  const Floats n = hn::Sub(biased, rounder);
+  Floats r = hn::NegMulAdd(n, hn::Set(d, 0.693359375F), x);
+  r = hn::NegMulAdd(n, hn::Set(d, -2.12194440e-4F), r);
+  // A minimax fit of e^r for |r| <= ln 2 / 2.
+  Floats series = hn::MulAdd(r, hn::Set(d, 0.00829027221F), hn::Set(d, 0.0418981612F));
+  series = hn::MulAdd(series, r, hn::Set(d, 0.166676387F));
+  series = hn::MulAdd(series, r, hn::Set(d, 0.499991477F));
+  series = hn::MulAdd(series, r, hn::Set(d, 0.999999702F));
+  series = hn::MulAdd(series, r, hn::Set(d, 1.0F));
+  const auto power = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<FloatTag>(), biased));
+  return hn::Mul(series, hn::BitCast(d, power));
+}
+
+inline constexpr float kLog2E = 1.44269504F;
+
+// A minimax fit of 2^r for |r| <= 1/2.
+HWY_INLINE Floats power_of_fraction(Floats r) {
+  const FloatTag d;
+  Floats series = hn::MulAdd(r, hn::Set(d, 0.00132647423F), hn::Set(d, 0.00967151798F));
+  series = hn::MulAdd(series, r, hn::Set(d, 0.0555073376F));
+  series = hn::MulAdd(series, r, hn::Set(d, 0.24022242F));
+  series = hn::MulAdd(series, r, hn::Set(d, 0.693146978F));
+  return hn::MulAdd(series, r, hn::Set(d, 1.0F));
+}
+
+// 2^t + addend for t from -127, which counts as 0, to 128, which counts as infinity. The relative
+// error is below 3e-7. Callers fold log2(e) into factors that they have anyway, which makes this
+// a fifth shorter than exponential().
+HWY_INLINE Floats power_of_two(Floats t, float addend) {
+  const FloatTag d;
+  const Floats rounder = hn::Set(d, 0x1.8p23F + 127);
+  const Floats biased = hn::Add(t, rounder);
+  const Floats r = hn::Sub(t, hn::Sub(biased, rounder));
+  const auto whole = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<FloatTag>(), biased));
+  return hn::MulAdd(power_of_fraction(r), hn::BitCast(d, whole), hn::Set(d, addend));
+}
+
+#if FOOTHILL_SCALES
+// 1 + 2^(whole + r). It saturates by itself, and an infinite `whole` overrides a NaN in r.
+HWY_INLINE Floats one_plus_power(Floats whole, Floats r) {
+  const Floats power{_mm512_maskz_scalef_ps(-1, power_of_fraction(r).raw, whole.raw)};
+  return hn::Add(power, hn::Set(FloatTag(), 1.0F));
+}
+#endif
+
+// x sigmoid(beta x). Its exponent is carried in two parts, so that no digit of x is lost.
+class Swish {
+ public:
+  explicit Swish(float beta)
+      : beta_(beta),
+        high_(-kLog2E * beta),
+        low_(static_cast<float>(-std::numbers::log2e * beta - high_)) {}
+
+  HWY_INLINE Floats value(Floats x) const { return hn::Div(x, divisor(x)); }
+
+  // With p = sigmoid(beta x), it is p + beta x p (1 - p).
+  HWY_INLINE Floats slope(Floats x) const {
+    const FloatTag d;
+    const Floats p = hn::Div(hn::Set(d, 1.0F), divisor(x));
+    return hn::MulAdd(hn::Mul(hn::Set(d, beta_), x), hn::NegMulAdd(p, p, p), p);
+  }
+
+ private:
+  HWY_INLINE Floats divisor(Floats x) const {
+    const FloatTag d;
+#if FOOTHILL_SCALES
+    constexpr int kSmallerMagnitude = 2;
+    const Floats whole = hn::Round(hn::Mul(x, hn::Set(d, high_)));
+    const Floats r = hn::MulAdd(x, hn::Set(d, low_), hn::MulSub(x, hn::Set(d, high_), whole));
+    // It exceeds 1 only where the power saturates.
+    return one_plus_power(whole,
+                          Floats{_mm512_range_ps(r.raw, _mm512_set1_ps(1), kSmallerMagnitude)});
+#else
+    return hn::Add(hn::Set(d, 1.0F), exponential(hn::Mul(hn::Set(d, -beta_), x)));
+#endif
+  }
+
+  float beta_;
+  [[maybe_unused]] float high_;
+  [[maybe_unused]] float low_;
+};
+
+}  // namespace foothill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
