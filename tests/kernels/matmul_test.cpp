@@ -110,8 +110,9 @@ struct Product {
         sum += term;
         magnitude += std::abs(term);
       }
-      const double subnormal =
-          precision == Precision::kFloat16 ? 0x1p-25 : 0x1p-149 * static_cast<double>(shape.depth);
+      const double subnormal = precision == kF32    ? 0x1p-149 * static_cast<double>(shape.depth)
+                               : precision == kBF16 ? 0x1p-134
+                                                    : 0x1p-25;
       const double tolerance = std::abs(sum) * rounding_error(precision) + subnormal +
                                magnitude * rounding_error(kF32) * roundings;
       written[c.offset(n, row, column)] = true;
@@ -182,10 +183,35 @@ TEST_P(Matmul, ManyDotProducts) {
   }
 }
 
+TEST_P(Matmul, FewRowsTimesShortColumns) {
+  for (const Precision precision : kPrecisions) {
+    for (const int64_t rows : {1, 2, 3, 4}) {
+      for (const auto& [depth, columns] : {std::pair{16, 16}, {32, 37}, {96, 5}, {256, 48}}) {
+        Product p = product({2, rows, depth, columns}, precision, kRowMajor, kColumnMajor);
+        p.run();
+        p.verify();
+      }
+    }
+  }
+}
+
+TEST_P(Matmul, BFloat16RowsOfWholeVectors) {
+  for (const double scale : {1.0, 0x1p-115}) {
+    for (const int64_t columns : {16, 32, 48, 64, 112}) {
+      Product p = product({2, 55, 9, columns}, kBF16);
+      p.c = Matrices(kBF16, 2, 55, columns, kPaddedRows);
+      p.a.scale(scale);
+      p.a.set(1, 50, 3, std::nan(""));
+      p.run();
+      p.verify();
+    }
+  }
+}
+
 TEST_P(Matmul, SeveralBlocksAlongEachAxis) {
-  const MatmulShape shapes[] = {{1, 7, 1100, 150}, {1, 55, 1030, 32}, {1, 9, 20, 2100},
-                                {1, 2, 4200, 21},  {1, 3, 9, 4200},   {1, 700, 40, 2},
-                                {3, 50, 33, 70},   {2, 7, 3101, 5},   {1100, 2, 3, 2}};
+  const MatmulShape shapes[] = {
+      {1, 7, 1100, 150}, {1, 55, 1030, 32}, {1, 9, 20, 2100}, {1, 2, 4200, 21}, {1, 3, 9, 4200},
+      {1, 700, 40, 2},   {3, 50, 33, 70},   {2, 7, 3101, 5},  {1100, 2, 3, 2},  {1, 5, 9000, 6}};
   for (const MatmulShape& shape : shapes) {
     for (const Precision precision : {kF32, kBF16}) {
       for (const int layout : {kRowMajor, kColumnMajor}) {

@@ -5,6 +5,7 @@
 #include "kernels/attention/attention.h"
 #include "kernels/attention/softmax.h"
 #include "kernels/attention/tile.h"
+#include "kernels/cache.h"
 #include "kernels/matmul/matmul.h"
 #include "kernels/matmul/panels.h"
 
@@ -15,7 +16,6 @@ namespace {
 constexpr int64_t kMaxStreamedRows = 2 * kMaxStreamRows;
 // For keys that are visited more than once, or decoded from int8: so many stay in L1.
 constexpr int64_t kKeysInShortRun = 32;
-constexpr int64_t kCacheLine = 64;
 
 struct Job {
   int64_t sequence;
@@ -126,8 +126,7 @@ class Forward {
   }
 
   // Heads cross a run in strides that the processor cannot foresee. So while each works, it fetches
-  // some rows of the next run for them all, in the order of memory. Were this not inlined, GCC
-  // would drop the call as having no effect.
+  // some rows of the next run for them all, in the order of memory.
   [[gnu::always_inline]] void prefetch_share(const Cache& cache, const Run& run, int64_t first_head,
                                              int64_t share, int64_t heads, int64_t features) const {
     if (run.shared) return;
@@ -135,8 +134,7 @@ class Forward {
     const int64_t bytes = heads * features * size_of(rows.data.precision);
     for (int64_t row = run.keys * share / heads, end = run.keys * (share + 1) / heads; row < end;
          ++row) {
-      const char* first = rows.from(0, row, 0).data.as<char>();
-      for (int64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(first + at, 0, 2);
+      prefetch<kL2>(rows.from(0, row, 0).data.as<char>(), 0, bytes);
     }
   }
 

@@ -9,6 +9,7 @@
 
 #include "kernels/convolution/windows.h"
 #include "kernels/matmul/matmul.h"
+#include "kernels/shared_work.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/convolution/spread.cpp"
@@ -281,22 +282,23 @@ void spread_products(const ConvolutionShape& s, Input output, Input weight, Inpu
   const int64_t parts = threads.parts(work, kWorkPerThread);
   const Sizes cuts = choose_cuts(s, whole, parts);
   const int64_t tasks = std::accumulate(cuts.begin(), cuts.end(), s.groups, std::multiplies());
-  threads.run(parts, [&](int64_t part) {
-    thread_local const AlignedFloats sums = allocate_floats(kMaxSums);
-    for (int64_t task = tasks * part / parts; task < tasks * (part + 1) / parts; ++task) {
-      Box box;
-      int64_t rest = task;
-      for (const int axis : {+kChannels, +kWidth, 1, 0, +kImages}) {
-        const int64_t index = rest % cuts[axis];
-        rest /= cuts[axis];
-        const int64_t first = whole[axis] * index / cuts[axis];
-        box[axis] = {first, whole[axis] * (index + 1) / cuts[axis] - first};
-      }
-      BoxTask box_task(s, rest, box, sums.get());
-      box_task.accumulate(output, weight);
-      box_task.finish(bias, input);
-    }
-  });
+  share_work(threads, tasks, divide_up(kWorkPerThread, std::max<int64_t>(work / tasks, 1)),
+             [&](int64_t task, int64_t end) {
+               thread_local const AlignedFloats sums = allocate_floats(kMaxSums);
+               for (; task < end; ++task) {
+                 Box box;
+                 int64_t rest = task;
+                 for (const int axis : {+kChannels, +kWidth, 1, 0, +kImages}) {
+                   const int64_t index = rest % cuts[axis];
+                   rest /= cuts[axis];
+                   const int64_t first = whole[axis] * index / cuts[axis];
+                   box[axis] = {first, whole[axis] * (index + 1) / cuts[axis] - first};
+                 }
+                 BoxTask box_task(s, rest, box, sums.get());
+                 box_task.accumulate(output, weight);
+                 box_task.finish(bias, input);
+               }
+             });
 }
 
 }  // namespace foothill::kernels

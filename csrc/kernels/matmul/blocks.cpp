@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "kernels/shared_work.h"
+
 namespace foothill::kernels {
 namespace {
 
@@ -186,6 +188,11 @@ class Worker {
       strip.sums = c.data.as<float>();
       strip.sums_stride = c.row_stride;
       strip.accumulate |= p_.destination->has_addend();
+    } else if (plan_.rounds_in_place && arithmetic_ == Arithmetic::kPairs) {
+      const OutputMatrix c = p_.destination->c.from(block.batch, block.row, block.column);
+      strip.rounded = c.data.as<BFloat16>();
+      strip.rounded_stride = c.row_stride;
+      return multiply_panels(strip, b_, arithmetic_);
     } else if (depth < p_.shape.depth) {
       strip.sums += row_in_job * strip.sums_stride;
     }
@@ -244,24 +251,26 @@ void share_result(const Problem& p, const Threads& threads) {
   const int64_t column_blocks = divide_up(shape.columns, plan.block_columns);
   const int64_t jobs = shape.batch * column_blocks * row_blocks;
   const int64_t parts = std::min(plan.threads, jobs);
+  SharedWork work(jobs, parts);
   threads.run(parts, [&](int64_t part) {
     thread_local const Scratch scratch;
     Worker worker(p, plan, scratch);
-    const int64_t first = jobs * part / parts;
-    Block job{first / row_blocks / column_blocks, first % row_blocks * plan.block_rows,
-              first / row_blocks % column_blocks * plan.block_columns};
-    for (int64_t left = jobs * (part + 1) / parts - first; left > 0; --left) {
-      job.rows = std::min(plan.block_rows, shape.rows - job.row);
-      job.columns = std::min(plan.block_columns, shape.columns - job.column);
-      worker.run(job);
-      job.row += job.rows;
-      if (job.row < shape.rows) continue;
-      job.row = 0;
-      job.column += job.columns;
-      if (job.column < shape.columns) continue;
-      job.column = 0;
-      ++job.batch;
-    }
+    work.take(part, [&](int64_t first, int64_t end) {
+      Block job{first / row_blocks / column_blocks, first % row_blocks * plan.block_rows,
+                first / row_blocks % column_blocks * plan.block_columns};
+      for (int64_t left = end - first; left > 0; --left) {
+        job.rows = std::min(plan.block_rows, shape.rows - job.row);
+        job.columns = std::min(plan.block_columns, shape.columns - job.column);
+        worker.run(job);
+        job.row += job.rows;
+        if (job.row < shape.rows) continue;
+        job.row = 0;
+        job.column += job.columns;
+        if (job.column < shape.columns) continue;
+        job.column = 0;
+        ++job.batch;
+      }
+    });
   });
 }
 

@@ -4,6 +4,7 @@
 #include <cassert>
 
 #include "kernels/matmul/blocks.h"
+#include "kernels/shared_work.h"
 
 namespace foothill::kernels {
 namespace {
@@ -24,11 +25,13 @@ void share_depth(const Problem& p, int64_t shares, const Threads& threads) {
   const int64_t stride = round_up(shape.columns, kMaxLanes);
   const int64_t size = shape.batch * shape.rows * stride;
   const AlignedFloats partial = allocate_floats(shares * size);
-  threads.run(shares, [&](int64_t share) {
-    const Destination own{{{partial.get() + share * size}, stride, 1, shape.rows * stride}};
-    Problem part{shape, p.a, p.b, &own, nullptr, shape.depth * share / shares};
-    part.shape.depth = shape.depth * (share + 1) / shares - part.first_k;
-    share_result(part, {});
+  share_work(threads, shares, 1, [&](int64_t share, int64_t end) {
+    for (; share < end; ++share) {
+      const Destination own{{{partial.get() + share * size}, stride, 1, shape.rows * stride}};
+      Problem part{shape, p.a, p.b, &own, nullptr, shape.depth * share / shares};
+      part.shape.depth = shape.depth * (share + 1) / shares - part.first_k;
+      share_result(part, {});
+    }
   });
   constexpr int64_t kGrain = 1 << 14;
   threads.split(shape.batch * shape.rows, kGrain / stride, [&](int64_t row, int64_t end) {

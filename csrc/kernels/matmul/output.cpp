@@ -71,12 +71,16 @@ struct RowWriter {
     int64_t at = 0;
 #if FOOTHILL_PAIRS
     constexpr int kSubnormal = 0x20;
-    for (; at + kLanes <= columns; at += kLanes) {
-      const __m512 values = value(sums, addend, at, kLanes).raw;
-      if (_mm512_fpclass_ps_mask(values, kSubnormal) != 0) break;
-      __m256i rounded;
-      asm("vcvtneps2bf16 %1, %0" : "=v"(rounded) : "v"(values));
-      _mm256_storeu_si256(reinterpret_cast<__m256i*>(c + at), rounded);
+    for (; at + 2 * kLanes <= columns; at += 2 * kLanes) {
+      const __m512 low = value(sums, addend, at, kLanes).raw;
+      const __m512 high = value(sums, addend, at + kLanes, kLanes).raw;
+      if (!_kortestz_mask16_u8(_mm512_fpclass_ps_mask(low, kSubnormal),
+                               _mm512_fpclass_ps_mask(high, kSubnormal))) {
+        break;
+      }
+      __m512i rounded;
+      asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(low), "v"(high));
+      _mm512_storeu_si512(c + at, rounded);
     }
 #endif
     return at;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/cache.h"
 #include "kernels/matmul/panels.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -30,7 +31,7 @@ struct Widened {
   template <bool kWhole>
   HWY_INLINE Floats words(int64_t line, int64_t at) const {
     const T* from = data + line * line_stride + at;
-    prefetch(from, kLinesAhead * line_stride);
+    prefetch<kL2>(from, kLinesAhead * line_stride);
     return kWhole ? load(FloatTag(), from) : load(FloatTag(), from, length - at);
   }
   int64_t whole_length() const { return length; }
@@ -179,7 +180,7 @@ struct Pairs {
     hn::Vec<HalvesTag> pairs;
     if constexpr (kAlongLines) {
       const T* from = data + line * line_stride + 2 * at;
-      if constexpr (sizeof(T) == 2) prefetch(from, kLinesAhead * line_stride);
+      if constexpr (sizeof(T) == 2) prefetch<kL2>(from, kLinesAhead * line_stride);
       pairs = neighbours<kWhole>(from, element_length - 2 * at);
     } else {
       auto both = zero_extended<kWhole>(2 * line, at);
@@ -213,7 +214,7 @@ struct Pairs {
     if constexpr (std::is_same_v<T, float>) {
       return hn::ShiftRight<16>(hn::BitCast(du, v));
     } else {
-      prefetch(from, kLinesAhead * line_stride);
+      prefetch<kL2>(from, kLinesAhead * line_stride);
       return hn::PromoteTo(du, v);
     }
   }

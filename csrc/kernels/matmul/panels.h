@@ -50,6 +50,9 @@ struct Strip {
   float* sums;  // Written in whole vectors.
   int64_t sums_stride;
   bool accumulate;
+  // Only with Arithmetic::kPairs, and whole vectors: rows that take the results in place of `sums`.
+  BFloat16* rounded = nullptr;
+  int64_t rounded_stride = 0;
 };
 
 enum class Arithmetic {

@@ -57,6 +57,14 @@ bool can_sum_in_place(const Problem& p, const TileGeometry& tile) {
          p.shape.columns % tile.lanes == 0 && (!p.destination->has_addend() || adds_to_itself);
 }
 
+bool can_round_in_place(const Problem& p, const TileGeometry& tile) {
+  if (p.destination == nullptr) return false;
+  const OutputMatrix& c = p.destination->c;
+  return c.data.precision == Precision::kBFloat16 && c.column_stride == 1 &&
+         p.destination->alpha == 1 && !p.destination->has_addend() &&
+         p.shape.columns % tile.lanes == 0;
+}
+
 // The size of the pieces, each a multiple of `unit`, that cut `size` most evenly into `count`.
 int64_t piece_size(int64_t size, int64_t count, int64_t unit) {
   return count == 1 ? size : round_up(divide_up(size, count), unit);
@@ -84,8 +92,14 @@ bool is_tiny(const Problem& p) {
 // Threads that shared a small result would all pack the same operands, or have nothing to do.
 int64_t depth_shares(const MatmulShape& s, const Threads& threads) {
   constexpr int64_t kMinShare = 1024;
-  if (s.batch >= threads.count() || s.batch * s.rows * s.columns > kMaxPartialSums) return 1;
-  return threads.parts(s.depth, std::max({kMinShare, s.rows, s.columns}));
+  constexpr int64_t kMostForEach = 8;
+  const int64_t sums = s.batch * s.rows * s.columns;
+  if (s.batch >= threads.count() || sums > kMaxPartialSums) return 1;
+  const int64_t least = std::max({kMinShare, s.rows, s.columns});
+  const int64_t parts = threads.parts(s.depth, least);
+  if (parts == 1) return 1;
+  // With several shares each, a fast thread can help a slow one.
+  return parts * std::min({kMostForEach, s.depth / least / parts, kMaxPartialSums / sums});
 }
 
 Plan make_plan(const Problem& p, const Threads& threads) {
@@ -102,6 +116,7 @@ Plan make_plan(const Problem& p, const Threads& threads) {
   const int64_t slice_limit = streaming ? kMaxStreamSlice : kMaxSlice * per_word;
   const int64_t slices = pieces_within(depth, slice_limit, kMaxLanes * per_word);
   plan.slice = piece_size(depth, slices, kMaxLanes * per_word);
+  plan.rounds_in_place = slices == 1 && can_round_in_place(p, plan.tile);
 
   const int64_t words = std::max<int64_t>(divide_up(plan.slice, per_word), 1);
   const int64_t column_limit = streaming

@@ -39,8 +39,9 @@ struct Plan {
   TileGeometry tile;
   Method method;
   bool a_in_place;
-  bool sums_in_place;  // The microkernel writes to the destination itself.
-  int64_t slice;       // In elements of depth.
+  bool sums_in_place;    // The microkernel writes to the destination itself.
+  bool rounds_in_place;  // It can do so for bfloat16, wherever it multiplies pairs.
+  int64_t slice;         // In elements of depth.
   int64_t block_rows;
   int64_t block_columns;
   int64_t threads;
@@ -54,7 +55,7 @@ bool is_dot_product(const Problem& problem);
 bool is_tiny(const Problem& problem);
 void multiply_tiny(const Problem& problem, const Threads& threads);
 
-// How many threads should each take a share of the depth, rather than of the result.
+// Into how many shares to cut the depth, or 1 if the threads should share the result instead.
 int64_t depth_shares(const MatmulShape& shape, const Threads& threads);
 
 // Only the depth may be 0.

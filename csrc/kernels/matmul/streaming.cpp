@@ -1,6 +1,8 @@
 // Products with so few rows that memory bounds them: the right operand is read once, in place.
 #include <algorithm>
+#include <bit>
 
+#include "kernels/cache.h"
 #include "kernels/matmul/panels.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -13,6 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 
 constexpr int64_t kBytesAhead = 2048;
+[[maybe_unused]] constexpr int64_t kShortDepth = 256;
 
 // sums += a[:, k : k + kSteps] * b[k : k + kSteps, :], for a `b` with contiguous rows.
 template <int kRows, int kSteps, class T>
@@ -26,7 +29,7 @@ HWY_INLINE void add_scaled_rows(const Strip strip, int64_t k, const T* b, int64_
     Floats partial[kRows];
     unrolled<kSteps>([&](int64_t step) FOOTHILL_INLINE_LAMBDA {
       const T* from = b + (k + step) * b_stride + at;
-      if constexpr (kRows > 2) prefetch(from, kSteps * b_stride);
+      if constexpr (kRows > 2) prefetch<kL2>(from, kSteps * b_stride);
       const Floats right = count == kLanes ? load(d, from) : load(d, from, count);
       unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
         const Floats scale = scales[r * kSteps + step];
@@ -53,15 +56,19 @@ void stream_rows(const Strip& strip, const T* b, int64_t b_stride) {
   for (; k < strip.depth; ++k) add_scaled_rows<kRows, 1>(strip, k, b, b_stride);
 }
 
+#if HWY_TARGET != HWY_SCALAR
+// The sums of neighbouring lanes: those of `low`, and then those of `high`.
+HWY_INLINE Floats fold(Floats low, Floats high) {
+  return hn::Add(hn::ConcatEven(FloatTag(), high, low), hn::ConcatOdd(FloatTag(), high, low));
+}
+#endif
+
 // to[i * step] += the sum of the lanes of v[i]. Folding four vectors together shares the shuffles.
 template <int kCount>
 HWY_INLINE void add_sums_of_lanes(const Floats* v, float* to, int64_t step) {
   const FloatTag d;
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (kCount == 4) {
-    const auto fold = [&](Floats low, Floats high) FOOTHILL_INLINE_LAMBDA {
-      return hn::Add(hn::ConcatEven(d, high, low), hn::ConcatOdd(d, high, low));
-    };
     Floats all = fold(fold(v[0], v[1]), fold(v[2], v[3]));
     unrolled<hwy::CeilLog2(kLanes / 4)>([&](int64_t /*round*/)
                                             FOOTHILL_INLINE_LAMBDA { all = fold(all, all); });
@@ -84,7 +91,7 @@ HWY_INLINE void add_dot_products(const Strip& strip, int64_t column, int64_t spa
   const auto add_vector = [&](int64_t k, int64_t count) FOOTHILL_INLINE_LAMBDA {
     unrolled<kColumns>([&](int64_t c) FOOTHILL_INLINE_LAMBDA {
       const T* from = b + (column + c * spacing) * b_stride + k;
-      prefetch(from, kBytesAhead / sizeof(T));
+      prefetch<kL2>(from, kBytesAhead / sizeof(T));
       const Floats right = count == kLanes ? load(d, from) : load(d, from, count);
       unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
         const Floats left = hn::LoadU(d, strip.a + r * strip.a_stride + k);
@@ -115,6 +122,63 @@ void stream_columns(const Strip strip, const T* b, int64_t b_stride) {
   }
 }
 
+#if HWY_TARGET != HWY_SCALAR
+// Lane i of the result is the sum of the lanes of v[i].
+HWY_INLINE Floats sums_of_lanes(Floats (&v)[kLanes]) {
+  unrolled<hwy::CeilLog2(kLanes)>([&](int64_t round) FOOTHILL_INLINE_LAMBDA {
+    unrolled<kLanes / 2>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
+      if (i < kLanes / 2 >> round) v[i] = fold(v[2 * i], v[2 * i + 1]);
+    });
+  });
+  return v[0];
+}
+
+// A short column would spend most of its time summing lanes, so a vector's worth are summed at
+// once. Returns how many columns that covers.
+template <int kRows, class T>
+HWY_NOINLINE int64_t stream_short_columns(const Strip strip, const T* b, int64_t b_stride) {
+  constexpr int64_t kColumns = kLanes / std::bit_ceil(uint32_t{kRows});
+  constexpr bool kInPairs = std::is_same_v<T, BFloat16>;
+  constexpr int64_t kStep = kInPairs ? 2 * kLanes : kLanes;
+  const FloatTag d;
+  if (strip.depth == 0 || strip.depth > kShortDepth || strip.depth % kStep != 0) return 0;
+  const int64_t ahead = divide_up(kBytesAhead, strip.depth * int64_t{sizeof(T)}) * b_stride;
+  int64_t column = 0;
+  for (; column + kColumns <= strip.columns; column += kColumns, b += kColumns * b_stride) {
+    Floats dots[kLanes];
+    unrolled<kLanes>([&](int64_t i) FOOTHILL_INLINE_LAMBDA { dots[i] = hn::Zero(d); });
+    for (int64_t k = 0; k < strip.depth; k += kStep) {
+      const T* from = b + k;
+      unrolled<kColumns>([&](int64_t c) FOOTHILL_INLINE_LAMBDA {
+        prefetch<kL1>(from, ahead);
+        unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
+          const float* a = strip.a + r * strip.a_stride + k;
+          const Floats left = hn::LoadU(d, a);
+          Floats& dot = dots[r * kColumns + c];
+          if constexpr (kInPairs) {
+            const Floats rest = hn::LoadU(d, a + kLanes);
+            dot = hn::MulAdd(hn::ConcatEven(d, rest, left), BFloat16Pairs(from).even(), dot);
+            dot = hn::MulAdd(hn::ConcatOdd(d, rest, left), BFloat16Pairs(from).odd(), dot);
+          } else {
+            dot = hn::MulAdd(left, load(d, from), dot);
+          }
+        });
+        from += b_stride;
+        asm("" : "+r"(from));  // Or the compiler keeps a pointer for each column, and spills them.
+      });
+    }
+    HWY_ALIGN float totals[kLanes];
+    hn::Store(sums_of_lanes(dots), d, totals);
+    const hn::CappedTag<float, kColumns> part;
+    for (int64_t r = 0; r < kRows; ++r) {
+      float* sums = strip.sums + r * strip.sums_stride + column;
+      hn::StoreU(hn::Add(hn::LoadU(part, sums), hn::Load(part, totals + r * kColumns)), part, sums);
+    }
+  }
+  return column;
+}
+#endif
+
 void stream(const Strip& strip, const InputMatrix& b) {
   for (int64_t row = 0; row < strip.rows && !strip.accumulate; ++row) {
     std::fill_n(strip.sums + row * strip.sums_stride, round_up(strip.columns, kLanes), 0.0F);
@@ -122,7 +186,18 @@ void stream(const Strip& strip, const InputMatrix& b) {
   with_element_type(b.data.precision, [&]<class T>(T) {
     with_constant<kMaxStreamRows>(strip.rows, [&]<int kRows>() {
       if (b.column_stride == 1) return stream_rows<kRows>(strip, b.data.as<T>(), b.row_stride);
-      stream_columns<kRows>(strip, b.data.as<T>(), b.column_stride);
+      Strip rest = strip;
+      const T* columns = b.data.as<T>();
+#if HWY_TARGET != HWY_SCALAR
+      if constexpr (kLanes >= 2 * kMaxStreamRows) {
+        const int64_t done = stream_short_columns<kRows>(strip, columns, b.column_stride);
+        if (done == strip.columns) return;
+        rest.columns -= done;
+        rest.sums += done;
+        columns += done * b.column_stride;
+      }
+#endif
+      stream_columns<kRows>(rest, columns, b.column_stride);
     });
   });
 }

@@ -46,13 +46,6 @@ HWY_INLINE void with_constant(int64_t count, const Body& body) {
   body.template operator()<kMax>();
 }
 
-// Into L2. The address may lie beyond the data, which pointer arithmetic would not allow.
-template <class T>
-HWY_INLINE void prefetch(const T* base, int64_t elements) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(base) + elements * sizeof(T);
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-no-int-to-ptr)
-}
-
 HWY_INLINE void transpose([[maybe_unused]] Floats (&v)[kLanes]) {
 #if HWY_TARGET == HWY_AVX2
   // Shuffles that cross 128-bit halves are dear here, so only the last round has them.

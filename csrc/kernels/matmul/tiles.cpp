@@ -1,6 +1,5 @@
 // The microkernel: a tile of sums that stays in registers over the whole depth of a block.
-#include <hwy/cache_control.h>
-
+#include "kernels/cache.h"
 #include "kernels/matmul/panels.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -32,16 +31,35 @@ HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
   }
 }
 
+// The instruction flushes subnormal numbers, which sums of pairs never are.
+template <int kVectors>
+HWY_INLINE void round_row([[maybe_unused]] const Floats* sums, [[maybe_unused]] BFloat16* to) {
+#if FOOTHILL_PAIRS
+  unrolled<divide_up(kVectors, 2)>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
+    const int64_t second = HWY_MIN(2 * i + 1, kVectors - 1);
+    hn::Vec<hn::ScalableTag<uint16_t>> both;
+    asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both.raw) : "v"(sums[2 * i].raw), "v"(sums[second].raw));
+    auto* place = reinterpret_cast<uint16_t*>(to + 2 * i * kLanes);
+    if (second > 2 * i) return hn::StoreU(both, hn::ScalableTag<uint16_t>(), place);
+    hn::StoreU(hn::LowerHalf(both), BitsTag<BFloat16, FloatTag>(), place);
+  });
+#endif
+}
+
 template <Arithmetic kArithmetic, int kRows, int kVectors>
-HWY_INLINE void multiply_tile(const Strip& strip, const float* a, const float* b, int64_t b_stride,
-                              float* sums) {
+HWY_INLINE void multiply_tile(const Strip& strip, int64_t row, int64_t column, const float* b,
+                              int64_t b_stride) {
   const FloatTag d;
+  const bool rounds = kArithmetic == Arithmetic::kPairs && strip.rounded != nullptr;
+  const float* a = strip.a + row * strip.a_stride;
+  float* sums = strip.sums + row * strip.sums_stride + column;
   const int64_t a_stride = strip.a_stride;
   const int64_t sums_stride = strip.sums_stride;
   Floats tile[kRows * kVectors];
   unrolled<kRows * kVectors>([&](int64_t i) FOOTHILL_INLINE_LAMBDA { tile[i] = hn::Zero(d); });
   for (int64_t r = 0; r < kRows && kVectors == kTileVectors; ++r) {
-    for (int64_t i = 0; i < kPanelWidth; i += kMaxLanes) hwy::Prefetch(sums + r * sums_stride + i);
+    rounds ? prefetch<kL1>(strip.rounded, (row + r) * strip.rounded_stride + column, kPanelWidth)
+           : prefetch<kL1>(sums, r * sums_stride, kPanelWidth);
   }
 
   // Unrolling this would spill sums on AVX2.
@@ -54,6 +72,14 @@ HWY_INLINE void multiply_tile(const Strip& strip, const float* a, const float* b
       unrolled<kVectors>([&](int64_t v) FOOTHILL_INLINE_LAMBDA {
         tile[r * kVectors + v] = multiply_add<kArithmetic>(left, right[v], tile[r * kVectors + v]);
       });
+    });
+  }
+
+  if (rounds) {
+    const int64_t stride = strip.rounded_stride;
+    BFloat16* const to = strip.rounded + row * stride + column;
+    return unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
+      round_row<kVectors>(tile + r * kVectors, to + r * stride);
     });
   }
 
@@ -75,9 +101,8 @@ template <Arithmetic kArithmetic, int kRows, int kVectors>
 HWY_NOINLINE void multiply_tiles(const Strip& strip, const Panels<const float>& b, int64_t row,
                                  int64_t begin, int64_t end) {
   for (int64_t panel = begin; panel < end; ++panel) {
-    multiply_tile<kArithmetic, kRows, kVectors>(
-        strip, strip.a + row * strip.a_stride, b.data + panel * b.panel_stride, b.row_stride,
-        strip.sums + row * strip.sums_stride + panel * kPanelWidth);
+    multiply_tile<kArithmetic, kRows, kVectors>(strip, row, panel * kPanelWidth,
+                                                b.data + panel * b.panel_stride, b.row_stride);
   }
 }
 
