@@ -45,9 +45,7 @@ HWY_NOINLINE void encode_hifloat8(const T* from, uint8_t* HWY_RESTRICT to, int64
                                   bool streams) {
   constexpr int64_t kAhead = 4096 / sizeof(T);
   for (int64_t i = 0; i < count; i += kByteLanes) {
-    for (int64_t line = 0; line < kByteLanes; line += 64 / sizeof(T)) {
-      __builtin_prefetch(from + i + line + kAhead);
-    }
+    prefetch<kL1>(from, i + kAhead, kByteLanes);
     const Bytes codes = HiFloat8Codec::encode(from + i);
     streams ? hn::Stream(codes, ByteTag(), to + i) : hn::StoreU(codes, ByteTag(), to + i);
   }

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/buffer.h"
+#include "kernels/shared_work.h"
 #include "kernels/threads.h"
 
 namespace foothill::kernels {
@@ -17,6 +18,8 @@ struct TileGrid {
   double row_cost = 0;
   double column_cost = 0;
   int64_t grain = 1;  // The fewest tiles worth a thread.
+  // If not 0, columns are worked this many at a time anyway, so threads can trade such strips.
+  int64_t strip = 0;
 };
 
 struct TileSpan {
@@ -41,6 +44,14 @@ void split_grid(const TileGrid& grid, const Threads& threads, const Body& body) 
     }
   }
   const int64_t across = std::min(parts / down, grid.columns);
+  if (down == 1 && grid.strip != 0) {
+    SharedWork work(grid.columns, across, grid.strip);
+    return threads.run(across, [&](int64_t part) {
+      work.take(part, [&](int64_t begin, int64_t end) {
+        body(TileSpan{0, grid.rows}, TileSpan{begin, end});
+      });
+    });
+  }
   const auto share = [](int64_t count, int64_t index, int64_t shares) {
     return TileSpan{count * index / shares, count * (index + 1) / shares};
   };

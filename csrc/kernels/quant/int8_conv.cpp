@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/cache.h"
 #include "kernels/quant/conv.h"
 #include "kernels/quant/depthwise.h"
 #include "kernels/quant/grid.h"
@@ -96,14 +97,14 @@ HWY_INLINE int32_t* column_at(int32_t* columns, int64_t depth, int64_t v, int64_
 // A few channels at a time, so that all taps find their input in the first-level cache.
 template <class Reader>
 HWY_NOINLINE void gather_columns(const Int8Conv& conv, const Reader read, int64_t group,
-                                 const Window* windows, int64_t vectors, int32_t* columns) {
+                                 const Window* windows, TileSpan vectors, int32_t* columns) {
   const QuantConvShape shape = conv.shape;
   const int64_t words = divide_up(shape.channels, kPerWord);
   const int64_t depth = depth_of(shape);
   const Words padding = padding_word(conv);
   for (int64_t first = 0; first < words; first += kChunk) {
     const ChunkReader<Reader> read_word(read, shape, group, first);
-    for (int64_t v = 0; v < vectors; ++v) {
+    for (int64_t v = vectors.begin; v < vectors.end; ++v) {
       int32_t* to = column_at(columns, depth, v, first);
       for (int64_t row = 0; row < shape.y.kernel; ++row) {
         for (int64_t column = 0; column < shape.x.kernel; ++column, to += words * kTileColumns) {
@@ -204,6 +205,45 @@ HWY_NOINLINE void gather_from_patch(const Int8Conv& conv, const Patch patch, int
   }
 }
 
+#if FOOTHILL_VNNI
+bool is_pointwise(const QuantConvShape& shape) {
+  return shape.taps() == 1 && shape.x.stride == 1 && shape.x.padding == 0 && shape.y.padding == 0;
+}
+
+// How many of the first windows of a pointwise kernel read one unbroken stretch of each plane.
+int64_t adjacent_windows(const Window* windows, int64_t count) {
+  int64_t i = 0;
+  while (i < count && windows[i].runs == 1 && windows[i].run[kLanes - 1] == 0 &&
+         windows[i].origin[0] == windows[0].origin[0] + i * kLanes) {
+    ++i;
+  }
+  return i;
+}
+
+// Such a stretch needs no masks, and whole vectors of bytes each serve four windows.
+HWY_NOINLINE void interleave_planes(const Int8Conv& conv, int64_t group, int64_t position,
+                                    TileSpan vectors, int32_t* columns) {
+  const QuantConvShape shape = conv.shape;
+  const int64_t depth = depth_of(shape);
+  const auto* first = reinterpret_cast<const uint8_t*>(conv.input) + position +
+                      group * shape.channels * shape.input_plane();
+  int32_t* places[kStripColumns / kLanes];
+  for (int64_t v = vectors.begin; v < vectors.end; ++v) places[v] = column_at(columns, depth, v, 0);
+  for (int64_t word = 0; word < depth; ++word) {
+    int64_t planes[kPerWord];
+    for (int64_t i = 0; i < kPerWord; ++i) {
+      planes[i] = std::min(word * kPerWord + i, shape.channels - 1) * shape.input_plane();
+    }
+    const uint8_t* from = first;
+    for (int64_t v = vectors.begin; v < vectors.end; v += kPerWord, from += kPerWord * kLanes) {
+      column_words(from, planes, [&](int i, Words words) HWY_ATTR {
+        hn::Store(words, WordTag(), places[v + i] + word * kTileColumns);
+      });
+    }
+  }
+}
+#endif
+
 void gather_strip(const Int8Conv& conv, int64_t group, const Window* windows, int64_t vectors,
                   int32_t* columns) {
   const QuantConvShape& shape = conv.shape;
@@ -215,9 +255,22 @@ void gather_strip(const Int8Conv& conv, int64_t group, const Window* windows, in
       return gather_from_patch<2>(conv, patch, group, windows, vectors, columns);
     }
   }
-  with_byte_reader(conv.input, shape, [&](const auto& read) {
-    gather_columns(conv, read, group, windows, vectors, columns);
-  });
+  const auto gather = [&](TileSpan some) {
+    with_byte_reader(conv.input, shape, [&](const auto& read) {
+      gather_columns(conv, read, group, windows, some, columns);
+    });
+  };
+  int64_t done = 0;
+#if FOOTHILL_VNNI
+  for (int64_t v = 0; v < vectors && is_pointwise(shape); v = std::max(done, v + 1)) {
+    const int64_t length = adjacent_windows(windows + v, vectors - v) / kPerWord * kPerWord;
+    if (length == 0) continue;
+    if (done < v) gather({done, v});
+    done = v + length;
+    interleave_planes(conv, group, windows[v].origin[0], {v, done}, columns);
+  }
+#endif
+  if (done < vectors) gather({done, vectors});
 }
 
 // Fetches what the next strip will read, a few channels before each tile of this one. The hardware
@@ -232,7 +285,7 @@ struct InputPrefetcher {
 
   HWY_INLINE void advance() {
     for (int64_t i = 0; i < channels_per_tile && next < end; ++i, next += plane) {
-      for (int64_t at = 0; at < length; at += 64) __builtin_prefetch(input + next + at, 0, 2);
+      prefetch<kL2>(input, next, length);
     }
   }
 };
@@ -264,9 +317,7 @@ HWY_NOINLINE void multiply_and_dequantize(const Int8Conv& conv, const int32_t* p
   for (const Float16* end = to + count; to != end;
        to += kTileColumns, columns += depth * kTileColumns) {
     next_input.advance();
-    for (int row = 0; row < kTileRows; ++row) {
-      for (int64_t i = 0; i < kTileColumns; i += 32) __builtin_prefetch(to + row * plane + i, 1);
-    }
+    for (int row = 0; row < kTileRows; ++row) prefetch<kL1>(to, row * plane, kTileColumns);
     multiply_tile<kTileRows, kTileVectors>(
         panel, columns, depth, [&](int row, int64_t column, Words sum) HWY_ATTR {
           const Floats total = hn::ConvertTo(d, hn::Add(sum, splat_word(bias[row])));
@@ -359,7 +410,8 @@ void convolve_int8(const Int8Conv& conv, const Threads& threads) {
       .columns = shape.groups * divide_up(shape.batch * shape.output_plane(), kLanes),
       .row_cost = 0.3,
       .column_cost = 1,
-      .grain = 2048 / (depth_of(shape) + 4)};
+      .grain = 2048 / (depth_of(shape) + 4),
+      .strip = strip_width<int32_t>(depth_of(shape)) / kLanes};
   split_grid(grid, threads,
              [&](TileSpan panels, TileSpan vectors) { convolve_share(conv, panels, vectors); });
 }
