@@ -4,6 +4,8 @@
 #include <array>
 #include <cstring>
 
+#include "kernels/shared_work.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/blocking.cpp"
 #include <hwy/foreach_target.h>
@@ -43,7 +45,7 @@ void cut_rows(const Blocking& b, char* plain, char* blocked, bool packs, const T
   const int64_t blocks = divide_up(b.channels, b.block);
   const int64_t bands = divide_up(b.padded_positions, height);
   const int64_t grain = kGrainBytes / (height * row_bytes);
-  threads.split(b.batch * bands, grain, [&](int64_t begin, int64_t end) HWY_ATTR {
+  share_work(threads, b.batch * bands, grain, [&](int64_t begin, int64_t end) HWY_ATTR {
     for (int64_t task = begin; task < end; ++task) {
       const int64_t n = task / bands;
       const int64_t p = task % bands * height;
@@ -57,9 +59,9 @@ void cut_rows(const Blocking& b, char* plain, char* blocked, bool packs, const T
         const int64_t to_next_band =
             wraps ? height * b.position_stride - blocks * b.block_stride : 0;
         const int64_t ahead = (kAhead * b.block_stride + to_next_band) * size;
-        packs ? prefetch<Cache::kSecond>(pieces, ahead, padded_rows * piece_stride)
-              : prefetch(pieces, ahead, padded_rows * piece_stride);
-        prefetch<Cache::kSecond>(band, height * (row_bytes + c * size), height * bytes);
+        packs ? prefetch<kL2>(pieces, ahead, padded_rows * piece_stride)
+              : prefetch<kL1>(pieces, ahead, padded_rows * piece_stride);
+        prefetch<kL2>(band, height * (row_bytes + c * size), height * bytes);
         if (!packs) {
           copy_pieces(band + c * size, row_bytes, pieces, piece_stride, rows, bytes);
           continue;

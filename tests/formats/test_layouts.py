@@ -100,6 +100,9 @@ def test_ragged_sizes(isa, dtype, layout):
         (Format.NC1HWC0, (0, 5, 2, 2)),
         (Format.FRACTAL_Z, (70, 100, 3, 3)),
         (Format.FRACTAL_Z, (70, 100, 1, 1)),
+        (Format.FRACTAL_Z, (530, 35, 2, 2)),
+        (Format.NC1HWC0, (9, 480, 7, 7)),
+        (Format.NDHWC, (1, 70, 3, 29, 31)),
         (Format.FRACTAL_Z_3D, (3, 17, 5, 15, 15)),
         (Format.NDC1HWC0, (2, 17, 5, 15, 15)),
         (Format.NDHWC, (2, 35, 5, 15, 15)),
@@ -120,6 +123,12 @@ def test_every_length_of_a_short_plane(isa, dtype):
         assert_layout((38, 50 + 1200 // length, 1, length), dtype, Format.FRACTAL_Z)
         assert_layout((2, 44, 2, length), dtype, Format.NC1HWC0)
         assert_layout((2, 4 * length, 1, 3, length), dtype, Format.NDHWC)
+
+
+@pytest.mark.parametrize("dtype", WIDTHS[:3], ids=str)
+def test_short_planes_of_whole_blocks(isa, dtype):
+    for length in [*range(1, 36), 49, 63, 64, 65, 196]:
+        assert_layout((3, 112, 1, length), dtype, Format.NC1HWC0)
 
 
 def test_custom_block_length():

@@ -30,20 +30,24 @@ class FractalMover {
     }
   }
 
-  // A task is one block of channels for a group of samples.
+  // A task is one block of channels for a group of samples, so the blocked side is a few long
+  // streams.
   void run(const Threads& threads) const {
-    const auto start_of = [&](int64_t task) {
-      return Step{std::min(task / blocks_ * kGroup, b_.padded_batch), task % blocks_};
-    };
-    threads.split(divide_up(b_.padded_batch, kGroup) * blocks_,
-                  kGrainBytes / (kGroup * kBlock * b_.positions * int64_t{sizeof(T)}),
-                  [&](int64_t begin, int64_t end) { move(start_of(begin), start_of(end)); });
+    const int64_t group = std::min(kGroup, b_.padded_batch);
+    const int64_t grain = kGrainBytes / (group * kBlock * b_.positions * int64_t{sizeof(T)});
+    threads.split(
+        divide_up(b_.padded_batch, group) * blocks_, grain, [&](int64_t task, int64_t end) {
+          for (; task < end; ++task) {
+            const int64_t n = task / blocks_ * group;
+            move({n, task % blocks_}, std::min(n + group, b_.padded_batch), task + 1 < end);
+          }
+        });
   }
 
  private:
-  static constexpr int64_t kGroup = 32;
-  static constexpr int64_t kStepsAhead = 4;
+  static constexpr int64_t kGroup = 512;
   static constexpr int64_t kSamples = std::max<int64_t>(kWidth<T> / kBlock, 1);
+  static constexpr int64_t kStepsAhead = 4;
 
   // One block of channels for kSamples samples from n on.
   struct Step {
@@ -55,11 +59,11 @@ class FractalMover {
   struct Pieces {
     T* first;
     const int64_t* offsets;
-    int64_t ahead;  // To those of a later step.
 
     HWY_INLINE T* operator()(int64_t position) const {
-      prefetch<Cache::kSecond>(first + offsets[position], ahead);
-      return first + offsets[position];
+      T* const piece = first + offsets[position];
+      prefetch<kL2>(piece, kStepsAhead * kSamples * kBlock);
+      return piece;
     }
   };
 
@@ -68,38 +72,38 @@ class FractalMover {
   }
   int64_t blocked_offset(Step step) const { return step.block * b_.block_stride + step.n * kBlock; }
 
-  Step after(Step step) const {
-    const int64_t n = step.n + kSamples;
-    if (n % kGroup != 0 && n < b_.padded_batch) return {n, step.block};
-    return step.block + 1 == blocks_ ? Step{n, 0} : Step{step.n / kGroup * kGroup, step.block + 1};
+  // The rows of a later step, which lie too far apart for the processor to foresee.
+  static HWY_INLINE void prefetch_rows(const T* plain, int64_t sample_stride, int64_t length) {
+    for (int64_t i = 0; i < kSamples; ++i) {
+      prefetch<kL2>(plain, (kStepsAhead / 2 * kSamples + i) * sample_stride, kBlock * length);
+    }
   }
 
-  void move(Step step, const Step stop) const {
-    const int64_t sample_stride = b_.channels * b_.positions;
-    const OddMover move_odd = odd_mover(b_.positions);
-    Step later = step;
-    for (int64_t i = 0; i < kStepsAhead; ++i) later = after(later);
-    for (; step.n != stop.n || step.block != stop.block; step = after(step), later = after(later)) {
+  // Moves the samples up to `end`. `goes_on` says that this thread also has the next task.
+  void move(Step step, int64_t end, bool goes_on) const {
+    if constexpr (kInVectors<T>) {
       const int64_t channels_left = b_.channels - step.block * kBlock;
-      if (!kInVectors<T> || channels_left < kBlock || step.n + kSamples > b_.batch) {
-        move_edge(step);
-      } else if constexpr (kInVectors<T>) {
-        for (int64_t i = 0; i < kSamples; ++i) {
-          prefetch<Cache::kSecond>(plain_, plain_offset(later) + i * sample_stride,
-                                   kBlock * b_.positions);
-        }
-        T* const plain = plain_ + plain_offset(step);
-        T* const pieces = blocked_ + blocked_offset(step);
-        const int64_t ahead = blocked_offset(later) - blocked_offset(step);
-        const bool has_next_block =
-            channels_left >= 2 * kBlock && (step.n < stop.n || step.block + 1 < stop.block);
-        if (move_odd != nullptr) {
-          move_odd(plain, sample_stride, pieces, offsets_.data(), ahead);
-        } else if (b_.positions >= kSide<T> || has_next_block) {
-          move_squares(plain, sample_stride, pieces, ahead);
-        } else {
-          move_through_copy(plain, sample_stride, pieces, ahead);
-        }
+      const int64_t steps = (std::min(end, b_.batch) - step.n) / kSamples;
+      if (channels_left >= kBlock && steps > 0) {
+        move_vectors(plain_ + plain_offset(step), blocked_ + blocked_offset(step), steps,
+                     goes_on && channels_left >= 2 * kBlock);
+        step.n += steps * kSamples;
+      }
+    }
+    for (; step.n < end; ++step.n) move_edge(step);
+  }
+
+  void move_vectors(T* plain, T* pieces, int64_t steps, bool has_next_block) const {
+    const int64_t sample_stride = b_.channels * b_.positions;
+    if (const OddMover move_odd = odd_mover(b_.positions)) {
+      return move_odd(plain, sample_stride, pieces, offsets_.data(), steps);
+    }
+    for (; steps > 0; --steps, plain += kSamples * sample_stride, pieces += kSamples * kBlock) {
+      prefetch_rows(plain, sample_stride, b_.positions);
+      if (b_.positions >= kSide<T> || has_next_block) {
+        move_squares(plain, sample_stride, pieces);
+      } else {
+        move_through_copy(plain, sample_stride, pieces);
       }
     }
   }
@@ -120,18 +124,22 @@ class FractalMover {
 #if FOOTHILL_ODD_ROWS
   template <int64_t kLength>
   static void move_odd_rows(T* plain, int64_t sample_stride, T* pieces, const int64_t* offsets,
-                            int64_t ahead) {
-    if constexpr (kPack) {
-      OddRows<T, kLength>::to_columns(plain, sample_stride, Pieces{pieces, offsets, ahead});
-    } else {
-      OddRows<T, kLength>::from_columns(plain, sample_stride, Pieces{pieces, offsets, ahead});
+                            int64_t steps) {
+    for (; steps > 0; --steps, plain += kSamples * sample_stride, pieces += kSamples * kBlock) {
+      asm("" : "+r"(plain));  // Or the compiler keeps a pointer for each vector, and spills them.
+      prefetch_rows(plain, sample_stride, kLength);
+      if constexpr (kPack) {
+        OddRows<T, kLength>::to_columns(plain, sample_stride, Pieces{pieces, offsets});
+      } else {
+        OddRows<T, kLength>::from_columns(plain, sample_stride, Pieces{pieces, offsets});
+      }
     }
   }
 #endif
 
   // A row shorter than a square is overrun. That is harmless as far as the next block of
   // channels, if this thread is yet to write that.
-  HWY_NOINLINE void move_squares(T* plain, int64_t sample_stride, T* pieces, int64_t ahead) const {
+  HWY_NOINLINE void move_squares(T* plain, int64_t sample_stride, T* pieces) const {
     const hn::CappedTag<T, kWidth<T>> d;
     const int64_t row = b_.positions;
     const int64_t count = std::min(row, kSide<T>);
@@ -141,7 +149,7 @@ class FractalMover {
     for (int64_t next = 0; next < row; next += kSide<T>) {
       const int64_t p = std::min(next, row - count);
       for (int64_t c = 0; c < kBlock; c += kWidth<T>) {
-        const Pieces whole{pieces + c, offsets_.data() + p, ahead};
+        const Pieces whole{pieces + c, offsets_.data() + p};
         const Rows<T> rows{plain + c * row + p, row};
         if constexpr (kPack) {
           gather_transposed(d, whole, rows, {offset_of(1), offset_of(2)}, count);
@@ -153,27 +161,25 @@ class FractalMover {
   }
 
   // For short rows that must not be overrun.
-  void move_through_copy(T* plain, int64_t sample_stride, T* pieces, int64_t ahead) const {
+  void move_through_copy(T* plain, int64_t sample_stride, T* pieces) const {
     constexpr int64_t kPitch = kBlock * kSide<T>;
     T copy[kSamples * kPitch] = {};
-    if (!kPack) move_squares(copy, kPitch, pieces, ahead);
+    if (!kPack) move_squares(copy, kPitch, pieces);
     for (int64_t i = 0; i < kSamples; ++i) {
       transfer<kPack>(plain + i * sample_stride, copy + i * kPitch,
                       kBlock * b_.positions * sizeof(T));
     }
-    if (kPack) move_squares(copy, kPitch, pieces, ahead);
+    if (kPack) move_squares(copy, kPitch, pieces);
   }
 
   // A sample in the padding has no channels, and packs as zeros.
   void move_edge(Step step) const {
     const int64_t channels = std::min(kBlock, b_.channels - step.block * kBlock);
-    for (const int64_t end = step.n + kSamples; step.n < end; ++step.n) {
-      const bool exists = step.n < b_.batch;
-      for (int64_t p = 0; p < b_.positions; p += b_.plane) {
-        move_singly<kPack, T>({plain_ + (exists ? plain_offset(step) + p : 0),
-                               blocked_ + blocked_offset(step) + offsets_[p], exists ? channels : 0,
-                               kBlock, b_.plane, b_.positions, b_.position_stride});
-      }
+    const bool exists = step.n < b_.batch;
+    for (int64_t p = 0; p < b_.positions; p += b_.plane) {
+      move_singly<kPack, T>({plain_ + (exists ? plain_offset(step) + p : 0),
+                             blocked_ + blocked_offset(step) + offsets_[p], exists ? channels : 0,
+                             kBlock, b_.plane, b_.positions, b_.position_stride});
     }
   }
 

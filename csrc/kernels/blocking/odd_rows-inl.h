@@ -44,23 +44,26 @@ class OddRows {
       v[i] = _mm512_mask_loadu_epi32(v[i], words, at);
     });
     rotate<-1>(v);
-    __m512i order = order_of<kLength>();
+    const auto* order = order_of<true>();
 #pragma GCC unroll 32
     for (int64_t p = 0; p < kLength; ++p) {
-      _mm512_storeu_si512(column(p), _mm512_maskz_permutexvar_epi8(-1, order, v[vector_of(p)]));
-      advance(order, 1);
+      const int64_t i = vector_of(p);
+      _mm512_storeu_si512(column(p),
+                          _mm512_permutex2var_epi8(v[i], order[p], v[(i + kLength - 1) % kLength]));
     }
   }
 
   template <class Column>
   static HWY_INLINE void from_columns(T* rows, int64_t group_stride, const Column& column) {
-    constexpr int64_t kInverse = inverse_modulo(kLength, kCount);
     __m512i v[kLength];
-    __m512i order = order_of<kInverse>();
+    const auto* order = order_of<false>();
+    const __m512i first = _mm512_loadu_si512(column(0));
+    __m512i next = first;
 #pragma GCC unroll 32
-    for (int64_t p = 0; p < kLength; ++p) {
-      v[vector_of(p)] = _mm512_maskz_permutexvar_epi8(-1, order, _mm512_loadu_si512(column(p)));
-      advance(order, kCount - kInverse);
+    for (int64_t i = 0; i < kLength; ++i) {
+      const __m512i own = next;
+      next = i + 1 < kLength ? _mm512_loadu_si512(column(column_of(i + 1))) : first;
+      v[i] = _mm512_permutex2var_epi8(own, order[i], next);
     }
     rotate<1>(v);
     for_each_part(rows, group_stride, [&](int64_t i, T* at, __mmask16 words) HWY_ATTR {
@@ -76,6 +79,7 @@ class OddRows {
 
   // Where column p is once lane t has been rotated by as many places as vector_of(t).
   static constexpr int64_t vector_of(int64_t p) { return p * kTurn % kLength; }
+  static constexpr int64_t column_of(int64_t vector) { return vector * kCount % kLength; }
 
   // Calls visit(vector, address of its lane 0, mask of words) for each group's part of each vector.
   template <class Pointer, class Visit>
@@ -92,7 +96,8 @@ class OddRows {
     }
   }
 
-  // One round for each bit of the distance. A round follows the single cycle of its step.
+  // One round for each bit of the distance but the lowest, which the permutations see to. A round
+  // follows the single cycle of its step.
   template <int64_t kDirection>
   static HWY_INLINE void rotate(__m512i (&v)[kLength]) {
     static constexpr auto kMoving = [] {
@@ -103,7 +108,7 @@ class OddRows {
       return masks;
     }();
 #pragma GCC unroll 8
-    for (int64_t round = 0; round < kRounds; ++round) {
+    for (int64_t round = 1; round < kRounds; ++round) {
       const int64_t step = kLength + kDirection * (int64_t{1} << round);
       const __m512i first = v[0];
 #pragma GCC unroll 32
@@ -115,21 +120,27 @@ class OddRows {
     }
   }
 
-  // Byte indices that take lane t * kFactor for lane t. The permutation ignores their upper bits.
-  template <int64_t kFactor>
-  static HWY_INLINE __m512i order_of() {
-    static constexpr auto kIndices = [] {
-      std::array<uint8_t, 64> indices{};
-      for (int64_t i = 0; i < 64; ++i) indices[i] = (i / kSize * kFactor * kSize + i % kSize) % 64;
+  // For each vector that a permutation makes, the byte that each of its own comes from. From 64 on,
+  // that is in the neighbouring vector.
+  template <bool kToColumns>
+  static HWY_INLINE const __m512i* order_of() {
+    alignas(64) static constexpr auto kIndices = [] {
+      std::array<uint8_t, 64 * kLength> indices{};
+      for (int64_t byte = 0; byte < 64 * kLength; ++byte) {
+        const int64_t made = byte / 64;
+        const int64_t lane = byte % 64 / kSize;
+        const int64_t in_rows = kToColumns ? (lane * kLength + made) % kCount : lane;
+        const int64_t moves = vector_of(in_rows) % 2;
+        const int64_t p = column_of(made + moves) % kCount;
+        const int64_t source =
+            kToColumns ? in_rows : (lane + kCount - p) * inverse_modulo(kLength, kCount) % kCount;
+        indices[byte] = static_cast<uint8_t>(moves * 64 + source * kSize + byte % kSize);
+      }
       return indices;
     }();
-    return _mm512_loadu_si512(kIndices.data());
-  }
-
-  // Hidden from the compiler, which would keep a table for each column.
-  static HWY_INLINE void advance(__m512i& order, int64_t lanes) {
-    asm("" : "+v"(order));
-    order = _mm512_add_epi8(order, _mm512_set1_epi8(static_cast<char>(lanes * kSize)));
+    const auto* indices = reinterpret_cast<const __m512i*>(kIndices.data());
+    asm volatile("" : "+r"(indices));  // Or the compiler loads them before a loop, and spills them.
+    return indices;
   }
 };
 

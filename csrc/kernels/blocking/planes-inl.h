@@ -53,13 +53,89 @@ struct Tile {
 template <class T, bool kPack>
 class PlaneMover {
  public:
-  // A task is a run of positions in one plane, for the channels that are adjacent when blocked.
   static void run(const Blocking& b, T* plain, T* blocked, const Threads& threads) {
     const int64_t span = b.position_stride;
-    const int64_t spans = divide_up(b.channels, span);
     const int64_t plane = b.plane_stride == b.plane * span ? b.positions : b.plane;
+    if constexpr (kInVectors<T>) {
+      if (span == kBlock && b.channels % kBlock == 0 && plane == b.positions &&
+          plane <= kShortPlane) {
+        return move_short_planes(plain, blocked, b.batch * b.channels / kBlock, plane, threads);
+      }
+    }
+    move_strips(b, plane, plain, blocked, threads);
+  }
+
+ private:
+  static constexpr int64_t kSize = sizeof(T);
+  static constexpr int64_t kLine = kCacheLine / kSize;
+  static constexpr int64_t kAhead = 3072 / kSize;  // In a stream.
+  static constexpr int64_t kAheadInRow = 4 * kLine;
+  static constexpr int64_t kShortPlane = 1024 / kSize;
+
+  // Calls body<count>() with the most lanes, from a square's side up, that are within `limit`.
+  template <int64_t kCount = kWidth<T>, class Body>
+  static HWY_INLINE void with_lanes(int64_t limit, const Body& body) {
+    if constexpr (kCount > kSide<T>) {
+      if (limit < kCount) return with_lanes<kCount / 2>(limit, body);
+    }
+    body.template operator()<kCount>();
+  }
+
+  // A whole block of channels moves in whole vectors on both sides. Packing writes only the vectors
+  // that hold the first `count` positions.
+  template <int64_t kCount>
+  static HWY_INLINE void move_tile(Rows<T> plain, T* pieces, int64_t count = kCount) {
+    typename Tile<T, kCount>::Row rows[kBlock];
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kBlock; ++i) {
+      std::memcpy(&rows[i], kPack ? plain(i) : pieces + i * kCount, kCount * kSize);
+    }
+    Tile<T, kCount>::template transpose<kPack>(rows);
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kBlock; ++i) {
+      if (kPack && i * kCount >= count * kBlock) break;
+      std::memcpy(kPack ? pieces + i * kCount : plain(i), &rows[i], kCount * kSize);
+    }
+  }
+
+  // Both sides are one stream of blocks. A tile overruns its plane, into memory that is written
+  // afterwards, so each thread's last blocks take the careful way.
+  static void move_short_planes(T* plain, T* blocked, int64_t blocks, int64_t plane,
+                                const Threads& threads) {
+    const int64_t size = kBlock * plane;
+    threads.split(blocks, kGrainBytes / (size * kSize), [&](int64_t begin, int64_t end) HWY_ATTR {
+      with_lanes(2 * plane - 1, [&]<int64_t kCount>() FOOTHILL_INLINE_LAMBDA {
+        const int64_t count = std::max<int64_t>(end - begin - divide_up(kCount, plane), 0);
+        overrun_planes<kCount>(plain + begin * size, blocked + begin * size, count, plane);
+        begin += count;
+      });
+      for (; begin < end; ++begin) {
+        move({plain + begin * size, blocked + begin * size, kBlock, kBlock, plane, plane, kBlock});
+      }
+    });
+  }
+
+  template <int64_t kCount>
+  static HWY_NOINLINE void overrun_planes(T* plain, T* blocked, int64_t blocks, int64_t plane) {
+    const int64_t last = (plane - 1) / kCount * kCount;
+    for (; blocks > 0; --blocks, plain += kBlock * plane, blocked += kBlock * plane) {
+      for (int64_t done = 0; done <= last; done += kCount) {
+        // A row's end overruns the next row's start.
+        const int64_t p = kPack ? done : (done == 0 ? last : done - kCount);
+        if (kSize > 1)
+          prefetch<kL1>(kPack ? plain : blocked, done * kBlock + kAhead, kBlock * kCount);
+        move_tile<kCount>({plain + p, plane}, blocked + p * kBlock, plane - p);
+      }
+    }
+  }
+
+  // A task is a run of positions in one plane, for the channels that are adjacent when blocked.
+  static void move_strips(const Blocking& b, int64_t plane, T* plain, T* blocked,
+                          const Threads& threads) {
+    const int64_t span = b.position_stride;
+    const int64_t spans = divide_up(b.channels, span);
     const int64_t planes = b.positions / plane;
-    const int64_t length = round_up(divide_up(kGrainBytes, span * kSize), kLine);
+    const int64_t length = round_up(divide_up(kGrainBytes, span * kSize), 4 * kCacheLine);
     const int64_t runs = std::max<int64_t>(plane / length, 1);
     const int64_t grain = kGrainBytes / (plane / runs * span * kSize);
     threads.split(b.batch * spans * planes * runs, grain, [&](int64_t begin, int64_t end) HWY_ATTR {
@@ -82,99 +158,69 @@ class PlaneMover {
     });
   }
 
- private:
-  static constexpr int64_t kSize = sizeof(T);
-  static constexpr int64_t kAhead = 3072 / kSize;  // In a stream.
-  static constexpr int64_t kAheadInRow = 256 / kSize;
-
-  static HWY_INLINE void move(const Strip<T>& s) {
+  // In each direction, the last step of a strip overlaps the one before.
+  static void move(const Strip<T>& s) {
     if constexpr (kInVectors<T>) {
-      if (s.channels == kBlock && s.padded == kBlock && s.positions >= kSide<T>) {
-        return cover<kWidth<T>>(s.positions, [&]<int64_t kCount>(int64_t p) FOOTHILL_INLINE_LAMBDA {
-          move_tile<kCount>(s, p);
-        });
+      if (std::min(s.channels, s.positions) >= kSide<T>) {
+        if (s.channels == kBlock && s.padded == kBlock) {
+          return with_lanes(s.positions, [&]<int64_t kCount>() { move_tiles<kCount>(s); });
+        }
+        if (kPack && s.channels < s.padded)
+          std::memset(s.pieces, 0, s.positions * s.padded * kSize);
+        return with_lanes(kPack ? s.channels : s.positions,
+                          [&]<int64_t kCount>() { move_squares<kCount>(s); });
       }
-      if (std::min(s.channels, s.positions) >= kSide<T>) return move_squares(s);
     }
     move_singly<kPack>(s);
   }
 
-  // Calls body<count>(first) to cover [first, size), where size is at least a square's side. The
-  // last piece overlaps the one before, and is as narrow as it can be.
-  template <int64_t kCount, class Body>
-  static HWY_INLINE void cover(int64_t size, const Body& body, int64_t first = 0) {
-    constexpr int64_t kLeft = kCount > kSide<T> ? kCount / 2 : 0;
-    for (; size >= kCount && size - first > kLeft; first += kCount) {
-      body.template operator()<kCount>(std::min(first, size - kCount));
-    }
-    if constexpr (kLeft != 0) cover<kLeft>(size, body, first);
-  }
-
-  // Keeps pace with work on kRows by kCount elements. Short rows are fetched as one stream.
-  template <int64_t kRows, int64_t kCount, Cache kCache = Cache::kFirst>
-  static HWY_INLINE void prefetch_plain(const Strip<T>& s, int64_t c, int64_t p) {
-    if (s.row_stride < 4 * kAheadInRow) {
-      return prefetch(s.plain, kAhead + (s.row_stride + p) * s.channels + c * kCount,
-                      kRows * kCount);
-    }
-    Rows<T> rows{s.plain + c * s.row_stride + p, s.row_stride};
+  template <int64_t kRows>
+  static HWY_INLINE void prefetch_rows(Rows<T> rows, int64_t ahead) {
 #pragma GCC unroll 16
-    for (int64_t i = 0; i < kRows; ++i) prefetch<kCache>(rows(i), kAheadInRow);
+    for (int64_t i = 0; i < kRows; ++i) prefetch<kL1>(rows(i), ahead);
   }
 
-  // A whole block of channels moves in whole vectors on both sides.
   template <int64_t kCount>
-  static HWY_INLINE void move_tile(const Strip<T>& s, int64_t p) {
-    if (kPack) prefetch_plain<kBlock, kCount>(s, 0, p);
-    if (!kPack) prefetch(s.pieces, p * kBlock + kAhead, kBlock * kCount);
-    Rows<T> plain{s.plain + p, s.row_stride};
-    T* const pieces = s.pieces + p * kBlock;
-    typename Tile<T, kCount>::Row rows[kBlock];
-#pragma GCC unroll 16
-    for (int64_t i = 0; i < kBlock; ++i) {
-      std::memcpy(&rows[i], kPack ? plain(i) : pieces + i * kCount, kCount * kSize);
-    }
-    Tile<T, kCount>::template transpose<kPack>(rows);
-#pragma GCC unroll 16
-    for (int64_t i = 0; i < kBlock; ++i) {
-      std::memcpy(kPack ? pieces + i * kCount : plain(i), &rows[i], kCount * kSize);
+  static HWY_NOINLINE void move_tiles(const Strip<T> s) {
+    for (int64_t next = 0; next < s.positions; next += kCount) {
+      const int64_t p = std::min(next, s.positions - kCount);
+      const Rows<T> plain{s.plain + p, s.row_stride};
+      if (kPack) prefetch_rows<kBlock>(plain, kAheadInRow);
+      if (!kPack) prefetch<kL1>(s.pieces, p * kBlock + kAhead, kBlock * kCount);
+      move_tile<kCount>(plain, s.pieces + p * kBlock);
     }
   }
 
-  // A few lines of a few rows at a time: more streams than that would thrash the first-level cache.
+  // Stores are dearer than loads, so the destination is the side of the whole vectors. A few lines
+  // of a few rows go at a time: more streams than that would thrash the first-level cache.
+  template <int64_t kCount>
   static HWY_NOINLINE void move_squares(const Strip<T> s) {
-    constexpr int64_t kRows = kPack ? std::max(kWidth<T>, kBlock) : kBlock;
-    if (kPack && s.channels < s.padded) std::memset(s.pieces, 0, s.positions * s.padded * kSize);
-    for (int64_t p = 0; p < s.positions; p += kAheadInRow) {
-      for (int64_t c = 0; c < s.channels; c += kRows) {
-        const auto move_at = [&]<int64_t kPositions>(int64_t position) FOOTHILL_INLINE_LAMBDA {
-          const auto move_one = [&]<int64_t kChannels>(int64_t channel) FOOTHILL_INLINE_LAMBDA {
-            move_vectors<kChannels, kPositions>(s, channel, position);
-          };
-          cover<kPack ? kWidth<T> : kSide<T>>(std::min(c + kRows, s.channels), move_one, c);
-        };
-        cover<kPack ? kSide<T> : kWidth<T>>(std::min(p + kAheadInRow, s.positions), move_at, p);
+    constexpr int64_t kChannels = kPack ? kCount : kSide<T>;
+    constexpr int64_t kPositions = kPack ? kSide<T> : kCount;
+    constexpr int64_t kChunk = (kPack ? 16 : 4) * kLine;
+    for (int64_t first = 0; first < s.positions; first += kChunk) {
+      const int64_t end = std::min(first + kChunk, s.positions);
+      int64_t fetched = end * s.piece_stride;
+      for (int64_t next_c = 0; next_c < s.channels; next_c += kChannels) {
+        const int64_t c = std::min(next_c, s.channels - kChannels);
+        for (int64_t next = first; next < end; next += kPositions) {
+          const int64_t p = std::min(next, s.positions - kPositions);
+          const Rows<T> plain{s.plain + c * s.row_stride + p, s.row_stride};
+          const Rows<T> pieces{s.pieces + p * s.piece_stride + c, s.piece_stride};
+          if constexpr (kPack) {
+            // Four squares use up a line of each row.
+            const int64_t quarter = next / kPositions % 4 * (kChannels / 4);
+            prefetch_rows<kChannels / 4>(plain, quarter * s.row_stride + kLine);
+          } else {
+            prefetch<kL2>(s.pieces, std::exchange(fetched, fetched + kChannels * kPositions),
+                          kChannels * kPositions);
+          }
+          const Rows<T> from = kPack ? plain : pieces;
+          gather_transposed(hn::CappedTag<T, kCount>(), kPack ? pieces : plain, from,
+                            {kSide<T> * from.stride, 2 * kSide<T> * from.stride}, kSide<T>);
+        }
       }
     }
-  }
-
-  // Stores are dearer than loads, so the destination is the side of the whole vectors.
-  template <int64_t kChannels, int64_t kPositions>
-  static HWY_INLINE void move_vectors(const Strip<T>& s, int64_t c, int64_t p) {
-    prefetch<Cache::kSecond>(s.pieces, (p + kAheadInRow) * s.padded + c * kPositions,
-                             kChannels * kPositions);
-    if constexpr (kPack) {
-      // Four squares use up a line of each row.
-      prefetch_plain<kChannels / 4, 4 * kPositions, Cache::kSecond>(
-          s, c + p / kPositions % 4 * (kChannels / 4), p);
-    } else {
-      prefetch_plain<kChannels, kPositions, Cache::kSecond>(s, c, p);
-    }
-    const Rows<T> plain{s.plain + c * s.row_stride + p, s.row_stride};
-    const Rows<T> pieces{s.pieces + p * s.piece_stride + c, s.piece_stride};
-    const Rows<T> from = kPack ? plain : pieces;
-    gather_transposed(hn::CappedTag<T, std::max(kChannels, kPositions)>(), kPack ? pieces : plain,
-                      from, {kSide<T> * from.stride, 2 * kSide<T> * from.stride}, kSide<T>);
   }
 };
 

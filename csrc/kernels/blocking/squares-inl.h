@@ -27,7 +27,7 @@ struct Rows {
   HWY_INLINE T* operator()(int64_t /*row*/) {
     T* const row = at;
     at += stride;
-    asm("" : "+r"(at));
+    asm volatile("" : "+r"(at));
     return row;
   }
 };
