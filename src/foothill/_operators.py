@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from foothill import _C
 from foothill.errors import ErrCode, pta_error
 
 
@@ -22,7 +23,19 @@ def collect() -> dict[str, Callable[..., Any]]:
         setattr(torch.ops.npu, name, _Missing(name))
     for name in implemented:
         _accept_a_list_as_out(getattr(torch.ops.npu, name))
+        _shorten_plain_calls(getattr(torch.ops.npu, name))
+    for name in ("to_physical", "from_physical"):
+        _shorten_plain_calls(getattr(torch.ops.foothill, name))
     return {name: getattr(torch.ops.npu, name) for name in sorted(known | implemented)}
+
+
+def _shorten_plain_calls(operator: Any) -> None:
+    """Only where the arguments cannot select another overload."""
+    if set(operator.overloads()) - {"out"} != {"default"}:
+        return
+    name = operator._qualified_op_name
+    operator._op = _C.plain_call(name, operator._op)
+    torch.jit._builtins._register_builtin(operator._op, name)  # type: ignore[no-untyped-call]
 
 
 def _accept_a_list_as_out(operator: Any) -> None:

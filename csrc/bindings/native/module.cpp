@@ -5,6 +5,7 @@
 
 #include "bindings/native/distributed.h"
 #include "bindings/native/findings.h"
+#include "bindings/native/plain_call.h"
 #include "bindings/native/rules.h"
 #include "kernels/isa.h"
 #include "ops/initialize.h"
@@ -63,5 +64,6 @@ PYBIND11_MODULE(_C, m) {
   foothill::bindings::bind_devices(m);
   foothill::bindings::bind_findings(m);
   foothill::bindings::bind_rules(m);
+  foothill::bindings::bind_plain_call(m);
   foothill::bindings::bind_distributed(m);
 }

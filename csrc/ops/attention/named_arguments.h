@@ -9,6 +9,8 @@
 #include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 #include <torch/library.h>
 
+#include <algorithm>
+#include <array>
 #include <bitset>
 #include <initializer_list>
 #include <string>
@@ -39,7 +41,10 @@ class NamedArguments {
  public:
   // Takes the arguments off the stack.
   NamedArguments(const c10::OperatorHandle& op, c10::Stack& stack)
-      : schema_(op.schema()), values_(torch::jit::pop(stack, schema_.arguments().size())) {}
+      : schema_(op.schema()), values_(torch::jit::pop(stack, schema_.arguments().size())) {
+    for (size_t i = 0; i < values_.size(); ++i)
+      outlines_.at(i) = outline(schema_.arguments()[i].name());
+  }
 
   // Without its namespace.
   std::string_view op() const {
@@ -95,13 +100,21 @@ class NamedArguments {
   }
 
  private:
+  static constexpr size_t kMostArguments = 64;
+
   static bool is_absent(const c10::IValue& value) {
     return value.isNone() || (value.isTensor() && !value.toTensor().defined());
   }
 
+  // Tells nearly all names apart without comparing their text.
+  static uint16_t outline(std::string_view name) { return name.size() << 8 | name.front(); }
+
   std::pair<std::string_view, const c10::IValue*> find(Names names) const {
     for (const std::string_view name : names) {
-      for (size_t i = 0; i < values_.size(); ++i) {
+      const auto* end = outlines_.begin() + values_.size();
+      for (const auto* at = outlines_.begin(); (at = std::find(at, end, outline(name))) != end;
+           ++at) {
+        const size_t i = at - outlines_.begin();
         if (schema_.arguments()[i].name() != name) continue;
         read_[i] = true;
         return {name, is_absent(values_[i]) ? nullptr : &values_[i]};
@@ -112,7 +125,8 @@ class NamedArguments {
 
   const c10::FunctionSchema& schema_;
   c10::Stack values_;
-  mutable std::bitset<64> read_;
+  std::array<uint16_t, kMostArguments> outlines_{};
+  mutable std::bitset<kMostArguments> read_;
 };
 
 // kKernel serves meta tensors too. By default, backward through the operator raises.
