@@ -1,28 +1,31 @@
 """A whole model of fused operators, under torch.compile and torch.export."""
 
+import importlib
 import io
-import runpy
+import sys
 
 import pytest
 import torch
 from support import ROOT
 from torch.testing import assert_close
 
-EXAMPLE = runpy.run_path(str(ROOT / "examples/mixture_of_experts.py"))
+# Imported, because the compiler looks up the module of each function that it traces.
+sys.path.append(str(ROOT / "examples"))
+example = importlib.import_module("mixture_of_experts")
 
 
 class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.model = EXAMPLE["LanguageModel"]()
+        self.model = example.LanguageModel()
         del self.model.layers[1:]
 
     def forward(self, text):
-        return self.model(text, EXAMPLE["Fused"])
+        return self.model(text, example.Fused)
 
 
 def text(batch):
-    return torch.randint(256, (batch, EXAMPLE["LENGTH"] + 1)).npu()
+    return torch.randint(256, (batch, example.LENGTH + 1)).npu()
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
