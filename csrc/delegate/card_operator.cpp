@@ -128,6 +128,23 @@ Dtypes dtypes_on_npu(Arguments values) {
   return used;
 }
 
+// PyTorch lets None through as an undefined tensor, which fails wherever it is first touched.
+const std::string* missing_tensor(const c10::FunctionSchema& schema, Arguments values) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    const c10::Argument& argument = schema.arguments()[i];
+    if (values[i].isTensor() && !values[i].toTensor().defined() &&
+        argument.type()->kind() == c10::TypeKind::TensorType) {
+      return &argument.name();
+    }
+  }
+  return nullptr;
+}
+
+bool explains_absence(const std::string& message) {
+  return message.find("got None\n") != std::string::npos ||
+         message.find(" given") != std::string::npos;
+}
+
 // The argument whose dtype the manual's lists describe.
 size_t subject_of(const c10::FunctionSchema& schema) {
   if (const auto self = schema.argumentIndexWithName("self")) return *self;
@@ -190,8 +207,12 @@ class CardOperator final : public c10::OperatorKernel {
       const auto kernel = [&] {
         saturates ? run_saturating(op, keys, stack) : run(op, keys, stack);
       };
+      const std::string* missing = is_aten_ ? nullptr : missing_tensor(op.schema(), arguments);
       try {
         keeps_pytorchs_errors_ ? kernel() : runtime::with_name_in_errors(stem_, kernel);
+      } catch (const c10::Error& error) {
+        if (missing == nullptr || explains_absence(error.msg())) throw;
+        runtime::fail(stem_, runtime::kOpsParam, *missing + " must be a tensor, but got None");
       } catch (const std::bad_alloc&) {
         TORCH_CHECK_WITH(OutOfMemoryError, false,
                          "NPU out of memory. The host has no room for the workspace of ", stem_,

@@ -37,6 +37,9 @@ Call::Call(std::string_view op, std::initializer_list<Argument> inputs)
       runtime::fail_on_mixed_devices(op, input.name, input.tensor->device(), device_);
     }
   }
+  if (inputs_.empty() && inputs.size() != 0) {
+    fail(kOpsParam, inputs.begin()->name, " must be a tensor, but got None");
+  }
   check(!device_.is_cpu(), kOpsParam,
         "Expected all tensors to be on the same device, but the inputs are on cpu, not npu");
 }

@@ -20,7 +20,7 @@ import torch.distributed as dist
 from robustness.mutations import mutations
 from robustness.trials import Trial
 from robustness.valid_calls import CALLS, GROUP
-from support import use_chip
+from support import on_npu, use_chip
 
 KNOWN = set(torch._C._dispatch_get_all_op_names())
 IDS = [call.operator.partition("::")[2] for call in CALLS]
@@ -140,6 +140,24 @@ def test_two_faults_on_any_chip(call, capfd):
             yield chip, draw.random() < 0.7, f"{first[0]} and {second[0]}", first[1] | second[1]
 
     check(call, pairs, capfd)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [call for call in CALLS if call.operator.startswith("npu::") and GROUP not in call.args],
+    ids=lambda call: call.operator,
+)
+def test_none_for_a_tensor_is_explained(call):
+    use_chip(call.chip, lenient=call.lenient)
+    name, _, overload = call.operator.removeprefix("npu::").partition(".")
+    operator = getattr(getattr(torch.ops.npu, name), overload or "default")
+    for i, argument in enumerate(operator._schema.arguments[: len(call.args)]):
+        if str(argument.type) != "Tensor":
+            continue
+        args = list(on_npu(call.args))
+        args[i] = None
+        with pytest.raises(RuntimeError, match=r"None|must be given|no tensor arguments"):
+            operator(*args, **on_npu(call.kwargs))
 
 
 def test_every_operator_has_a_valid_call():
