@@ -38,6 +38,12 @@ constexpr std::string_view kAccumulatesInHalf =
     "upsample_bilinear2d upsample_linear1d upsample_nearest1d_backward "
     "upsample_nearest2d_backward upsample_nearest3d_backward upsample_trilinear3d";
 
+constexpr std::string_view kNoIntegerKernel = "histc max_unpool2d max_unpool3d";
+
+constexpr std::string_view kNoBoolKernel =
+    "abs reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d "
+    "replication_pad3d";
+
 constexpr std::string_view kTakesMixedFloats =
     "_thnn_fused_gru_cell _thnn_fused_lstm_cell addmv gru gru_cell lstm lstm_cell";
 
@@ -162,23 +168,28 @@ void softmax_gradient_from_float(const c10::FunctionSchema& schema, c10::Stack& 
   Widened(schema, stack).run(dtype, kernel);
 }
 
-// Arguments: self, bins, min, max, and perhaps an out tensor. As on other accelerators, integers
-// are counted in their own dtype.
-void histogram(const c10::FunctionSchema& schema, c10::Stack& stack, Adapter::Kernel kernel) {
+// Computes on a float64 copy of bool or integer `self`, and gives the result its dtype. `self` may
+// be written, or else the last argument may be an out tensor.
+void in_float64(const c10::FunctionSchema& schema, c10::Stack& stack, Adapter::Kernel kernel) {
   const size_t first = stack.size() - schema.arguments().size();
   const Tensor self = stack[first].toTensor();
-  const Tensor out = stack.back().isTensor() ? stack.back().toTensor() : Tensor();
+  const bool has_out = schema.arguments().back().is_out();
+  const Tensor out = has_out                             ? stack.back().toTensor()
+                     : is_written(schema.arguments()[0]) ? self
+                                                         : Tensor();
   const at::ScalarType dtype = self.scalar_type();
-  if (!at::isIntegralType(dtype, /*includeBool=*/false) ||
-      (out.defined() && out.scalar_type() != dtype)) {
-    return in_float32(schema, stack, /*may_mix=*/false, kernel);
-  }
+  if (out.defined() && out.scalar_type() != dtype) return kernel();
   const at::TensorOptions wide = self.options().dtype(at::kDouble);
   stack[first] = self.new_empty(self.sizes(), wide).copy_(self);
-  if (out.defined()) stack.back() = out.new_empty({0}, wide.device(out.device()));
+  if (has_out) stack.back() = out.new_empty({0}, wide.device(out.device()));
   kernel();
-  const Tensor counts = stack.back().toTensor().to(at::kLong).to(dtype);
-  stack.back() = out.defined() ? out.resize_(counts.sizes()).copy_(counts) : counts;
+  const Tensor result = stack.back().toTensor().to(at::kLong).to(dtype);
+  stack.back() = out.defined() ? out.resize_(result.sizes()).copy_(result) : result;
+}
+
+bool fits_float64(const Tensor& integers) {
+  constexpr int64_t kLargest = int64_t{1} << 53;
+  return integers.element_size() < 8 || integers.clamp(-kLargest, kLargest).equal(integers);
 }
 
 }  // namespace
@@ -188,15 +199,16 @@ Adapter::Adapter(const c10::FunctionSchema& schema) {
   const std::string stem = chips::stem_of(schema.name());
   widens_steps_ =
       stem.starts_with(kForeach) && chips::lists(kCompoundForeach, stem.substr(kForeach.size()));
-  if (covers(kNoHalfKernel, stem) || covers(kAccumulatesInHalf, stem) ||
-      (stem == "round" && schema.argumentIndexWithName("decimals"))) {
+  const bool rounds = stem == "round" && schema.argumentIndexWithName("decimals");
+  if (rounds || chips::lists(kNoIntegerKernel, stem)) in_float64_ = chips::dtypes::kIntegers;
+  if (chips::lists(kNoBoolKernel, stem)) in_float64_ = chips::dtypes::kBool;
+  counts_ = stem == "histc";
+  if (covers(kNoHalfKernel, stem) || covers(kAccumulatesInHalf, stem) || rounds || counts_) {
     floats_ = Floats::kInFloat32;
   } else if (chips::lists(kTakesMixedFloats, stem)) {
     floats_ = Floats::kMixedInFloat32;
   } else if (chips::lists(kCompoundForeach, stem)) {
     floats_ = Floats::kInFloat32AsStep;
-  } else if (stem == "histc") {
-    floats_ = Floats::kHistogram;
   } else if (stem == "_softmax" || stem == "_log_softmax") {
     floats_ = Floats::kHalfToFloat;
   } else if (stem == "_softmax_backward_data" || stem == "_log_softmax_backward_data") {
@@ -214,6 +226,13 @@ void Adapter::run(const c10::FunctionSchema& schema, c10::Stack& stack, Kernel k
     if (index.defined() && index.scalar_type() == at::kInt)
       arguments[*index_] = index.to(at::kLong);
   }
+  if (in_float64_ != 0) {
+    const Tensor& self = arguments[0].toTensor();
+    if ((runtime::bit_of(self.scalar_type()) & in_float64_) != 0 &&
+        (counts_ || fits_float64(self))) {
+      return in_float64(schema, stack, kernel);
+    }
+  }
   switch (floats_) {
     case Floats::kAsGiven:
       break;
@@ -227,8 +246,6 @@ void Adapter::run(const c10::FunctionSchema& schema, c10::Stack& stack, Kernel k
       // Autocast has yet to choose the dtypes of a recurrent layer's steps.
       if (at::autocast::is_autocast_enabled(runtime::kNpu)) break;
       return in_float32(schema, stack, /*may_mix=*/true, kernel);
-    case Floats::kHistogram:
-      return histogram(schema, stack, kernel);
     case Floats::kHalfToFloat:
       softmax_to_float(arguments);
       break;

@@ -7,6 +7,8 @@
 
 #include <optional>
 
+#include "chips/operators.h"
+
 namespace foothill::delegate {
 
 class Adapter {
@@ -17,7 +19,9 @@ class Adapter {
   explicit Adapter(const c10::FunctionSchema& schema);
 
   // Most operators need nothing.
-  bool needed() const { return floats_ != Floats::kAsGiven || index_.has_value(); }
+  bool needed() const {
+    return floats_ != Floats::kAsGiven || index_.has_value() || in_float64_ != 0;
+  }
 
   // Whether this is a _foreach operator whose steps are to round only once.
   bool widens_steps() const { return widens_steps_; }
@@ -30,13 +34,14 @@ class Adapter {
     kInFloat32,
     kMixedInFloat32,
     kInFloat32AsStep,
-    kHistogram,
     kHalfToFloat,
     kHalfToFloatBackward,
   };
 
   Floats floats_ = Floats::kAsGiven;
-  std::optional<size_t> index_;  // The argument that may be int32.
+  std::optional<size_t> index_;   // The argument that may be int32.
+  chips::Dtypes in_float64_ = 0;  // Of `self`: those that float64 stands in for.
+  bool counts_ = false;           // The values need not be exact then, as in a histogram.
   bool widens_steps_;
 };
 

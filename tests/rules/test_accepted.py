@@ -173,3 +173,33 @@ def test_softmax_from_half_to_float(softmax, dtype):
     actual.backward(weights.npu())
     expected.backward(weights)
     assert_rounded_once(ours.grad, wide.grad, dtype)
+
+
+def unpooled(x):
+    return F.max_unpool2d(x[None, :1, :3], classes(x, 1, 1, 3), 2)
+
+
+EXACT = {
+    "abs": (torch.abs, [torch.bool]),
+    "abs_": (lambda x: x.clone().abs_(), [torch.bool]),
+    "abs into out": (lambda x: torch.abs(x, out=x.new_empty(0)), [torch.bool]),
+    "reflect": (lambda x: F.pad(x, (1, 2), "reflect"), [torch.bool]),
+    "replicate": (lambda x: F.pad(x[None], (1, 2, 2, 0), "replicate"), [torch.bool]),
+    "max_unpool": (unpooled, [torch.uint8, torch.int32, torch.int64]),
+    "round": (lambda x: x.round(decimals=-1), [torch.int8, torch.int64]),
+    "round_": (lambda x: x.clone().round_(decimals=2), [torch.int32]),
+}
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_bool_and_integers_keep_their_dtype(name):
+    operation, dtypes = EXACT[name]
+    for dtype in dtypes:
+        x = torch.randint(0, 2 if dtype == torch.bool else 120, (3, 4)).to(dtype)
+        expected = operation(x.double()).to(dtype)
+        torch.testing.assert_close(operation(x.npu()).cpu(), expected)
+
+
+def test_an_integer_too_large_for_float64_is_not_rounded():
+    with pytest.raises(NotImplementedError, match="Long"):
+        unpooled(torch.full((3, 4), 2**53 + 1, device="npu"))
