@@ -10,6 +10,7 @@
 #include "kernels/norm/affine.h"
 #include "ops/buffers.h"
 #include "ops/call.h"
+#include "ops/float32_array.h"
 
 namespace foothill::ops {
 
@@ -41,20 +42,6 @@ inline void check_output_gradient(const Call& call, std::string_view name, const
              gradient.sym_sizes());
   call.check_dtype(name, gradient, {input.scalar_type()});
 }
-
-// An optional argument as the kernels take parameters and statistics: contiguous float32.
-class Float32Array {
- public:
-  explicit Float32Array(const OptionalTensor& tensor) : values_(dense(tensor)) {
-    if (values_.defined() && values_.scalar_type() != at::kFloat) values_ = values_.to(at::kFloat);
-  }
-
-  const Tensor& tensor() const { return values_; }
-  const float* data() const { return read(values_).as<float>(); }
-
- private:
-  Tensor values_;
-};
 
 // A dense result like the input, in the given memory format.
 inline Tensor empty_like(const Call& call, const Tensor& input, at::MemoryFormat format) {

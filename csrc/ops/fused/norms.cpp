@@ -1,32 +1,13 @@
 // RMS norm and layer norm, alone and fused with a residual addition.
 //
 // Source: their manual pages in Ascend/op-plugin.
-#include "kernels/convert.h"
 #include "kernels/fused/row_norm.h"
+#include "ops/float32_array.h"
 #include "ops/fused/gradient.h"
 #include "ops/fused/operands.h"
 
 namespace foothill::ops::fused {
 namespace {
-
-// gamma or beta as the kernels take it: contiguous float32, with `offset` added to every value.
-class Parameter {
- public:
-  Parameter(const Call& call, const Tensor& values, float offset = 0) : values_(dense(values)) {
-    if (!values.defined() || (values.scalar_type() == at::kFloat && offset == 0)) return;
-    const int64_t count = values.numel();
-    const Tensor widened = call.empty({count}, at::kFloat);
-    kernels::convert(read(values_), write(widened), count);
-    if (offset != 0)
-      std::for_each_n(write(widened).as<float>(), count, [=](float& v) { v += offset; });
-    values_ = widened;
-  }
-
-  const float* data() const { return read(values_).as<float>(); }
-
- private:
-  Tensor values_;
-};
 
 // Returns the first of the dimensions that are normalised.
 int64_t check_trailing(const Call& call, std::string_view name, c10::SymIntArrayRef shape,
@@ -63,13 +44,12 @@ void check_per_row(const Call& call, std::string_view name, const Tensor& values
 // x and the optional addend, which have one dtype, with gamma.
 class Operands {
  public:
-  Operands(const Call& call, const Tensor& x, const Tensor& addend, const Tensor& gamma,
-           float gamma_offset = 0)
+  Operands(const Tensor& x, const Tensor& addend, const Tensor& gamma, float gamma_offset = 0)
       : first_(x.dim() - gamma.dim()),
         shape_(row_shape(x, first_)),
         x_(x, first_),
         addend_(addend, first_),
-        gamma_(call, gamma, gamma_offset) {}
+        gamma_(gamma, gamma_offset) {}
 
   kernels::RowNorm rms_norm() const {
     return {shape_, false, x_.rows(), addend_.rows(), gamma_.data()};
@@ -83,7 +63,7 @@ class Operands {
   kernels::RowShape shape_;
   RowView x_;
   RowView addend_;
-  Parameter gamma_;
+  Float32Array gamma_;
 };
 
 // Returns y, rstd and, if there is an addend, the sum.
@@ -93,7 +73,7 @@ ThreeTensors run_rms_norm(const Call& call, const Tensor& x, const Tensor& adden
   const Tensor rstd = per_row(call, x, x.dim() - gamma.dim(), gamma.dim());
   const Tensor sum = addend.defined() ? result_like(call, x) : Tensor();
   if (!x.is_meta()) {
-    kernels::row_norm(Operands(call, x, addend, gamma, gamma_offset).rms_norm(), nullptr, epsilon,
+    kernels::row_norm(Operands(x, addend, gamma, gamma_offset).rms_norm(), nullptr, epsilon,
                       {.y = write(y), .sum = write(sum), .rstd = write(rstd).as<float>()},
                       torch_threads());
   }
@@ -133,9 +113,9 @@ TwoTensors rms_norm_backward(const Tensor& dy, const Tensor& x, const Tensor& ga
   const Tensor dx = result_like(call, x);
   const Tensor dgamma = call.empty(gamma.sym_sizes(), at::kFloat);
   if (!x.is_meta()) {
-    kernels::row_norm_backward(Operands(call, x, {}, gamma).rms_norm(),
+    kernels::row_norm_backward(Operands(x, {}, gamma).rms_norm(),
                                {.dy = RowView(dy, first).rows(),
-                                .rstd = Parameter(call, rstd).data(),
+                                .rstd = Float32Array(rstd).data(),
                                 .dx = write(dx),
                                 .dgamma = write(dgamma).as<float>()},
                                torch_threads());
@@ -204,8 +184,8 @@ FourTensors add_layer_norm(const Tensor& x1, const Tensor& x2, const Tensor& gam
   const Tensor mean = per_row(call, x1, x1.dim() - gamma.dim(), 1);
   const Tensor rstd = result_like(call, mean);
   if (!x1.is_meta()) {
-    kernels::row_norm(Operands(call, in_dtype(x1, dtype), in_dtype(x2, dtype), gamma).layer_norm(),
-                      Parameter(call, beta).data(), epsilon,
+    kernels::row_norm(Operands(in_dtype(x1, dtype), in_dtype(x2, dtype), gamma).layer_norm(),
+                      Float32Array(beta).data(), epsilon,
                       {write(y), write(sum), write(mean).as<float>(), write(rstd).as<float>()},
                       torch_threads());
   }
@@ -236,16 +216,15 @@ ThreeTensors add_layer_norm_gradients(const OptionalTensor& dy, const Tensor& x1
   if (x1.is_meta()) return {dx, dgamma, dbeta};
   const Tensor incoming =
       given(dy) ? dy.value_or(Tensor()) : call.empty(gamma.sizes(), dtype).zero_().expand_as(x1);
-  kernels::row_norm_backward(
-      Operands(call, in_dtype(x1, dtype), in_dtype(x2, dtype), gamma).layer_norm(),
-      {.dy = RowView(incoming, first).rows(),
-       .dsum = RowView(dsum.value_or(Tensor()), first).rows(),
-       .mean = Parameter(call, mean).data(),
-       .rstd = Parameter(call, rstd).data(),
-       .dx = write(dx),
-       .dgamma = write(dgamma).as<float>(),
-       .dbeta = write(dbeta).as<float>()},
-      torch_threads());
+  kernels::row_norm_backward(Operands(in_dtype(x1, dtype), in_dtype(x2, dtype), gamma).layer_norm(),
+                             {.dy = RowView(incoming, first).rows(),
+                              .dsum = RowView(dsum.value_or(Tensor()), first).rows(),
+                              .mean = Float32Array(mean).data(),
+                              .rstd = Float32Array(rstd).data(),
+                              .dx = write(dx),
+                              .dgamma = write(dgamma).as<float>(),
+                              .dbeta = write(dbeta).as<float>()},
+                             torch_threads());
   return {dx, dgamma, dbeta};
 }
 
@@ -290,8 +269,8 @@ Tensor layer_norm_eval(const Tensor& input, at::IntArrayRef normalized_shape,
   };
   const Tensor mean = per_row(call, input, first, 0);
   const Tensor rstd = result_like(call, mean);
-  kernels::row_norm(Operands(call, input, {}, or_filled(weight, 1)).layer_norm(),
-                    Parameter(call, or_filled(bias, 0)).data(), eps,
+  kernels::row_norm(Operands(input, {}, or_filled(weight, 1)).layer_norm(),
+                    Float32Array(or_filled(bias, 0)).data(), eps,
                     {write(y), {}, write(mean).as<float>(), write(rstd).as<float>()},
                     torch_threads());
   return y;
