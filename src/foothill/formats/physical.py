@@ -50,7 +50,7 @@ def from_physical(
 
 def _number(format: int | str) -> int:
     if not isinstance(format, str):
-        return format
+        return format.value if isinstance(format, Format) else format
     if format.upper() not in Format.__members__:
         raise ValueError(f"unknown format '{format}'; choose from {', '.join(Format.__members__)}")
     return Format[format.upper()]
