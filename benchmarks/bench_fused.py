@@ -13,6 +13,13 @@ def rms_norm(x, weight):
     return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
 
 
+def layer_norm(x, weight, bias):
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    centred = wide - wide.mean(-1, keepdim=True)
+    normalised = centred * torch.rsqrt(centred.pow(2).mean(-1, keepdim=True) + 1e-5)
+    return weight * normalised.to(x.dtype) + bias
+
+
 def rotate_halves(x, cos, sin):
     a, b = x.chunk(2, -1)
     return x * cos + torch.cat([-b, a], -1) * sin
@@ -55,10 +62,9 @@ FAMILIES = {
         norm_inputs(2, 1),
         0,
     ),
-    # Here the peer is itself a fused kernel, so memory traffic leaves little to gain.
     "add and layer norm": (
         torch_npu.npu_add_layer_norm,
-        lambda a, b, weight, bias: F.layer_norm(a + b, weight.shape, weight, bias),
+        lambda a, b, weight, bias: layer_norm(a + b, weight, bias),
         norm_inputs(2, 2),
         4,
     ),
@@ -73,6 +79,14 @@ FAMILIES = {
     "GEGLU": (torch_npu.npu_geglu, geglu, GATED, 1),
     "GEGLU, erf": (lambda x: torch_npu.npu_geglu(x, -1, 0), erf_geglu, GATED[:1], 1),
     "fast GELU": (torch_npu.npu_fast_gelu, lambda x: x * torch.sigmoid(1.702 * x), GATED[:1], 1),
+}
+
+
+# A harder peer, where PyTorch has a fused kernel for part of the work.
+PARTLY_FUSED = {
+    torch_npu.npu_add_layer_norm: lambda a, b, weight, bias: F.layer_norm(
+        a + b, weight.shape, weight, bias
+    )
 }
 
 
@@ -109,7 +123,10 @@ def case(family, own, composed, tensors, learned):
             assert error <= TOLERANCE[dtype] * value.abs().max(), f"{family} is {error} off"
 
     name = f"{'x'.join(map(str, tensors[0].shape))} {str(dtype).removeprefix('torch.')}"
-    return Case(family, name, fused, {"PyTorch": step(composed, tensors, learned)}, check)
+    peers = {"composed": step(composed, tensors, learned)}
+    if own in PARTLY_FUSED:
+        peers["add, F.layer_norm"] = step(PARTLY_FUSED[own], tensors, learned)
+    return Case(family, name, fused, peers, check)
 
 
 def cases():
