@@ -152,6 +152,13 @@ TEST_P(Convolution, SeveralSlicesOfDepth) {
   }
 }
 
+TEST_P(Convolution, WeightGradientOfManyWindows) {
+  check({3, 1, 6, 35, {1, 27, 26}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, Precision::kBFloat16,
+        false, 2);
+  check({2, 2, 7, 32, {1, 1, 2070}, {}, {1, 1, 5}, {1, 1, 2}, {0, 0, 1}}, Precision::kFloat32,
+        false, 1);
+}
+
 TEST_P(Convolution, InputGradientInSeveralBoxes) {
   check({1, 1, 1, 2, {1, 1, 270'000}, {}, {1, 1, 3}, {1, 1, 2}, {0, 0, 2}}, Precision::kFloat32,
         true, 1);

@@ -23,6 +23,14 @@ bool is_plain_product(const ConvolutionShape& s) {
   return is_pointwise(s) && s.groups == 1 && volume(s.input) >= 8 * kMaxPanelWidth;
 }
 
+// A weight gradient has to transpose its right operand. That can be the gradients, which are fewer
+// than the windows, if they fill a panel's lanes and the result is cheap to transpose in turn.
+bool suits_transposed_result(const ConvolutionShape& s, const Windows& windows) {
+  constexpr int64_t kManyWindows = 2048;
+  return !is_pointwise(s) && windows.rows() > s.out_channels && s.out_channels >= 2 * kMaxLanes &&
+         windows.columns() >= kManyWindows;
+}
+
 // Images as one [channels, positions] matrix each.
 template <class Void>
 Matrix<Void> planes(Buffer<Void> images, int64_t channels, int64_t positions) {
@@ -116,14 +124,19 @@ void convolution_weight_gradient(const ConvolutionShape& s, Input input, Input g
                                panel + done * stride, stride);
                   });
   };
-  const TransposedReader read_transposed{[&](const Block& block, float* rows, int64_t stride) {
-                                           read_windows(windows, block, rows, stride);
-                                         },
-                                         input.precision == Precision::kBFloat16};
+  const BlockReader read = [&](const Block& block, float* rows, int64_t stride) {
+    read_windows(windows, block, rows, stride);
+  };
+  const OutputMatrix result = planes(grad_weight, s.out_channels, windows.rows());
+  if (suits_transposed_result(s, windows)) {
+    return matmul({s.groups, windows.rows(), windows.columns(), s.out_channels},
+                  operand_of(input, read), transposed_operand_of(grad_output, read_gradients),
+                  Destination{result.transposed()}, threads);
+  }
   matmul({s.groups, s.out_channels, windows.columns(), windows.rows()},
          operand_of(grad_output, read_gradients),
-         is_pointwise(s) ? operand_of(input, read_inputs) : read_transposed,
-         Destination{planes(grad_weight, s.out_channels, windows.rows())}, threads);
+         is_pointwise(s) ? operand_of(input, read_inputs) : transposed_operand_of(input, read),
+         Destination{result}, threads);
 }
 
 void convolution_bias_gradient(int64_t batch, int64_t channels, int64_t positions,

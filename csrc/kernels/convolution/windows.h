@@ -33,6 +33,10 @@ inline Operand operand_of(Input data, const BlockReader& read) {
   return data.precision == Precision::kBFloat16 ? Operand(BFloat16Reader{read}) : Operand(read);
 }
 
+inline Operand transposed_operand_of(Input data, const BlockReader& read) {
+  return TransposedReader{read, data.precision == Precision::kBFloat16};
+}
+
 template <class Body>
 void for_each_index(const Extent& extent, const Body& body) {
   for (int64_t z = 0; z < extent[0]; ++z) {
