@@ -35,7 +35,7 @@ def _shorten_plain_calls(operator: Any) -> None:
         return
     name = operator._qualified_op_name
     operator._op = _C.plain_call(name, operator._op)
-    torch.jit._builtins._register_builtin(operator._op, name)  # type: ignore[no-untyped-call]
+    torch.jit._builtins._register_builtin(operator._op, name)
 
 
 def _accept_a_list_as_out(operator: Any) -> None:
