@@ -199,7 +199,7 @@ HWY_INLINE void sum_runs(const ChannelBlock piece, int64_t offset, const StepOf 
   const int64_t tail = piece.length % kLanes;
   const auto counted = hn::FirstN(d, kLanes - tail);
   for (int64_t row = 0; row < piece.rows; ++row) {
-    const auto step = step_of(row);
+    const auto& step = step_of(row);
     int64_t at = offset + row * piece.row_stride;
     const int64_t end = at + piece.length;
     for (; at + 4 * kLanes <= end; at += 4 * kLanes) add_four(step, at, sums);
@@ -249,7 +249,7 @@ HWY_INLINE void sum_piece(const ChannelBlock piece, int64_t offset, const Pass p
       const auto step = pass.bind(OneChannel{channel});
       sum_runs(
           piece, offset + channel * piece.channel_stride,
-          [=](int64_t /*row*/) HWY_ATTR { return step; }, sums.plain[channel],
+          [&](int64_t /*row*/) HWY_ATTR -> const auto& { return step; }, sums.plain[channel],
           sums.products[channel]);
     }
     return;
