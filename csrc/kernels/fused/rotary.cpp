@@ -68,8 +68,10 @@ HWY_NOINLINE void rotate_rows(const Rotation& rotation, const std::array<int64_t
   // The next run starts too far away for the processor to foresee it.
   const int64_t ahead = index[1] + 1 < r.sizes[1] ? 1 : 0;
   for (int64_t row = 0; row < rows; ++row) {
-    prefetch<kL1>(x, row * r.x.strides[2] + ahead * r.x.strides[1], r.length);
-    prefetch<kL1>(y, row * r.y.strides[2] + ahead * r.y.strides[1], r.length);
+    for (int64_t i = 0; i < r.length; i += kCacheLine / int64_t{sizeof(T)}) {
+      prefetch<kL1>(x, row * r.x.strides[2] + ahead * r.x.strides[1] + i);
+      prefetch<kL1>(y, row * r.y.strides[2] + ahead * r.y.strides[1] + i);
+    }
     rotate_row<kTransposed>(x + row * r.x.strides[2], cos + row * r.cos.strides[2],
                             sin + row * r.sin.strides[2], y + row * r.y.strides[2], r.length,
                             r.span);

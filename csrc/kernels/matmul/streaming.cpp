@@ -1,6 +1,5 @@
 // Products with so few rows that memory bounds them: the right operand is read once, in place.
 #include <algorithm>
-#include <bit>
 
 #include "kernels/cache.h"
 #include "kernels/matmul/panels.h"
@@ -137,20 +136,21 @@ HWY_INLINE Floats sums_of_lanes(Floats (&v)[kLanes]) {
 // once. Returns how many columns that covers.
 template <int kRows, class T>
 HWY_NOINLINE int64_t stream_short_columns(const Strip strip, const T* b, int64_t b_stride) {
-  constexpr int64_t kColumns = kLanes / std::bit_ceil(uint32_t{kRows});
+  constexpr int64_t kColumns = kLanes / kRows;
+  constexpr int64_t kStreams = 4;  // As in stream_columns().
+  constexpr int64_t kAdjacent = kColumns / kStreams;
   constexpr bool kInPairs = std::is_same_v<T, BFloat16>;
   constexpr int64_t kStep = kInPairs ? 2 * kLanes : kLanes;
   const FloatTag d;
   if (strip.depth == 0 || strip.depth > kShortDepth || strip.depth % kStep != 0) return 0;
-  const int64_t ahead = divide_up(kBytesAhead, strip.depth * int64_t{sizeof(T)}) * b_stride;
-  int64_t column = 0;
-  for (; column + kColumns <= strip.columns; column += kColumns, b += kColumns * b_stride) {
+  const int64_t spacing = strip.columns / kColumns * kAdjacent;
+  for (int64_t column = 0; column < spacing; column += kAdjacent, b += kAdjacent * b_stride) {
     Floats dots[kLanes];
     unrolled<kLanes>([&](int64_t i) FOOTHILL_INLINE_LAMBDA { dots[i] = hn::Zero(d); });
     for (int64_t k = 0; k < strip.depth; k += kStep) {
       const T* from = b + k;
       unrolled<kColumns>([&](int64_t c) FOOTHILL_INLINE_LAMBDA {
-        prefetch<kL1>(from, ahead);
+        prefetch<kL2>(from, kBytesAhead / sizeof(T));
         unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
           const float* a = strip.a + r * strip.a_stride + k;
           const Floats left = hn::LoadU(d, a);
@@ -163,19 +163,20 @@ HWY_NOINLINE int64_t stream_short_columns(const Strip strip, const T* b, int64_t
             dot = hn::MulAdd(left, load(d, from), dot);
           }
         });
-        from += b_stride;
+        from += ((c + 1) % kAdjacent == 0 ? spacing - kAdjacent + 1 : 1) * b_stride;
         asm("" : "+r"(from));  // Or the compiler keeps a pointer for each column, and spills them.
       });
     }
     HWY_ALIGN float totals[kLanes];
     hn::Store(sums_of_lanes(dots), d, totals);
-    const hn::CappedTag<float, kColumns> part;
-    for (int64_t r = 0; r < kRows; ++r) {
-      float* sums = strip.sums + r * strip.sums_stride + column;
-      hn::StoreU(hn::Add(hn::LoadU(part, sums), hn::Load(part, totals + r * kColumns)), part, sums);
-    }
+    const hn::CappedTag<float, kAdjacent> part;
+    unrolled<kRows * kStreams>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
+      float* sums = strip.sums + i / kStreams * strip.sums_stride + i % kStreams * spacing + column;
+      hn::StoreU(hn::Add(hn::LoadU(part, sums), hn::Load(part, totals + i * kAdjacent)), part,
+                 sums);
+    });
   }
-  return column;
+  return spacing * kStreams;
 }
 #endif
 
@@ -189,7 +190,8 @@ void stream(const Strip& strip, const InputMatrix& b) {
       Strip rest = strip;
       const T* columns = b.data.as<T>();
 #if HWY_TARGET != HWY_SCALAR
-      if constexpr (kLanes >= 2 * kMaxStreamRows) {
+      // In float32 or with more rows, summing lanes is not what takes the time.
+      if constexpr (sizeof(T) == 2 && kRows <= 2 && kLanes >= 8) {
         const int64_t done = stream_short_columns<kRows>(strip, columns, b.column_stride);
         if (done == strip.columns) return;
         rest.columns -= done;
