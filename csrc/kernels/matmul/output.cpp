@@ -78,9 +78,7 @@ struct RowWriter {
                                _mm512_fpclass_ps_mask(high, kSubnormal))) {
         break;
       }
-      __m512i rounded;
-      asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(low), "v"(high));
-      _mm512_storeu_si512(c + at, rounded);
+      _mm512_storeu_si512(c + at, round_two_vectors(low, high));
     }
 #endif
     return at;

@@ -46,6 +46,15 @@ HWY_INLINE void with_constant(int64_t count, const Body& body) {
   body.template operator()<kMax>();
 }
 
+#if FOOTHILL_PAIRS
+// Two vectors as bfloat16, on processors that have the instruction. It flushes subnormal numbers.
+HWY_INLINE __m512i round_two_vectors(__m512 low, __m512 high) {
+  __m512i rounded;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(low), "v"(high));
+  return rounded;
+}
+#endif
+
 HWY_INLINE void transpose([[maybe_unused]] Floats (&v)[kLanes]) {
 #if HWY_TARGET == HWY_AVX2
   // Shuffles that cross 128-bit halves are dear here, so only the last round has them.

@@ -31,14 +31,14 @@ HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
   }
 }
 
-// The instruction flushes subnormal numbers, which sums of pairs never are.
+// Sums of pairs are never subnormal, so the hardware can round them.
 template <int kVectors>
 HWY_INLINE void round_row([[maybe_unused]] const Floats* sums, [[maybe_unused]] BFloat16* to) {
 #if FOOTHILL_PAIRS
   unrolled<divide_up(kVectors, 2)>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
     const int64_t second = HWY_MIN(2 * i + 1, kVectors - 1);
-    hn::Vec<hn::ScalableTag<uint16_t>> both;
-    asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both.raw) : "v"(sums[2 * i].raw), "v"(sums[second].raw));
+    const hn::Vec<hn::ScalableTag<uint16_t>> both{
+        round_two_vectors(sums[2 * i].raw, sums[second].raw)};
     auto* place = reinterpret_cast<uint16_t*>(to + 2 * i * kLanes);
     if (second > 2 * i) return hn::StoreU(both, hn::ScalableTag<uint16_t>(), place);
     hn::StoreU(hn::LowerHalf(both), BitsTag<BFloat16, FloatTag>(), place);
