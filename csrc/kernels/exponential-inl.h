@@ -6,7 +6,9 @@
 #define FOOTHILL_KERNELS_EXPONENTIAL_INL_H_
 #endif
 
+#include <array>
 #include <numbers>
+#include <utility>
 
 #include "kernels/simd-inl.h"
 
@@ -71,10 +73,17 @@ HWY_INLINE Floats power_of_two(Floats t, float addend) {
 }
 
 #if FOOTHILL_SCALES
-// 1 + 2^(whole + r). It saturates by itself, and an infinite `whole` overrides a NaN in r.
-HWY_INLINE Floats one_plus_power(Floats whole, Floats r) {
-  const Floats power{_mm512_maskz_scalef_ps(-1, power_of_fraction(r).raw, whole.raw)};
-  return hn::Add(power, hn::Set(FloatTag(), 1.0F));
+// 2^(i / 32), where i is the five lowest bits of each lane.
+HWY_INLINE Floats power_of_step(Floats bits) {
+  alignas(64) static constexpr auto kPowers = [] {
+    constexpr double kRoot = 1.0218971486541166;
+    std::array<float, 32> powers{};
+    double power = 1;
+    for (float& entry : powers) entry = static_cast<float>(std::exchange(power, power * kRoot));
+    return powers;
+  }();
+  return Floats{_mm512_permutex2var_ps(
+      _mm512_load_ps(kPowers.data()), _mm512_castps_si512(bits.raw), _mm512_load_ps(&kPowers[16]))};
 }
 #endif
 
@@ -100,11 +109,18 @@ class Swish {
     const FloatTag d;
 #if FOOTHILL_SCALES
     constexpr int kSmallerMagnitude = 2;
-    const Floats whole = hn::Round(hn::Mul(x, hn::Set(d, high_)));
-    const Floats r = hn::MulAdd(x, hn::Set(d, low_), hn::MulSub(x, hn::Set(d, high_), whole));
-    // It exceeds 1 only where the power saturates.
-    return one_plus_power(whole,
-                          Floats{_mm512_range_ps(r.raw, _mm512_set1_ps(1), kSmallerMagnitude)});
+    // The exponent is n + r. Adding this constant rounds n to 32nds, which land in the low bits.
+    const Floats rounder = hn::Set(d, 0x1.8p18F);
+    const Floats biased = hn::MulAdd(x, hn::Set(d, high_), rounder);
+    const Floats n = hn::Sub(biased, rounder);
+    Floats r = hn::MulAdd(x, hn::Set(d, low_), hn::MulSub(x, hn::Set(d, high_), n));
+    // It exceeds 1, or is NaN, only where the power of n saturates.
+    r.raw = _mm512_range_ps(r.raw, _mm512_set1_ps(1), kSmallerMagnitude);
+    const Floats power{_mm512_maskz_scalef_ps(-1, power_of_step(biased).raw, n.raw)};
+    // A minimax fit of 2^r for |r| <= 1/64.
+    const Floats one = hn::Set(d, 1.0F);
+    const Floats series = hn::MulAdd(r, hn::Set(d, 0.240226507F), hn::Set(d, 0.693157344F));
+    return hn::MulAdd(hn::MulAdd(series, r, one), power, one);
 #else
     return hn::Add(hn::Set(d, 1.0F), exponential(hn::Mul(hn::Set(d, -beta_), x)));
 #endif

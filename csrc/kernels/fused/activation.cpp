@@ -38,7 +38,9 @@ struct Logistic {
 #if FOOTHILL_SCALES
     const Floats t = hn::Mul(x, factor);
     const Floats whole = hn::Round(t);
-    return one_plus_power(whole, hn::Sub(t, whole));
+    const Floats fraction = power_of_fraction(hn::Sub(t, whole));
+    // Scaling saturates by itself, and an infinite `whole` overrides a NaN fraction.
+    return hn::Add(Floats{_mm512_maskz_scalef_ps(-1, fraction.raw, whole.raw)}, hn::Set(d, 1.0F));
 #else
     return power_of_two(hn::Clamp(hn::Mul(x, factor), hn::Set(d, -127.0F), hn::Set(d, 128.0F)), 1);
 #endif
