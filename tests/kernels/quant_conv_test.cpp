@@ -109,11 +109,34 @@ TEST_P(QuantConv, Int8IsExactOnRandomGeometry) {
   }
 }
 
+// Wide kernels span several words, and far taps or wide padding leave a vector's reach.
+TEST_P(QuantConv, Int8IsExactOnWideKernelsAndPadding) {
+  Dice dice(5);
+  const auto wide_axis = [&](int64_t longest) {
+    ConvAxis axis = {.kernel = dice.between(1, 9),
+                     .stride = dice.between(1, 4),
+                     .padding = dice.between(0, 1) * dice.between(0, longest),
+                     .dilation = std::max<int64_t>(dice.between(-20, 20), 1)};
+    const int64_t shortest = axis.dilation * (axis.kernel - 1) + 1 - 2 * axis.padding;
+    axis.size = std::max(shortest, dice.between(1, longest));
+    return axis;
+  };
+  for (int trial = 0; trial < 120 && !HasFailure(); ++trial) {
+    SCOPED_TRACE(trial);
+    QuantConvShape shape = {dice.between(1, 3), dice.between(1, 2), 1 + trial % 3 / 2,
+                            dice.between(1, 3), wide_axis(6),       wide_axis(80)};
+    if (trial % 4 == 0) std::swap(shape.y, shape.x);
+    random_case(dice, shape, trial % 2 == 0).check(1 + trial % 3);
+  }
+}
+
 TEST_P(QuantConv, Int8IsExactAcrossStripsAndThreads) {
   Dice dice(4);
   const QuantConvShape shapes[] = {{2, 1, 8, 20, {30, 3, 1, 1}, {31, 3, 1, 1}},
                                    {1, 1, 300, 70, {7, 3, 1, 1}, {7, 3, 1, 1}},
                                    {1, 1, 64, 37, {14}, {14}},
+                                   {3, 2, 130, 9, {15, 3, 2, 1}, {15, 3, 2, 1}},
+                                   {9, 1, 70, 9, {4, 3, 2, 1}, {6, 3, 2, 1}},
                                    {3, 2, 7, 9, {13}, {23}},
                                    {2, 1, 5, 8, {8}, {16}},
                                    {2, 1, 6, 8, {40}, {40}},

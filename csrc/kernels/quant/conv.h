@@ -24,6 +24,8 @@ struct ConvAxis {
 
 // The weight is [groups * filters][channels][y.kernel][x.kernel].
 struct QuantConvShape {
+  static constexpr int64_t kMostDepthwiseFilters = 3;
+
   int64_t batch = 1;
   int64_t groups = 1;
   int64_t channels = 1;  // In each group.
@@ -45,7 +47,8 @@ struct QuantConvShape {
     const auto compact = [](const ConvAxis& axis) {
       return axis.stride <= 4 && (axis.kernel - 1) * axis.dilation < 64;
     };
-    return channels == 1 && filters < 4 && taps() <= 1024 && compact(y) && compact(x);
+    return channels == 1 && filters <= kMostDepthwiseFilters && taps() <= 1024 && compact(y) &&
+           compact(x);
   }
 };
 

@@ -2,7 +2,6 @@
 // order. The columns of one strip at a time are gathered from the image.
 #include <algorithm>
 #include <cstdint>
-#include <span>
 
 #include "kernels/cache.h"
 #include "kernels/quant/conv.h"
@@ -14,7 +13,9 @@
 #define HWY_TARGET_INCLUDE "kernels/quant/int8_conv.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/quant/int8_columns-inl.h"
 #include "kernels/quant/int8_core-inl.h"
+#include "kernels/quant/int8_depthwise-inl.h"
 #include "kernels/quant/window-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -22,10 +23,6 @@ namespace foothill::kernels::HWY_NAMESPACE {
 namespace {
 
 using namespace int8;
-
-int64_t depth_of(const QuantConvShape& shape) {
-  return shape.taps() * divide_up(shape.channels, kPerWord);
-}
 
 HWY_INLINE Words load_sums(const int32_t* sums) {
   return hn::LoadU(WordTag(), sums);
@@ -49,228 +46,6 @@ HWY_INLINE void dequantize_sums(const Int8Conv& conv, const Sum* sums, int64_t c
   if (count < kLanes) return store(result(0), d, to, count);
   for (int64_t i = 0; i < count - kLanes; i += kLanes) store(result(i), d, to + i);
   store(result(count - kLanes), d, to + count - kLanes);
-}
-
-constexpr int64_t kChunk = 16 / kPerWord;
-
-// Makes the words of a few channels from the image's bytes.
-template <class Reader>
-class ChunkReader {
- public:
-  // The last word may repeat a channel, against weights of zero.
-  ChunkReader(const Reader& read, const QuantConvShape& shape, int64_t group, int64_t first_word)
-      : read_(read) {
-    for (int64_t i = 0; i < kChunk * kPerWord; ++i) {
-      const int64_t channel = std::min(first_word * kPerWord + i, shape.channels - 1);
-      planes_[i] = (group * shape.channels + channel) * shape.input_plane();
-    }
-  }
-
-  HWY_INLINE Words operator()(int64_t position, int64_t word) const {
-    const int64_t* runs = planes_ + word * kPerWord;
-#if FOOTHILL_VNNI
-    if constexpr (Reader::kKnownStride != 0) {
-      if (HWY_LIKELY(read_.can_load_whole(position + runs[0]) &&
-                     read_.can_load_whole(position + runs[3]))) {
-        return column_word<Reader::kKnownStride>(read_.data() + position, runs);
-      }
-    }
-#endif
-    return column_word([&](int i) HWY_ATTR { return read_(position + runs[i]); });
-  }
-
- private:
-  Reader read_;
-  int64_t planes_[kChunk * kPerWord];
-};
-
-HWY_INLINE Words padding_word(const Int8Conv& conv) {
-  const Words byte = splat_word(static_cast<uint8_t>(conv.padding_value));
-  return column_word([&](int) HWY_ATTR { return byte; });
-}
-
-// Where vector v of a strip has its word of the given depth.
-HWY_INLINE int32_t* column_at(int32_t* columns, int64_t depth, int64_t v, int64_t word) {
-  return columns + (v / kTileVectors * depth + word) * kTileColumns + v % kTileVectors * kLanes;
-}
-
-// A few channels at a time, so that all taps find their input in the first-level cache.
-template <class Reader>
-HWY_NOINLINE void gather_columns(const Int8Conv& conv, const Reader read, int64_t group,
-                                 const Window* windows, TileSpan vectors, int32_t* columns) {
-  const QuantConvShape shape = conv.shape;
-  const int64_t words = divide_up(shape.channels, kPerWord);
-  const int64_t depth = depth_of(shape);
-  const Words padding = padding_word(conv);
-  for (int64_t first = 0; first < words; first += kChunk) {
-    const ChunkReader<Reader> read_word(read, shape, group, first);
-    for (int64_t v = vectors.begin; v < vectors.end; ++v) {
-      int32_t* to = column_at(columns, depth, v, first);
-      for (int64_t row = 0; row < shape.y.kernel; ++row) {
-        for (int64_t column = 0; column < shape.x.kernel; ++column, to += words * kTileColumns) {
-          gather_tap(shape, windows[v], Tap(shape, row, column), read_word, padding,
-                     std::min(kChunk, words - first), to, kTileColumns);
-        }
-      }
-    }
-  }
-}
-
-// The stretch of each plane that a strip reads, as words.
-struct Patch {
-  static constexpr int64_t kMaxWords = 6 << 10;
-
-  int64_t first = INT64_MAX;
-  int64_t length = 0;
-
-  Patch(const QuantConvShape& shape, const Window* windows, int64_t vectors) {
-    int64_t last = INT64_MIN;
-    for (const Window& window : std::span(windows, vectors)) {
-      const auto [low, high] = std::ranges::minmax(std::span(window.origin, window.runs));
-      first = std::min(first, low);
-      last = std::max(last, high);
-    }
-    const Tap corner(shape, shape.y.kernel - 1, shape.x.kernel - 1);
-    length = round_up(last + corner.offset - first + kLanes * shape.x.stride, kLanes);
-  }
-};
-
-// All taps of one run of a window, for kWords words. `from` is where lane 0 has its corner.
-template <int kStride, int64_t kWords, bool kMerge>
-HWY_INLINE void gather_run(const QuantConvShape& shape, const Window& window, int32_t run,
-                           const int32_t* from, int64_t length, Words padding,
-                           int32_t* HWY_RESTRICT to, int64_t tap_stride) {
-  const WordTag d;
-  const hn::RebindToUnsigned<WordTag> du;
-  const auto within = [&](Words at, const ConvAxis& axis) HWY_ATTR {
-    return hn::RebindMask(
-        d, hn::Lt(hn::BitCast(du, at), hn::Set(du, static_cast<uint32_t>(axis.size))));
-  };
-  Words y = hn::Load(d, window.top);
-  for (int64_t row = 0; row < shape.y.kernel; ++row, from += shape.y.dilation * shape.x.size) {
-    const WordMask in_row = hn::And(window.lanes_of(run), within(y, shape.y));
-    Words x = hn::Load(d, window.left);
-    for (int64_t column = 0; column < shape.x.kernel; ++column, to += tap_stride) {
-      const WordMask lanes = hn::And(in_row, within(x, shape.x));
-      for (int64_t i = 0; i < kWords; ++i) {
-        const int32_t* start = from + column * shape.x.dilation + i * length;
-        Words word = hn::LoadU(d, start);
-#if HWY_TARGET != HWY_SCALAR
-        if constexpr (kStride == 2) word = hn::ConcatEven(d, hn::LoadU(d, start + kLanes), word);
-#endif
-        const Words others = kMerge ? hn::Load(d, to + i * kTileColumns) : padding;
-        hn::Store(hn::IfThenElse(lanes, word, others), d, to + i * kTileColumns);
-      }
-      x = hn::Add(x, splat_word(static_cast<int32_t>(shape.x.dilation)));
-    }
-    y = hn::Add(y, splat_word(static_cast<int32_t>(shape.y.dilation)));
-  }
-}
-
-// Where taps overlap, each word is made once and then copied. This does kWords words at a time
-// from `first` on, and leaves the rest to a narrower pass.
-template <int kStride, int64_t kWords = 4>
-HWY_NOINLINE void gather_from_patch(const Int8Conv& conv, const Patch patch, int64_t group,
-                                    const Window* windows, int64_t vectors, int32_t* columns,
-                                    int64_t first = 0) {
-  const QuantConvShape shape = conv.shape;
-  const int64_t words = divide_up(shape.channels, kPerWord);
-  const int64_t depth = depth_of(shape);
-  const Words padding = padding_word(conv);
-  QuantConvShape unstrided = shape;
-  unstrided.x.stride = 1;
-  HWY_ALIGN int32_t made[Patch::kMaxWords];
-  for (; first + kWords <= words && kWords * patch.length <= Patch::kMaxWords; first += kWords) {
-    const ChunkReader read_word(ByteReader<1>(conv.input, unstrided), shape, group, first);
-    for (int64_t i = 0; i < kWords; ++i) {
-      for (int64_t at = 0; at < patch.length; at += kLanes) {
-        hn::Store(read_word(patch.first + at, i), WordTag(), made + i * patch.length + at);
-      }
-    }
-    for (int64_t v = 0; v < vectors; ++v) {
-      const Window& window = windows[v];
-      int32_t* to = column_at(columns, depth, v, first);
-      gather_run<kStride, kWords, false>(shape, window, 0, made + (window.origin[0] - patch.first),
-                                         patch.length, padding, to, words * kTileColumns);
-      for (int32_t run = 1; run < window.runs; ++run) {
-        gather_run<kStride, kWords, true>(shape, window, run,
-                                          made + (window.origin[run] - patch.first), patch.length,
-                                          padding, to, words * kTileColumns);
-      }
-    }
-  }
-  if constexpr (kWords > 1) {
-    if (first < words)
-      gather_from_patch<kStride, 1>(conv, patch, group, windows, vectors, columns, first);
-  }
-}
-
-#if FOOTHILL_VNNI
-bool is_pointwise(const QuantConvShape& shape) {
-  return shape.taps() == 1 && shape.x.stride == 1 && shape.x.padding == 0 && shape.y.padding == 0;
-}
-
-// How many of the first windows of a pointwise kernel read one unbroken stretch of each plane.
-int64_t adjacent_windows(const Window* windows, int64_t count) {
-  int64_t i = 0;
-  while (i < count && windows[i].runs == 1 && windows[i].run[kLanes - 1] == 0 &&
-         windows[i].origin[0] == windows[0].origin[0] + i * kLanes) {
-    ++i;
-  }
-  return i;
-}
-
-// Such a stretch needs no masks, and whole vectors of bytes each serve four windows.
-HWY_NOINLINE void interleave_planes(const Int8Conv& conv, int64_t group, int64_t position,
-                                    TileSpan vectors, int32_t* columns) {
-  const QuantConvShape shape = conv.shape;
-  const int64_t depth = depth_of(shape);
-  const auto* first = reinterpret_cast<const uint8_t*>(conv.input) + position +
-                      group * shape.channels * shape.input_plane();
-  int32_t* places[kStripColumns / kLanes];
-  for (int64_t v = vectors.begin; v < vectors.end; ++v) places[v] = column_at(columns, depth, v, 0);
-  for (int64_t word = 0; word < depth; ++word) {
-    int64_t planes[kPerWord];
-    for (int64_t i = 0; i < kPerWord; ++i) {
-      planes[i] = std::min(word * kPerWord + i, shape.channels - 1) * shape.input_plane();
-    }
-    const uint8_t* from = first;
-    for (int64_t v = vectors.begin; v < vectors.end; v += kPerWord, from += kPerWord * kLanes) {
-      column_words(from, planes, [&](int i, Words words) HWY_ATTR {
-        hn::Store(words, WordTag(), places[v + i] + word * kTileColumns);
-      });
-    }
-  }
-}
-#endif
-
-void gather_strip(const Int8Conv& conv, int64_t group, const Window* windows, int64_t vectors,
-                  int32_t* columns) {
-  const QuantConvShape& shape = conv.shape;
-  if (shape.taps() > 1 && shape.x.stride <= 2) {
-    const Patch patch(shape, windows, vectors);
-    if (patch.length <= std::min(Patch::kMaxWords, vectors * kLanes * shape.taps() / 2)) {
-      if (shape.x.stride == 1)
-        return gather_from_patch<1>(conv, patch, group, windows, vectors, columns);
-      return gather_from_patch<2>(conv, patch, group, windows, vectors, columns);
-    }
-  }
-  const auto gather = [&](TileSpan some) {
-    with_byte_reader(conv.input, shape, [&](const auto& read) {
-      gather_columns(conv, read, group, windows, some, columns);
-    });
-  };
-  int64_t done = 0;
-#if FOOTHILL_VNNI
-  for (int64_t v = 0; v < vectors && is_pointwise(shape); v = std::max(done, v + 1)) {
-    const int64_t length = adjacent_windows(windows + v, vectors - v) / kPerWord * kPerWord;
-    if (length == 0) continue;
-    if (done < v) gather({done, v});
-    done = v + length;
-    interleave_planes(conv, group, windows[v].origin[0], {v, done}, columns);
-  }
-#endif
-  if (done < vectors) gather({done, vectors});
 }
 
 // Fetches what the next strip will read, a few channels before each tile of this one. The hardware
@@ -343,7 +118,7 @@ void convolve_share(const Int8Conv& conv, TileSpan panels, TileSpan vectors) {
     const int64_t count = std::min({width, positions - first, (vectors.end - next) * kLanes});
     next += divide_up(count, kLanes);
     open_windows(shape, first, count, windows);
-    gather_strip(conv, group, windows, divide_up(count, kLanes), columns.get());
+    ColumnGatherer(conv, group, windows, columns.get()).gather(divide_up(count, kLanes));
     const int32_t* weights = static_cast<const int32_t*>(conv.packed_weight) +
                              group * divide_up(shape.filters, kTileRows) * panel_words(depth);
     const int64_t position = first % plane;
@@ -399,6 +174,9 @@ void pack_int8_filters(const QuantConvShape& shape, const int8_t* weight, int32_
 
 void convolve_int8(const Int8Conv& conv, const Threads& threads) {
   const QuantConvShape& shape = conv.shape;
+#if FOOTHILL_VNNI
+  if (WordDepthwise::suits(shape)) return WordDepthwise::run(conv, threads);
+#endif
   if (shape.is_depthwise()) {
     const auto finish = [&](const float* sums, int64_t count, int64_t filter, int64_t at)
                             HWY_ATTR { dequantize_sums(conv, sums, count, filter, at); };

@@ -14,6 +14,7 @@
 #include <hwy/aligned_allocator.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <new>
@@ -64,33 +65,8 @@ HWY_INLINE Words transpose_words(Words words) {
   return hn::TableLookupLanes(words, hn::SetTableIndices(WordTag(), kOrder));
 }
 
-// The same from four runs of bytes, kStride apart within each, in half the instructions.
-template <int kStride>
-HWY_INLINE Words column_word(const uint8_t* from, const int64_t* runs) {
-  alignas(16) static constexpr uint8_t kBytes[16] = {0, 4, 8,  12, 1, 5, 9,  13,
-                                                     2, 6, 10, 14, 3, 7, 11, 15};
-  const WordTag d;
-  const hn::Repartition<uint8_t, WordTag> d8;
-  const auto pair = [&](int first) HWY_ATTR {
-    const hn::FixedTag<uint8_t, kStride * kLanes> one;
-    return hn::Combine(hn::Twice<decltype(one)>(), hn::LoadU(one, from + runs[first + 1]),
-                       hn::LoadU(one, from + runs[first]));
-  };
-  hn::Vec<decltype(d8)> bytes;
-  if constexpr (kStride == 1) {
-    bytes = hn::Combine(d8, pair(2), pair(0));
-  } else {
-    bytes = hn::ConcatEven(d8, pair(2), pair(0));
-  }
-  // Transposing the 4 x 4 words, then the 4 x 4 bytes of each block, interleaves the runs.
-  const Words blocks = transpose_words(hn::BitCast(d, bytes));
-  const auto word = hn::TableLookupBytes(blocks, hn::LoadDup128(d8, kBytes));
-  return hn::BitCast(d, hn::Xor(word, hn::Set(d8, 0x80)));
-}
-
-// Calls put(i, words) with four successive vectors of words, from a vector of each run's bytes.
-template <class Put>
-HWY_INLINE void column_words(const uint8_t* from, const int64_t* runs, const Put& put) {
+// Four successive vectors of column words, from a vector of each run's bytes.
+HWY_INLINE std::array<Words, 4> column_words(const uint8_t* from, const int64_t* runs) {
   const WordTag d;
   const hn::Repartition<uint8_t, WordTag> d8;
   const hn::Repartition<uint16_t, WordTag> d16;
@@ -98,14 +74,15 @@ HWY_INLINE void column_words(const uint8_t* from, const int64_t* runs, const Put
     const auto bytes = hn::Xor(hn::LoadU(d8, from + runs[i]), hn::Set(d8, 0x80));
     return hn::BitCast(d8, transpose_words(hn::BitCast(d, bytes)));
   };
-  const auto put_two = [&](int i, auto low, auto high) HWY_ATTR {
-    put(i, hn::BitCast(d, hn::InterleaveLower(d16, hn::BitCast(d16, low), hn::BitCast(d16, high))));
-    put(i + 1,
-        hn::BitCast(d, hn::InterleaveUpper(d16, hn::BitCast(d16, low), hn::BitCast(d16, high))));
-  };
   const auto a = read(0), b = read(1), c = read(2), e = read(3);
-  put_two(0, hn::InterleaveLower(d8, a, b), hn::InterleaveLower(d8, c, e));
-  put_two(2, hn::InterleaveUpper(d8, a, b), hn::InterleaveUpper(d8, c, e));
+  const auto ab_low = hn::BitCast(d16, hn::InterleaveLower(d8, a, b));
+  const auto ab_high = hn::BitCast(d16, hn::InterleaveUpper(d8, a, b));
+  const auto ce_low = hn::BitCast(d16, hn::InterleaveLower(d8, c, e));
+  const auto ce_high = hn::BitCast(d16, hn::InterleaveUpper(d8, c, e));
+  return {hn::BitCast(d, hn::InterleaveLower(d16, ab_low, ce_low)),
+          hn::BitCast(d, hn::InterleaveUpper(d16, ab_low, ce_low)),
+          hn::BitCast(d, hn::InterleaveLower(d16, ab_high, ce_high)),
+          hn::BitCast(d, hn::InterleaveUpper(d16, ab_high, ce_high))};
 }
 #endif
 

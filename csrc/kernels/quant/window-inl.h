@@ -21,6 +21,12 @@ namespace foothill::kernels::HWY_NAMESPACE {
 
 using WordMask = hn::Mask<WordTag>;
 
+HWY_INLINE WordMask within(Words at, const ConvAxis& axis) {
+  const hn::RebindToUnsigned<WordTag> du;
+  return hn::RebindMask(WordTag(),
+                        hn::Lt(hn::BitCast(du, at), hn::Set(du, static_cast<uint32_t>(axis.size))));
+}
+
 // One position of the kernel, relative to its top left corner.
 struct Tap {
   int32_t down;
@@ -38,15 +44,13 @@ struct Window {
   HWY_ALIGN int32_t left[kLanes];
   HWY_ALIGN int32_t run[kLanes];  // -1 in unused lanes.
   int64_t origin[kLanes];         // By run: where lane 0 would read its corner, in channel 0.
+  int64_t image[kLanes];          // By run.
   int32_t runs;
 
   HWY_INLINE WordMask inside(const QuantConvShape& shape, const Tap& tap) const {
     const WordTag d;
-    const Words y = hn::Add(hn::Load(d, top), splat_word(tap.down));
-    const Words x = hn::Add(hn::Load(d, left), splat_word(tap.right));
-    const Words y_spare = hn::Sub(splat_word(static_cast<int32_t>(shape.y.size - 1)), y);
-    const Words x_spare = hn::Sub(splat_word(static_cast<int32_t>(shape.x.size - 1)), x);
-    return hn::Gt(hn::Or(hn::Or3(y, x, y_spare), x_spare), splat_word(-1));
+    return hn::And(within(hn::Add(hn::Load(d, top), splat_word(tap.down)), shape.y),
+                   within(hn::Add(hn::Load(d, left), splat_word(tap.right)), shape.x));
   }
 
   HWY_INLINE WordMask lanes_of(int32_t index) const {
@@ -75,7 +79,10 @@ inline void open_windows(const QuantConvShape& shape, int64_t first, int64_t cou
       const int64_t y = row * shape.y.stride - shape.y.padding;
       const int64_t x = (column - lane) * shape.x.stride - shape.x.padding;
       const int64_t origin = image * image_size + y * shape.x.size + x;
-      if (runs == 0 || origin != window->origin[runs - 1]) window->origin[runs++] = origin;
+      if (runs == 0 || origin != window->origin[runs - 1] || image != window->image[runs - 1]) {
+        window->origin[runs] = origin;
+        window->image[runs++] = image;
+      }
       const WordMask done = hn::FirstN(d, lane);
       top = hn::IfThenElse(done, top, splat_word(static_cast<int32_t>(y)));
       left = hn::IfThenElse(done, left, hn::Add(steps, splat_word(static_cast<int32_t>(x))));
@@ -107,13 +114,8 @@ class ByteReader {
         stride_(shape.x.stride),
         safe_starts_(std::max<int64_t>(size_ - kLanes * stride_ + 1, 0)) {}
 
-  static constexpr int kKnownStride = kStride;
-
-  const uint8_t* data() const { return data_; }
-  bool can_load_whole(int64_t at) const { return static_cast<uint64_t>(at) < safe_starts_; }
-
   HWY_INLINE Words operator()(int64_t at) const {
-    if (kStride == 0 || HWY_UNLIKELY(!can_load_whole(at))) {
+    if (kStride == 0 || HWY_UNLIKELY(static_cast<uint64_t>(at) >= safe_starts_)) {
       HWY_ALIGN int32_t lanes[kLanes];
       copy_lanes(data_, size_, stride_, at, lanes);
       return hn::Load(WordTag(), lanes);
