@@ -107,6 +107,7 @@ def test_ragged_sizes(isa, dtype, layout):
         (Format.NDC1HWC0, (2, 17, 5, 15, 15)),
         (Format.NDHWC, (2, 35, 5, 15, 15)),
         (Format.FRACTAL_NZ, (2, 300, 301)),
+        (Format.FRACTAL_NZ, (77, 1100)),
         (Format.FRACTAL_NZ, (4, 0)),
     ],
     ids=str,
@@ -129,6 +130,31 @@ def test_every_length_of_a_short_plane(isa, dtype):
 def test_short_planes_of_whole_blocks(isa, dtype):
     for length in [*range(1, 36), 49, 63, 64, 65, 196]:
         assert_layout((3, 112, 1, length), dtype, Format.NC1HWC0)
+
+
+@pytest.mark.parametrize("dtype", WIDTHS[:3], ids=str)
+def test_rows_a_power_of_two_apart(isa, dtype):
+    torch.set_num_threads(3)
+    assert_layout((2, 37, 64, 64), dtype, Format.NC1HWC0)
+    assert_layout((1, 20, 2, 10, 1024), dtype, Format.NDC1HWC0)
+    assert_layout((1, 16, 1024, 2, 2), dtype, Format.NDC1HWC0)
+    assert_layout((1, 18, 4096, 1, 3), dtype, Format.NDHWC)
+    for channels in (16, 17, 32, 75):
+        assert_layout((2, channels, 3, 64, 64), dtype, Format.NDHWC)
+
+
+@pytest.mark.parametrize(
+    ("format", "shape"),
+    [
+        (Format.FRACTAL_Z, (500, 490, 3, 3)),
+        (Format.NC1HWC0, (45, 1024, 7, 7)),
+        (Format.NDHWC, (3, 70, 11, 31, 31)),
+        (Format.NDHWC, (2, 70, 4, 64, 64)),
+    ],
+    ids=str,
+)
+def test_tensors_that_outgrow_the_cache(format, shape):
+    assert_layout(shape, torch.float32, format)
 
 
 def test_custom_block_length():
