@@ -12,7 +12,6 @@
 #include "kernels/blocking/odd_rows-inl.h"
 #include "kernels/blocking/squares-inl.h"
 #include "kernels/blocking/strip-inl.h"
-#include "kernels/shared_work.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE::blocking {
@@ -37,7 +36,7 @@ class FractalMover {
   void run(const Threads& threads) const {
     const int64_t grain = kGrainBytes / (kRun * b_.positions);
     const int64_t tasks = divide_up(b_.padded_batch, kGroup) * blocks_;
-    share_work(threads, tasks, grain, [&](int64_t task, int64_t end) {
+    threads.split(tasks, grain, [&](int64_t task, int64_t end) {
       Step step{task / blocks_ * kGroup, task % blocks_};
       for (; task < end; ++task) {
         const Step next =

@@ -12,7 +12,6 @@
 #include "kernels/blocking/squares-inl.h"
 #include "kernels/blocking/strip-inl.h"
 #include "kernels/matmul/tile-inl.h"
-#include "kernels/shared_work.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE::blocking {
@@ -145,25 +144,24 @@ class PlaneMover {
     const int64_t length = round_up(divide_up(kGrainBytes, span * kSize), 4 * kCacheLine);
     const int64_t runs = std::max<int64_t>(plane / length, 1);
     const int64_t grain = kGrainBytes / (plane / runs * span * kSize);
-    share_work(threads, b.batch * spans * planes * runs, grain,
-               [&](int64_t begin, int64_t end) HWY_ATTR {
-                 int64_t run = begin % runs;
-                 int64_t depth = begin / runs % planes;
-                 int64_t block = begin / runs / planes % spans;
-                 int64_t n = begin / runs / planes / spans;
-                 for (int64_t task = begin; task < end; ++task) {
-                   const int64_t c = block * span;
-                   const int64_t p = run * length;
-                   move({plain + (n * b.channels + c) * b.positions + depth * plane + p,
-                         blocked + n * b.batch_stride + block * b.block_stride +
-                             depth * b.plane_stride + p * span,
-                         std::min(span, b.channels - c), span, run + 1 < runs ? length : plane - p,
-                         b.positions, span, is_far(b)});
-                   if (++run == runs) run = 0, ++depth;
-                   if (depth == planes) depth = 0, ++block;
-                   if (block == spans) block = 0, ++n;
-                 }
-               });
+    threads.split(b.batch * spans * planes * runs, grain, [&](int64_t begin, int64_t end) HWY_ATTR {
+      int64_t run = begin % runs;
+      int64_t depth = begin / runs % planes;
+      int64_t block = begin / runs / planes % spans;
+      int64_t n = begin / runs / planes / spans;
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t c = block * span;
+        const int64_t p = run * length;
+        move({plain + (n * b.channels + c) * b.positions + depth * plane + p,
+              blocked + n * b.batch_stride + block * b.block_stride + depth * b.plane_stride +
+                  p * span,
+              std::min(span, b.channels - c), span, run + 1 < runs ? length : plane - p,
+              b.positions, span, is_far(b)});
+        if (++run == runs) run = 0, ++depth;
+        if (depth == planes) depth = 0, ++block;
+        if (block == spans) block = 0, ++n;
+      }
+    });
   }
 
   static void move(const Strip<T>& s) {
