@@ -135,6 +135,38 @@ TEST_P(Convolution, RandomGeometries) {
   }
 }
 
+TEST_P(Convolution, RandomGeometriesWithoutStride) {
+  std::mt19937 random(4);  // NOLINT(bugprone-random-generator-seed)
+  const auto up_to = [&](int limit) { return static_cast<int64_t>(1 + random() % limit); };
+  for (int trial = 0; trial < 60; ++trial) {
+    SCOPED_TRACE(trial);
+    ConvolutionShape s{up_to(3), up_to(2), up_to(5), 4 + up_to(12)};
+    const int64_t rank = up_to(3);
+    for (int64_t axis = 3 - rank; axis < 3; ++axis) {
+      s.input[axis] = rank == 1 ? 1000 + up_to(900) : rank == 2 ? 30 + up_to(20) : 9 + up_to(3);
+      s.kernel[axis] = up_to(rank == 1 ? 19 : 3);
+      s.padding[axis] = up_to(4) - 1;
+      s.dilation[axis] = up_to(2);
+    }
+    ASSERT_NO_FATAL_FAILURE(check(s, kPrecisions[trial % 3], trial % 2 == 0, up_to(3)));
+  }
+}
+
+TEST_P(Convolution, ManyChannelsWithoutStride) {
+  for (const Precision precision : {Precision::kFloat32, Precision::kBFloat16}) {
+    check({1, 1, 133, 9, {1, 33, 32}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, precision, true, 2);
+    check({1, 1, 5, 70, {1, 1, 1501}, {}, {1, 1, 4}, {1, 1, 1}, {0, 0, 1}}, precision, true, 3);
+  }
+}
+
+// The middle of two images is a corner, which some taps never meet.
+TEST_P(Convolution, InfinityInACornerReachesOnlyItsTaps) {
+  for (const Precision precision : kPrecisions) {
+    check({2, 1, 3, 8, {1, 30, 30}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, precision, false, 2,
+          HUGE_VAL);
+  }
+}
+
 TEST_P(Convolution, PointwiseOnSmallAndLargeImages) {
   for (const Precision precision : kPrecisions) {
     check({5, 2, 19, 7, {1, 7, 7}}, precision, true, 2);

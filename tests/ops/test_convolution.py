@@ -55,6 +55,21 @@ def test_any_geometry(data, rank, transposed, dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("padding", [(0, 0), (2, 1), (7, 5)])
+def test_large_transposed_images_with_output_padding(dtype, padding):
+    options = {"padding": padding, "dilation": (3, 2), "output_padding": (2, 1)}
+    tensors = [integers(2, 9, 41, 50), integers(9, 11, 3, 2), integers(11)]
+    assert_correctly_rounded(lambda *t: F.conv_transpose2d(*t, **options), tensors, dtype)
+
+
+@pytest.mark.parametrize("size", [6, 40])
+@pytest.mark.parametrize("scales", [(2.0**-130, 2.0**60), (2.0**60, 2.0**-130), (2.0**-65,) * 2])
+def test_bfloat16_keeps_subnormal_numbers(size, scales):
+    tensors = [integers(2, 5, size, size) * scales[0], integers(8, 5, 3, 3) * scales[1]]
+    assert_correctly_rounded(lambda *t: F.conv2d(*t, padding=1), tensors, torch.bfloat16)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("groups", [1, 16])
 def test_channels_last_input_gives_contiguous_results(dtype, groups):
     x = integers(2, 16, 9, 9).contiguous(memory_format=torch.channels_last)

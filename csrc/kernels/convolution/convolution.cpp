@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "kernels/convolution/direct.h"
 #include "kernels/convolution/spread.h"
 #include "kernels/convolution/windows.h"
 #include "kernels/matmul/matmul.h"
@@ -79,6 +80,7 @@ void convolve(const ConvolutionShape& s, Input input, Input weight, Input bias, 
                   InputMatrix{weight, s.in_channels}, planes(input, s.in_channels, positions),
                   biased(planes(output, s.out_channels, positions), bias), threads);
   }
+  if (direct::convolve(s, input, weight, bias, output, threads)) return;
   const Windows windows = forward_windows(s, input);
   multiply_windows(planes(weight, s.out_channels, windows.rows()), windows, s.out_channels, bias,
                    output, threads);
@@ -95,6 +97,7 @@ void convolve_transposed(const ConvolutionShape& s, Input output, Input weight, 
                   biased(planes(input, s.in_channels, positions), bias), threads);
   }
 
+  if (direct::convolve_transposed(s, output, weight, bias, input, threads)) return;
   if (!is_pointwise(s)) return spread_products(s, output, weight, bias, input, threads);
   const Windows windows{output,   s.batch,  s.groups, s.out_channels,
                         s.output, s.output, kOnes,    {kZeros}};
@@ -103,6 +106,7 @@ void convolve_transposed(const ConvolutionShape& s, Input output, Input weight, 
 
 void convolution_weight_gradient(const ConvolutionShape& s, Input input, Input grad_output,
                                  Output grad_weight, const Threads& threads) {
+  if (direct::weight_gradient(s, input, grad_output, grad_weight, threads)) return;
   const Windows windows = forward_windows(s, input);
   const int64_t positions = volume(s.output);
   const InputMatrix gradients = planes(grad_output, s.groups * s.out_channels, positions);

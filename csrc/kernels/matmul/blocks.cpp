@@ -94,14 +94,6 @@ float pack_pair_rows(const Source& a, const Block& block, Panels<float> to, floa
   return smallest;
 }
 
-// The dot product reads and writes subnormal numbers as zero. It meets none if every product is at
-// least 2^-110: with at most 16 bits each, all their sums are then multiples of 2^-126.
-Arithmetic pair_arithmetic(float smallest_a, float smallest_b) {
-  const bool normal = std::min(smallest_a, smallest_b) >= std::numeric_limits<float>::min();
-  return normal && smallest_a * smallest_b >= 0x1p-110F ? Arithmetic::kPairs
-                                                        : Arithmetic::kWidenedPairs;
-}
-
 class Worker {
  public:
   Worker(const Problem& problem, const Plan& plan, const Scratch& scratch)

@@ -1,11 +1,13 @@
 // The layouts that matmul() packs its operands into, and the routines that consume them.
-// Private to this folder, but for multiply_unpacked(), with which attention streams its caches.
+// Outside this folder, only attention's streaming and the direct convolution use them.
 //
 // Packed memory is made of 32-bit words. A word is one float32, or a *pair*: two bfloat16 that are
 // neighbours in depth, as the processor's bfloat16 dot product takes them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <limits>
 
 #include "kernels/matmul/matrix.h"
 
@@ -53,6 +55,9 @@ struct Strip {
   // Only with Arithmetic::kPairs, and whole vectors: rows that take the results in place of `sums`.
   BFloat16* rounded = nullptr;
   int64_t rounded_stride = 0;
+  // Both or neither: where each row of `a`, and of a panel of `b`, starts. Strides are then unused.
+  const int32_t* a_rows = nullptr;
+  const int32_t* b_rows = nullptr;
 };
 
 enum class Arithmetic {
@@ -60,6 +65,14 @@ enum class Arithmetic {
   kPairs,
   kWidenedPairs,  // Slower, but keeps the subnormal numbers that the dot product flushes.
 };
+
+// The dot product reads and writes subnormal numbers as zero. It meets none if every product is at
+// least 2^-110: with at most 16 bits each, all their sums are then multiples of 2^-126.
+inline Arithmetic pair_arithmetic(float smallest_a, float smallest_b) {
+  const bool normal = std::min(smallest_a, smallest_b) >= std::numeric_limits<float>::min();
+  return normal && smallest_a * smallest_b >= 0x1p-110F ? Arithmetic::kPairs
+                                                        : Arithmetic::kWidenedPairs;
+}
 
 void multiply_panels(const Strip& strip, const Panels<const float>& b, Arithmetic arithmetic);
 

@@ -46,11 +46,11 @@ HWY_INLINE void round_row([[maybe_unused]] const Floats* sums, [[maybe_unused]] 
 #endif
 }
 
-template <Arithmetic kArithmetic, int kRows, int kVectors>
+template <Arithmetic kArithmetic, bool kTables, int kRows, int kVectors>
 HWY_INLINE void multiply_tile(const Strip& strip, int64_t row, int64_t column, const float* b,
                               int64_t b_stride) {
   const FloatTag d;
-  const bool rounds = kArithmetic == Arithmetic::kPairs && strip.rounded != nullptr;
+  const bool rounds = !kTables && kArithmetic == Arithmetic::kPairs && strip.rounded != nullptr;
   const float* a = strip.a + row * strip.a_stride;
   float* sums = strip.sums + row * strip.sums_stride + column;
   const int64_t a_stride = strip.a_stride;
@@ -62,17 +62,29 @@ HWY_INLINE void multiply_tile(const Strip& strip, int64_t row, int64_t column, c
            : prefetch<kL1>(sums, r * sums_stride, kPanelWidth);
   }
 
-  // Unrolling this would spill sums on AVX2.
-  for (const float* end = a + strip.depth; a != end; ++a, b += b_stride) {
+  const auto add_products = [&](const float* b_row, const auto& left_of) FOOTHILL_INLINE_LAMBDA {
     Floats right[kVectors];
     unrolled<kVectors>([&](int64_t v)
-                           FOOTHILL_INLINE_LAMBDA { right[v] = hn::LoadU(d, b + v * kLanes); });
+                           FOOTHILL_INLINE_LAMBDA { right[v] = hn::LoadU(d, b_row + v * kLanes); });
     unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
-      const Floats left = hn::Set(d, a[r * a_stride]);
+      const Floats left = hn::Set(d, left_of(r));
       unrolled<kVectors>([&](int64_t v) FOOTHILL_INLINE_LAMBDA {
         tile[r * kVectors + v] = multiply_add<kArithmetic>(left, right[v], tile[r * kVectors + v]);
       });
     });
+  };
+  // Unrolling these would spill sums on AVX2.
+  if constexpr (kTables) {
+    const float* rows[kRows];
+    for (int64_t r = 0; r < kRows; ++r) rows[r] = strip.a + strip.a_rows[row + r];
+    for (int64_t k = 0; k < strip.depth; ++k) {
+      add_products(b + strip.b_rows[k],
+                   [&](int64_t r) FOOTHILL_INLINE_LAMBDA { return rows[r][k]; });
+    }
+  } else {
+    for (const float* end = a + strip.depth; a != end; ++a, b += b_stride) {
+      add_products(b, [&](int64_t r) FOOTHILL_INLINE_LAMBDA { return a[r * a_stride]; });
+    }
   }
 
   if (rounds) {
@@ -97,17 +109,17 @@ HWY_INLINE void multiply_tile(const Strip& strip, int64_t row, int64_t column, c
 }
 
 // Tiles of one size, side by side.
-template <Arithmetic kArithmetic, int kRows, int kVectors>
+template <Arithmetic kArithmetic, bool kTables, int kRows, int kVectors>
 HWY_NOINLINE void multiply_tiles(const Strip& strip, const Panels<const float>& b, int64_t row,
                                  int64_t begin, int64_t end) {
   for (int64_t panel = begin; panel < end; ++panel) {
-    multiply_tile<kArithmetic, kRows, kVectors>(strip, row, panel * kPanelWidth,
-                                                b.data + panel * b.panel_stride, b.row_stride);
+    multiply_tile<kArithmetic, kTables, kRows, kVectors>(
+        strip, row, panel * kPanelWidth, b.data + panel * b.panel_stride, b.row_stride);
   }
 }
 
-template <Arithmetic kArithmetic>
-HWY_INLINE void multiply_strip(const Strip& strip, const Panels<const float>& b) {
+template <Arithmetic kArithmetic, bool kTables>
+HWY_INLINE void multiply_rows(const Strip& strip, const Panels<const float>& b) {
   const int64_t vectors = divide_up(strip.columns, kLanes);
   const int64_t whole = vectors / kTileVectors;
   const int64_t rest = vectors % kTileVectors;
@@ -116,13 +128,20 @@ HWY_INLINE void multiply_strip(const Strip& strip, const Panels<const float>& b)
     const int64_t left = strip.rows - row;
     rows = left <= kTileRows ? left : left <= kTileRows + 2 ? 4 : kTileRows;
     with_constant<kTileRows>(rows, [&]<int kRows>() {
-      if (whole > 0) multiply_tiles<kArithmetic, kRows, kTileVectors>(strip, b, row, 0, whole);
+      if (whole > 0)
+        multiply_tiles<kArithmetic, kTables, kRows, kTileVectors>(strip, b, row, 0, whole);
       if (rest == 0) return;
       with_constant<kTileVectors - 1>(rest, [&]<int kVectors>() {
-        multiply_tiles<kArithmetic, kRows, kVectors>(strip, b, row, whole, whole + 1);
+        multiply_tiles<kArithmetic, kTables, kRows, kVectors>(strip, b, row, whole, whole + 1);
       });
     });
   }
+}
+
+template <Arithmetic kArithmetic>
+HWY_INLINE void multiply_strip(const Strip& strip, const Panels<const float>& b) {
+  if (strip.a_rows != nullptr) return multiply_rows<kArithmetic, true>(strip, b);
+  multiply_rows<kArithmetic, false>(strip, b);
 }
 
 void multiply_any_strip(const Strip& strip, const Panels<const float>& b,
