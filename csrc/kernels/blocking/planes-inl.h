@@ -259,10 +259,10 @@ class PlaneMover {
             // Four squares use up a line of each row.
             const int64_t quarter = next / kPositions % 4 * (kChannels / 4);
             prefetch_rows<kChannels / 4>(plain, quarter * s.row_stride + 2 * kLine);
-          } else if (s.far) {
+          } else {
             const int64_t to_next_chunk =
                 c + kChannels < s.channels ? 0 : chunk - s.channels * s.row_stride;
-            prefetch_rows<kChannels>(plain, kChannels * s.row_stride + to_next_chunk);
+            if (s.far) prefetch_rows<kChannels>(plain, kChannels * s.row_stride + to_next_chunk);
             prefetch<kL2>(s.pieces, std::exchange(fetched, fetched + kChannels * kPositions),
                           kChannels * kPositions);
           }
