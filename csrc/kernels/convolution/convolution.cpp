@@ -42,15 +42,6 @@ Destination biased(const OutputMatrix& c, Input bias) {
   return {c, 1, 1, {bias, 1, 0}};
 }
 
-Windows forward_windows(const ConvolutionShape& s, Input input) {
-  Windows windows{input, s.batch, s.groups, s.in_channels, s.input, s.output, s.stride, {}};
-  for_each_index(s.kernel, [&](Extent tap) {
-    for (int axis = 0; axis < 3; ++axis) tap[axis] = tap[axis] * s.dilation[axis] - s.padding[axis];
-    windows.taps.push_back(tap);
-  });
-  return windows;
-}
-
 // The result has `channels` planes in each group, and an element in each for every window.
 void multiply_windows(const InputMatrix& weights, const Windows& windows, int64_t channels,
                       Input bias, Output result, const Threads& threads) {

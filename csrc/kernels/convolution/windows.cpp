@@ -4,6 +4,7 @@
 #include "kernels/convolution/windows.h"
 
 #include <algorithm>
+#include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/convolution/windows.cpp"
@@ -84,6 +85,22 @@ struct Lanes {
   }
 };
 
+// A vector of elements that lie kStep apart. It reads as far as kStep * kLanes.
+template <int kStep, class T>
+HWY_INLINE Floats load_stepping(const T* from) {
+  const FloatTag d;
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (kStep == 2 && std::is_same_v<T, BFloat16>) {
+    const hn::Repartition<uint16_t, FloatTag> d16;
+    const auto pairs = hn::LoadU(d16, reinterpret_cast<const uint16_t*>(from));
+    return hn::BitCast(d, hn::ShiftLeft<16>(hn::BitCast(IntTag(), pairs)));
+  } else if constexpr (kStep == 2) {
+    return hn::ConcatEven(d, load(d, from + kLanes), load(d, from));
+  }
+#endif
+  return load(d, from);
+}
+
 // One run at one tap, through successive channels.
 template <class T>
 struct Fibre {
@@ -98,11 +115,7 @@ struct Fibre {
   HWY_INLINE void copy_vectors(int64_t offset, int64_t channels, Floats mask, float* to) const {
     const FloatTag d;
     for (const T* from = data + offset; channels > 0; --channels, from += plane, to += to_stride) {
-      Floats v = load(d, from);
-#if HWY_TARGET != HWY_SCALAR
-      if constexpr (kStep == 2) v = hn::ConcatEven(d, load(d, from + kLanes), v);
-#endif
-      v = hn::And(v, mask);
+      const Floats v = hn::And(load_stepping<kStep>(from), mask);
       hn::StoreU(kMerge ? hn::Or(v, hn::LoadU(d, to)) : v, d, to);
     }
   }
@@ -146,21 +159,46 @@ void read_windows_of(const Windows& w, const Block block, float* to, int64_t str
   const int64_t whole_channels = block.rows / taps;
   const int64_t extra_rows = block.rows % taps;
 
+  const auto shift_of = [&](const Extent& tap) {
+    return (tap[0] * extent[1] + tap[1]) * extent[2] + tap[2];
+  };
+  // Calls body(tap, shift, channels, place) for each tap in the block.
+  const auto for_each_tap = [&](float* place, const auto& body) HWY_ATTR {
+    const Extent* const first = w.taps.data();
+    const Extent* tap = first + first_tap;
+    int64_t start = first_plane;
+    for (int64_t row = 0; row < std::min(taps, block.rows); ++row, place += stride) {
+      body(*tap, start + shift_of(*tap), whole_channels + (row < extra_rows), place);
+      if (++tap == first + taps) tap = first, start += plane;
+    }
+  };
+  // The offsets at which a run's vectors are within the data at every tap and channel.
+  const auto [lowest, highest] = std::ranges::minmax_element(w.taps, {}, shift_of);
+  const int64_t last_plane = first_plane + (first_tap + block.rows - 1) / taps * plane;
+  const int64_t least_offset = -first_plane - shift_of(*lowest);
+  const int64_t most_offset = fibre.size - kStep * kLanes - last_plane - shift_of(*highest);
+
   Cursor cursor(w.grid, block.column);
   for (int64_t column = 0; column < block.columns; column += kLanes) {
     const Lanes lanes(w, cursor, std::min(kLanes, block.columns - column));
-    for (int64_t row = 0; row < std::min(taps, block.rows); ++row) {
-      const bool wraps = first_tap + row >= taps;
-      const Extent& tap = w.taps[first_tap + row - (wraps ? taps : 0)];
-      const Floats inside = lanes.inside(extent, tap);
-      const int64_t shift =
-          first_plane + (wraps ? plane : 0) + (tap[0] * extent[1] + tap[1]) * extent[2] + tap[2];
-      for (int64_t run = 0; run < lanes.runs; ++run) {
-        fibre.template copy<kStep>(shift + lanes.offsets[run], whole_channels + (row < extra_rows),
-                                   hn::And(inside, lanes.members[run]), run > 0,
-                                   to + row * stride + column);
-      }
+    // With few channels, the loop over runs and its checks would cost more than the copying.
+    const int64_t offset = lanes.offsets[0];
+    if (kStep != 0 && lanes.runs == 1 && offset >= least_offset && offset <= most_offset) {
+      for_each_tap(to + column, [&](const Extent& tap, int64_t shift, int64_t channels,
+                                    float* place) HWY_ATTR {
+        const Floats mask = hn::And(lanes.inside(extent, tap), lanes.members[0]);
+        fibre.template copy_vectors<kStep, false>(shift + offset, channels, mask, place);
+      });
+      continue;
     }
+    for_each_tap(to + column, [&](const Extent& tap, int64_t shift, int64_t channels,
+                                  float* place) HWY_ATTR {
+      const Floats inside = lanes.inside(extent, tap);
+      for (int64_t run = 0; run < lanes.runs; ++run) {
+        fibre.template copy<kStep>(shift + lanes.offsets[run], channels,
+                                   hn::And(inside, lanes.members[run]), run > 0, place);
+      }
+    });
   }
 }
 
@@ -179,6 +217,15 @@ HWY_AFTER_NAMESPACE();
 namespace foothill::kernels {
 
 HWY_EXPORT(read_any_windows);
+
+Windows forward_windows(const ConvolutionShape& s, Input input) {
+  Windows windows{input, s.batch, s.groups, s.in_channels, s.input, s.output, s.stride, {}};
+  for_each_index(s.kernel, [&](Extent tap) {
+    for (int axis = 0; axis < 3; ++axis) tap[axis] = tap[axis] * s.dilation[axis] - s.padding[axis];
+    windows.taps.push_back(tap);
+  });
+  return windows;
+}
 
 void read_windows(const Windows& windows, const Block& block, float* to, int64_t stride) {
   HWY_DYNAMIC_DISPATCH(read_any_windows)(windows, block, to, stride);

@@ -25,6 +25,8 @@ struct Windows {
   int64_t columns() const { return batch * volume(grid); }
 };
 
+Windows forward_windows(const ConvolutionShape& shape, Input input);
+
 // As read_block() does for a matrix in memory.
 void read_windows(const Windows& windows, const Block& block, float* to, int64_t stride);
 
