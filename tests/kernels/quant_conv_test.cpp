@@ -179,7 +179,9 @@ TEST_P(QuantConv, Float8IsExactWhereItsSumsAre) {
   for (int trial = 0; trial < 80; ++trial) {
     SCOPED_TRACE(trial);
     const QuantConvShape deep = {2, 2, 131, 13, {9, 3, 1, 1}, {8, 3, 1, 1}};
-    const QuantConvShape shape = trial < 2 ? deep : random_shape(dice);
+    // Two of these images are decoded at once, and then the third.
+    const QuantConvShape large = {3, 2, 1, 4, {600, 2, 1, 0, 597}, {700, 2, 1, 1, 690}};
+    const QuantConvShape shape = trial < 2 ? deep : trial == 2 ? large : random_shape(dice);
     const Code format = trial % 2 == 0 ? Code::kHiFloat8 : Code::kE4M3;
     const Threads threads = test_threads(1 + trial % 5);
     std::vector<float> x;
