@@ -11,45 +11,11 @@
 
 #include "kernels/blocking/squares-inl.h"
 #include "kernels/blocking/strip-inl.h"
+#include "kernels/blocking/tiles-inl.h"
 #include "kernels/matmul/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE::blocking {
-
-// Highway 1.0 shuffles only within 128-bit blocks, so this uses the compiler's own vectors.
-template <class T, int64_t kCount>
-struct Tile {
-  using Row [[gnu::vector_size(sizeof(T) * kCount)]] = T;
-
-  // Half of the interleaving of a and b, or else every second element of both.
-  template <bool kInterleave, int64_t kHalf, size_t... kLane>
-  static HWY_INLINE Row mix(Row a, Row b, std::index_sequence<kLane...> /*lanes*/) {
-    constexpr auto kSource = [](int64_t i) {
-      const int64_t interleaved = kHalf * kCount + i;
-      return kInterleave ? interleaved / 2 + interleaved % 2 * kCount : 2 * i + kHalf;
-    };
-    return __builtin_shufflevector(a, b, kSource(kLane)...);
-  }
-
-  // Four perfect shuffles turn [16, count] into [count, 16], and four inverse ones turn it back.
-  template <bool kPack>
-  static HWY_INLINE void transpose(Row (&rows)[kBlock]) {
-    constexpr auto kLanes = std::make_index_sequence<kCount>();
-#pragma GCC unroll 4
-    for (int round = 0; round < 4; ++round) {
-      Row next[kBlock];
-#pragma GCC unroll 8
-      for (int64_t i = 0; i < kBlock / 2; ++i) {
-        const Row a = rows[kPack ? i : 2 * i];
-        const Row b = rows[kPack ? i + kBlock / 2 : 2 * i + 1];
-        next[kPack ? 2 * i : i] = mix<kPack, 0>(a, b, kLanes);
-        next[kPack ? 2 * i + 1 : i + kBlock / 2] = mix<kPack, 1>(a, b, kLanes);
-      }
-#pragma GCC unroll 16
-      for (int64_t i = 0; i < kBlock; ++i) rows[i] = next[i];
-    }
-  }
-};
 
 template <class T, bool kPack>
 class PlaneMover {
