@@ -91,9 +91,7 @@ HWY_INLINE Floats load_stepping(const T* from) {
   const FloatTag d;
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (kStep == 2 && std::is_same_v<T, BFloat16>) {
-    const hn::Repartition<uint16_t, FloatTag> d16;
-    const auto pairs = hn::LoadU(d16, reinterpret_cast<const uint16_t*>(from));
-    return hn::BitCast(d, hn::ShiftLeft<16>(hn::BitCast(IntTag(), pairs)));
+    return BFloat16Pairs(from).even();
   } else if constexpr (kStep == 2) {
     return hn::ConcatEven(d, load(d, from + kLanes), load(d, from));
   }

@@ -36,7 +36,8 @@ struct QuantConvShape {
   int64_t taps() const { return y.kernel * x.kernel; }
   int64_t input_plane() const { return y.size * x.size; }
   int64_t output_plane() const { return y.outputs() * x.outputs(); }
-  int64_t input_size() const { return batch * groups * channels * input_plane(); }
+  int64_t image_size() const { return groups * channels * input_plane(); }
+  int64_t input_size() const { return batch * image_size(); }
 
   int64_t weight_size() const { return groups * filters * channels * taps(); }
 

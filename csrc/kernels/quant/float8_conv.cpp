@@ -103,14 +103,14 @@ bool repays_decoding_first(const QuantConvShape& shape) {
   const auto in_range = [](const ConvAxis& axis) {
     return axis.size + 2 * axis.padding <= kMaxConvolutionExtent;
   };
-  const int64_t image_size = shape.groups * shape.channels * shape.input_plane();
+  const int64_t image_size = shape.image_size();
   return shape.taps() / shape.y.stride / shape.x.stride >= 4 && image_size > 0 &&
          image_size <= kMostDecoded && in_range(shape.y) && in_range(shape.x);
 }
 
 void convolve_decoded(const Float8Conv& conv, const Threads& threads) {
   const QuantConvShape& shape = conv.shape;
-  const int64_t image_size = shape.groups * shape.channels * shape.input_plane();
+  const int64_t image_size = shape.image_size();
   const int64_t at_once = std::min(shape.batch, kMostDecoded / image_size);
   const auto decoded = std::make_unique_for_overwrite<uint16_t[]>(at_once * image_size);
   Windows windows = forward_windows({.groups = shape.groups,

@@ -29,7 +29,7 @@ class ColumnGatherer {
         input_(reinterpret_cast<const uint8_t*>(conv.input)),
         padding_(static_cast<uint8_t>(conv.padding_value)),
         plane_(shape_.input_plane()),
-        image_size_(shape_.groups * shape_.channels * plane_),
+        image_size_(shape_.image_size()),
         first_channel_(group * shape_.channels),
         words_(divide_up(shape_.channels, kPerWord)),
         windows_(windows),

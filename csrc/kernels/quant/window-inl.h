@@ -64,7 +64,7 @@ inline void open_windows(const QuantConvShape& shape, int64_t first, int64_t cou
   const WordTag d;
   const int64_t height = shape.y.outputs();
   const int64_t width = shape.x.outputs();
-  const int64_t image_size = shape.groups * shape.channels * shape.input_plane();
+  const int64_t image_size = shape.image_size();
   const Words steps = hn::Mul(hn::Iota(d, 0), splat_word(static_cast<int32_t>(shape.x.stride)));
   int64_t image = first / (height * width);
   int64_t row = first / width % height;
