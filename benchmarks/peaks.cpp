@@ -61,7 +61,7 @@ extern "C" bool bfloat16([[maybe_unused]] int64_t operations, [[maybe_unused]] i
 #endif
 }
 
-// Exact products, which without VNNI means of int16.
+// Without VNNI, byte products must be widened before they are added.
 extern "C" bool int8([[maybe_unused]] int64_t operations, [[maybe_unused]] int threads) {
 #if defined(__AVX512VNNI__)
   repeat<Words>(operations, kBytes, threads, [](Words& sum, Words x) {
@@ -69,9 +69,9 @@ extern "C" bool int8([[maybe_unused]] int64_t operations, [[maybe_unused]] int t
   });
   return true;
 #elif defined(__AVX2__)
-  repeat<Words>(operations, kBytes / 2, threads, [](Words& sum, Words x) {
+  repeat<Words>(operations, kBytes, threads, [](Words& sum, Words x) {
     Words products;
-    asm("vpmaddwd %1, %1, %0" : "=x"(products) : "x"(x));
+    asm("vpmaddubsw %1, %1, %0\n\tvpmaddwd %1, %0, %0" : "=&x"(products) : "x"(x));
     sum += products;
   });
   return true;

@@ -164,6 +164,27 @@ TEST_P(QuantConv, Int8IsExactAtTheExtremes) {
   }
 }
 
+// Every mix of signs meets the largest products. Odd filters show the last unit of their first sum.
+TEST_P(QuantConv, Int8IsExactOnMixedExtremes) {
+  constexpr int8_t kExtremes[] = {-128, -128, -127, -1, 0, 1, 127, 127};
+  Dice dice(7);
+  const QuantConvShape shapes[] = {{1, 1, 4, 1100, {3}, {3}},
+                                   {1, 1, 203, 1030, {1}, {70}},
+                                   {2, 2, 23, 50, {5, 3, 1, 1}, {9, 3, 1, 1}}};
+  for (const QuantConvShape& shape : shapes) {
+    Int8Case test = random_case(dice, shape, false);
+    for (auto* values : {&test.x, &test.w}) {
+      for (int8_t& value : *values) value = kExtremes[dice.between(0, 7)];
+    }
+    test.bias.assign(test.scale.size(), 0);
+    for (int64_t filter = 1; filter < std::ssize(test.bias); filter += 2) {
+      test.bias[filter] = 7 - test.sum(filter * shape.output_plane());
+      test.scale[filter] = pack_scale(1);
+    }
+    for (const int64_t threads : {1, 3}) test.check(threads);
+  }
+}
+
 // Multiples of 1/8 up to 2, whose products float32 sums exactly in any order.
 std::vector<uint8_t> coarse_codes(Dice& dice, Code format, int64_t count,
                                   std::vector<float>& values) {

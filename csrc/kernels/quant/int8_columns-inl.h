@@ -15,12 +15,68 @@
 #include "kernels/quant/int8_core-inl.h"
 #include "kernels/quant/window-inl.h"
 
+// Whether a word is four bytes even without VNNI, for int8_flips-inl.h.
+#undef FOOTHILL_BYTE_COLUMNS
+#define FOOTHILL_BYTE_COLUMNS (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
+
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE::int8 {
 
+inline constexpr int64_t kChannelsInWord = FOOTHILL_BYTE_COLUMNS ? 4 : 2;
+
 inline int64_t depth_of(const QuantConvShape& shape) {
-  return shape.taps() * divide_up(shape.channels, kPerWord);
+  return shape.taps() * divide_up(shape.channels, kChannelsInWord);
 }
+
+// Where a strip's vector v has the given word.
+constexpr int64_t column_offset(int64_t v, int64_t word, int64_t depth) {
+  return (v / kTileVectors * depth + word) * kTileColumns + v % kTileVectors * kLanes;
+}
+
+// Makes column words from `value(i)`, the unsigned bytes of each lane's i-th value.
+template <class Value>
+HWY_INLINE Words column_word(const Value& value) {
+  if constexpr (kChannelsInWord == 4) {
+    const Words low = hn::Or(value(0), hn::ShiftLeft<8>(value(1)));
+    const Words word = hn::Or3(low, hn::ShiftLeft<16>(value(2)), hn::ShiftLeft<24>(value(3)));
+    return hn::Xor(word, splat_word(static_cast<int32_t>(0x80808080)));
+  } else {
+    const Words word = hn::Or(value(0), hn::ShiftLeft<16>(value(1)));
+    return hn::Xor(word, splat_word(0x00800080));
+  }
+}
+
+#if FOOTHILL_BYTE_COLUMNS
+// Deals a vector's words out to its 128-bit blocks in turn.
+HWY_INLINE Words deal_words(Words words) {
+  static constexpr auto kOrder = [] {
+    std::array<int32_t, kLanes> order{};
+    for (int32_t i = 0; i < kLanes; ++i) order[i] = i % 4 * (kLanes / 4) + i / 4;
+    return order;
+  }();
+  return hn::TableLookupLanes(words, hn::SetTableIndices(WordTag(), kOrder.data()));
+}
+
+// Four successive vectors of column words, from a vector of each run's bytes.
+HWY_INLINE std::array<Words, 4> column_words(const uint8_t* from, const int64_t* runs) {
+  const WordTag d;
+  const hn::Repartition<uint8_t, WordTag> d8;
+  const hn::Repartition<uint16_t, WordTag> d16;
+  const auto read = [&](int i) HWY_ATTR {
+    const auto bytes = hn::Xor(hn::LoadU(d8, from + runs[i]), hn::Set(d8, 0x80));
+    return hn::BitCast(d8, deal_words(hn::BitCast(d, bytes)));
+  };
+  const auto a = read(0), b = read(1), c = read(2), e = read(3);
+  const auto ab_low = hn::BitCast(d16, hn::InterleaveLower(d8, a, b));
+  const auto ab_high = hn::BitCast(d16, hn::InterleaveUpper(d8, a, b));
+  const auto ce_low = hn::BitCast(d16, hn::InterleaveLower(d8, c, e));
+  const auto ce_high = hn::BitCast(d16, hn::InterleaveUpper(d8, c, e));
+  return {hn::BitCast(d, hn::InterleaveLower(d16, ab_low, ce_low)),
+          hn::BitCast(d, hn::InterleaveUpper(d16, ab_low, ce_low)),
+          hn::BitCast(d, hn::InterleaveLower(d16, ab_high, ce_high)),
+          hn::BitCast(d, hn::InterleaveUpper(d16, ab_high, ce_high))};
+}
+#endif
 
 class ColumnGatherer {
  public:
@@ -31,16 +87,16 @@ class ColumnGatherer {
         plane_(shape_.input_plane()),
         image_size_(shape_.image_size()),
         first_channel_(group * shape_.channels),
-        words_(divide_up(shape_.channels, kPerWord)),
+        words_(divide_up(shape_.channels, kChannelsInWord)),
         windows_(windows),
         columns_(columns) {}
 
   void gather(int64_t vectors) const {
     if (words_ == 0) return;
     int64_t done = 0;
-#if FOOTHILL_VNNI
+#if FOOTHILL_BYTE_COLUMNS
     for (int64_t v = 0; v < vectors && is_pointwise(); v = std::max(done, v + 1)) {
-      const int64_t length = adjacent_windows({v, vectors}) / kPerWord * kPerWord;
+      const int64_t length = adjacent_windows({v, vectors}) / kChannelsInWord * kChannelsInWord;
       if (length == 0) continue;
       gather_with_masks({done, v});
       done = v + length;
@@ -51,10 +107,10 @@ class ColumnGatherer {
   }
 
  private:
-  using Planes = std::array<int64_t, kPerWord>;
+  using Planes = std::array<int64_t, kChannelsInWord>;
 
   static constexpr int64_t kPatchWords = 5 << 10;
-  static constexpr int64_t kMadeAtOnce = kPerWord * kLanes;
+  static constexpr int64_t kMadeAtOnce = kChannelsInWord * kLanes;
 
   // The stretch of a channel that some windows read, were its planes joined from image to image.
   // It is made into words once, so a tap only copies. At stride 2 even positions precede odd ones.
@@ -72,8 +128,9 @@ class ColumnGatherer {
   // The last word may repeat a channel, against weights of zero.
   HWY_INLINE Planes planes_of(int64_t word) const {
     Planes planes;
-    for (int64_t i = 0; i < kPerWord; ++i) {
-      planes[i] = (first_channel_ + std::min(word * kPerWord + i, shape_.channels - 1)) * plane_;
+    for (int64_t i = 0; i < kChannelsInWord; ++i) {
+      planes[i] =
+          (first_channel_ + std::min(word * kChannelsInWord + i, shape_.channels - 1)) * plane_;
     }
     return planes;
   }
@@ -82,10 +139,8 @@ class ColumnGatherer {
     return column_word([&](int) HWY_ATTR { return splat_word(padding_); });
   }
 
-  // Where vector v has its word of the given depth.
   HWY_INLINE int32_t* column_at(int64_t v, int64_t word) const {
-    return columns_ + (v / kTileVectors * shape_.taps() * words_ + word) * kTileColumns +
-           v % kTileVectors * kLanes;
+    return columns_ + column_offset(v, word, shape_.taps() * words_);
   }
 
   HWY_INLINE int64_t joined_origin(const Window& window, int32_t run) const {
@@ -119,7 +174,7 @@ class ColumnGatherer {
   // A few channels at a time, so that all taps find their input in the first-level cache.
   template <class Reader>
   HWY_NOINLINE void gather_from_image(TileSpan vectors, const Reader read) const {
-    constexpr int64_t kChunk = 16 / kPerWord;
+    constexpr int64_t kChunk = 16 / kChannelsInWord;
     const QuantConvShape shape = shape_;
     const Words padding = padding_word();
     for (int64_t first = 0; first < words_; first += kChunk) {
@@ -182,12 +237,12 @@ class ColumnGatherer {
   HWY_INLINE void make_words(const ByteReader<kStride>& read, int64_t source, const Planes planes,
                              int64_t length, int32_t* const (&phases)[2]) const {
     const WordTag d;
-#if FOOTHILL_VNNI
+#if FOOTHILL_BYTE_COLUMNS
     if (HWY_LIKELY(source + planes.back() + length + kMadeAtOnce <= shape_.batch * image_size_)) {
       const uint8_t* const from = input_ + source;
       for (int64_t at = 0; at < length; at += kMadeAtOnce) {
         const auto words = column_words(from + at, planes.data());
-        for (int64_t i = 0; i < kPerWord; i += kStride) {
+        for (int64_t i = 0; i < kChannelsInWord; i += kStride) {
           const int64_t to = (at + i * kLanes) / kStride;
           if constexpr (kStride == 1) {
             hn::StoreU(words[i], d, phases[0] + to);
@@ -250,7 +305,7 @@ class ColumnGatherer {
     }
   }
 
-#if FOOTHILL_VNNI
+#if FOOTHILL_BYTE_COLUMNS
   bool is_pointwise() const {
     return shape_.taps() == 1 && shape_.x.stride == 1 && shape_.x.padding == 0 &&
            shape_.y.padding == 0;
@@ -276,9 +331,9 @@ class ColumnGatherer {
     for (int64_t word = 0; word < words_; ++word) {
       const Planes planes = planes_of(word);
       const uint8_t* from = first;
-      for (int64_t v = vectors.begin; v < vectors.end; v += kPerWord, from += kMadeAtOnce) {
+      for (int64_t v = vectors.begin; v < vectors.end; v += kChannelsInWord, from += kMadeAtOnce) {
         const auto words = column_words(from, planes.data());
-        for (int64_t i = 0; i < kPerWord; ++i) {
+        for (int64_t i = 0; i < kChannelsInWord; ++i) {
           hn::Store(words[i], WordTag(), places[v + i] + word * kTileColumns);
         }
       }

@@ -1,4 +1,5 @@
-// The exact int8 product that convolution and matmul share: sums = rows x columns, in int32.
+// The exact int8 product of matmul, and of convolution where int8_flips-inl.h does not serve:
+// sums = rows x columns, in int32.
 //
 // Depth is counted in words, each the 32 bits that one lane multiplies and adds in one step. With
 // VNNI a word is four bytes. Elsewhere it is two int16, since the byte product of AVX2 saturates.
@@ -14,7 +15,6 @@
 #include <hwy/aligned_allocator.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <cstring>
 #include <new>
@@ -43,48 +43,6 @@ inline constexpr int64_t kBlockBytes = 192 << 10;
 
 // A word whose values are still one byte each.
 using NarrowWord = std::conditional_t<kVnni, int32_t, int16_t>;
-
-// Makes column words from `value(i)`, the unsigned bytes of each lane's i-th value.
-template <class Value>
-HWY_INLINE Words column_word(const Value& value) {
-  if constexpr (kVnni) {
-    const Words low = hn::Or(value(0), hn::ShiftLeft<8>(value(1)));
-    const Words word = hn::Or3(low, hn::ShiftLeft<16>(value(2)), hn::ShiftLeft<24>(value(3)));
-    return hn::Xor(word, splat_word(static_cast<int32_t>(0x80808080)));
-  } else {
-    const Words word = hn::Or(value(0), hn::ShiftLeft<16>(value(1)));
-    return hn::Xor(word, splat_word(0x00800080));
-  }
-}
-
-#if FOOTHILL_VNNI
-// Transposes a vector's words as a 4 x 4 matrix.
-HWY_INLINE Words transpose_words(Words words) {
-  alignas(64) static constexpr int32_t kOrder[16] = {0, 4, 8,  12, 1, 5, 9,  13,
-                                                     2, 6, 10, 14, 3, 7, 11, 15};
-  return hn::TableLookupLanes(words, hn::SetTableIndices(WordTag(), kOrder));
-}
-
-// Four successive vectors of column words, from a vector of each run's bytes.
-HWY_INLINE std::array<Words, 4> column_words(const uint8_t* from, const int64_t* runs) {
-  const WordTag d;
-  const hn::Repartition<uint8_t, WordTag> d8;
-  const hn::Repartition<uint16_t, WordTag> d16;
-  const auto read = [&](int i) HWY_ATTR {
-    const auto bytes = hn::Xor(hn::LoadU(d8, from + runs[i]), hn::Set(d8, 0x80));
-    return hn::BitCast(d8, transpose_words(hn::BitCast(d, bytes)));
-  };
-  const auto a = read(0), b = read(1), c = read(2), e = read(3);
-  const auto ab_low = hn::BitCast(d16, hn::InterleaveLower(d8, a, b));
-  const auto ab_high = hn::BitCast(d16, hn::InterleaveUpper(d8, a, b));
-  const auto ce_low = hn::BitCast(d16, hn::InterleaveLower(d8, c, e));
-  const auto ce_high = hn::BitCast(d16, hn::InterleaveUpper(d8, c, e));
-  return {hn::BitCast(d, hn::InterleaveLower(d16, ab_low, ce_low)),
-          hn::BitCast(d, hn::InterleaveUpper(d16, ab_low, ce_low)),
-          hn::BitCast(d, hn::InterleaveLower(d16, ab_high, ce_high)),
-          hn::BitCast(d, hn::InterleaveUpper(d16, ab_high, ce_high))};
-}
-#endif
 
 HWY_INLINE Words load_columns(const int32_t* words) {
   return hn::LoadU(WordTag(), words);

@@ -1,0 +1,137 @@
+// What the int8 convolution's products share: their input, its prefetching, and the output stage.
+#if defined(FOOTHILL_KERNELS_QUANT_INT8_STRIP_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOOTHILL_KERNELS_QUANT_INT8_STRIP_INL_H_
+#undef FOOTHILL_KERNELS_QUANT_INT8_STRIP_INL_H_
+#else
+#define FOOTHILL_KERNELS_QUANT_INT8_STRIP_INL_H_
+#endif
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kernels/cache.h"
+#include "kernels/quant/int8_columns-inl.h"
+#include "kernels/quant/packed_scale.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE::int8 {
+
+// The gathered columns of `count` output positions of one group, from `first` on.
+struct Strip {
+  int64_t group;
+  int64_t first;
+  int64_t count;
+  const int32_t* columns;
+  const Window* windows;
+};
+
+// Fetches what the next strip will read, a few channels before each piece of work on this one. The
+// hardware does not foresee such short runs of many planes.
+class InputPrefetcher {
+ public:
+  // Only a 1x1 kernel does little enough with its input to wait for it.
+  InputPrefetcher(const Int8Conv& conv, const Strip& strip, int64_t pieces)
+      : input_(conv.input), plane_(conv.shape.input_plane()), length_(strip.count) {
+    const QuantConvShape& shape = conv.shape;
+    if (shape.taps() * shape.x.stride * shape.y.stride > 1) return;
+    const Window& last = strip.windows[(strip.count - 1) / kLanes];
+    next_ = std::max<int64_t>(last.origin[last.runs - 1] + kLanes, 0) +
+            strip.group * shape.channels * plane_;
+    end_ = std::min(next_ + shape.channels * plane_, shape.input_size() - length_);
+    channels_at_once_ = divide_up(shape.channels, std::max<int64_t>(pieces, 1));
+  }
+
+  HWY_INLINE void advance() {
+    for (int64_t i = 0; i < channels_at_once_ && next_ < end_; ++i, next_ += plane_) {
+      prefetch<kL2>(input_, next_, length_);
+    }
+  }
+
+ private:
+  const int8_t* input_;
+  int64_t plane_;
+  int64_t length_;
+  int64_t next_ = 0;
+  int64_t end_ = 0;
+  int64_t channels_at_once_ = 0;
+};
+
+HWY_INLINE Words load_sums(const int32_t* sums) {
+  return hn::LoadU(WordTag(), sums);
+}
+
+HWY_INLINE Words load_sums(const float* sums) {
+  return hn::NearestInt(hn::LoadU(FloatTag(), sums));
+}
+
+// Writes `count` results of one filter. It may read a whole vector of sums where it needs fewer.
+template <class Sum>
+HWY_INLINE void dequantize_sums(const Int8Conv& conv, const Sum* sums, int64_t count,
+                                int64_t filter, int64_t at) {
+  const FloatTag d;
+  const Words bias = splat_word(conv.bias == nullptr ? 0 : conv.bias[filter]);
+  const Floats scale = hn::Set(d, scale_of(conv.scale[filter]));
+  Float16* to = conv.output + at;
+  const auto result = [&](int64_t i) HWY_ATTR {
+    return hn::Mul(hn::ConvertTo(d, hn::Add(load_sums(sums + i), bias)), scale);
+  };
+  if (count < kLanes) return store(result(0), d, to, count);
+  for (int64_t i = 0; i < count - kLanes; i += kLanes) store(result(i), d, to + i);
+  store(result(count - kLanes), d, to + count - kLanes);
+}
+
+// Takes the sums of some columns of a strip to the output. Filters count from the group's first.
+class OutputStage {
+ public:
+  OutputStage(const Int8Conv& conv, const Strip& strip, TileSpan columns)
+      : conv_(conv),
+        plane_(conv.shape.output_plane()),
+        image_size_(conv.shape.groups * conv.shape.filters * plane_),
+        first_filter_(strip.group * conv.shape.filters),
+        count_(columns.end - columns.begin),
+        position_((strip.first + columns.begin) % plane_),
+        image_((strip.first + columns.begin) / plane_ * image_size_) {}
+
+  int64_t plane() const { return plane_; }
+
+  // How many of the columns lie in the first one's image.
+  int64_t adjacent() const { return std::min(count_, plane_ - position_); }
+
+  Float16* row(int64_t filter) const {
+    return conv_.output + image_ + (first_filter_ + filter) * plane_ + position_;
+  }
+
+  HWY_INLINE void prefetch_rows(int64_t filter, int64_t rows) const {
+    for (int64_t i = 0; i < rows; ++i) prefetch<kL1>(row(filter + i), 0, adjacent() + 31);
+  }
+
+  HWY_INLINE void finish(const int32_t* sums, int64_t pitch, int64_t filter, int64_t rows) const {
+    const Int8Conv conv = conv_;
+    filter += first_filter_;
+    int64_t at = image_ + position_;
+    int64_t image = image_;
+    for (int64_t done = 0, length = adjacent(); done < count_;) {
+      for (int64_t i = 0; i < rows; ++i) {
+        dequantize_sums(conv, sums + i * pitch + done, length, filter + i,
+                        at + (filter + i) * plane_);
+      }
+      done += length;
+      length = std::min(count_ - done, plane_);
+      at = image += image_size_;
+    }
+  }
+
+ private:
+  const Int8Conv& conv_;
+  int64_t plane_;
+  int64_t image_size_;
+  int64_t first_filter_;
+  int64_t count_;
+  int64_t position_;  // Of the first column, in its plane.
+  int64_t image_;     // Where its image starts in the output.
+};
+
+}  // namespace foothill::kernels::HWY_NAMESPACE::int8
+HWY_AFTER_NAMESPACE();
+
+#endif
