@@ -4,7 +4,9 @@
 #include "kernels/convolution/windows.h"
 
 #include <algorithm>
+#include <span>
 #include <type_traits>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/convolution/windows.cpp"
@@ -83,6 +85,12 @@ struct Lanes {
     const auto all = hn::And(within(0), hn::And(within(1), within(2)));
     return hn::BitCast(FloatTag(), hn::VecFromMask(du, all));
   }
+
+  HWY_INLINE bool need_no_mask(const Extent& extent, const Extent& least,
+                               const Extent& most) const {
+    const Floats used = hn::And(members[0], hn::And(inside(extent, least), inside(extent, most)));
+    return hn::AllTrue(FloatTag(), hn::MaskFromVec(used));
+  }
 };
 
 // A vector of elements that lie kStep apart. It reads as far as kStep * kLanes.
@@ -145,6 +153,21 @@ struct Fibre {
   }
 };
 
+// One vector of each row, from `tap` of the channel at `offset` on.
+template <int kStep, class T>
+HWY_INLINE void copy_rows(const T* data, int64_t offset, int64_t plane,
+                          std::span<const int64_t> shifts, int64_t tap, int64_t rows, float* to,
+                          int64_t stride) {
+  for (; rows > 0; tap = 0, offset += plane) {
+    const int64_t count = std::min(rows, std::ssize(shifts) - tap);
+    for (const int64_t shift : shifts.subspan(tap, count)) {
+      hn::StoreU(load_stepping<kStep>(data + (offset + shift)), FloatTag(), to);
+      to += stride;
+    }
+    rows -= count;
+  }
+}
+
 template <int kStep, class T>
 void read_windows_of(const Windows& w, const Block block, float* to, int64_t stride) {
   const Extent extent = w.extent;
@@ -157,24 +180,21 @@ void read_windows_of(const Windows& w, const Block block, float* to, int64_t str
   const int64_t whole_channels = block.rows / taps;
   const int64_t extra_rows = block.rows % taps;
 
-  const auto shift_of = [&](const Extent& tap) {
-    return (tap[0] * extent[1] + tap[1]) * extent[2] + tap[2];
-  };
+  const int64_t* const shifts = w.shifts.data();
   // Calls body(tap, shift, channels, place) for each tap in the block.
   const auto for_each_tap = [&](float* place, const auto& body) HWY_ATTR {
-    const Extent* const first = w.taps.data();
-    const Extent* tap = first + first_tap;
+    const Extent* const all = w.taps.data();
+    int64_t tap = first_tap;
     int64_t start = first_plane;
     for (int64_t row = 0; row < std::min(taps, block.rows); ++row, place += stride) {
-      body(*tap, start + shift_of(*tap), whole_channels + (row < extra_rows), place);
-      if (++tap == first + taps) tap = first, start += plane;
+      body(all[tap], start + shifts[tap], whole_channels + (row < extra_rows), place);
+      if (++tap == taps) tap = 0, start += plane;
     }
   };
   // The offsets at which a run's vectors are within the data at every tap and channel.
-  const auto [lowest, highest] = std::ranges::minmax_element(w.taps, {}, shift_of);
   const int64_t last_plane = first_plane + (first_tap + block.rows - 1) / taps * plane;
-  const int64_t least_offset = -first_plane - shift_of(*lowest);
-  const int64_t most_offset = fibre.size - kStep * kLanes - last_plane - shift_of(*highest);
+  const int64_t least_offset = -first_plane - shifts[0];
+  const int64_t most_offset = fibre.size - kStep * kLanes - last_plane - shifts[taps - 1];
 
   Cursor cursor(w.grid, block.column);
   for (int64_t column = 0; column < block.columns; column += kLanes) {
@@ -182,6 +202,11 @@ void read_windows_of(const Windows& w, const Block block, float* to, int64_t str
     // With few channels, the loop over runs and its checks would cost more than the copying.
     const int64_t offset = lanes.offsets[0];
     if (kStep != 0 && lanes.runs == 1 && offset >= least_offset && offset <= most_offset) {
+      if (taps > 1 && lanes.need_no_mask(extent, w.taps.front(), w.taps.back())) {
+        copy_rows<kStep>(fibre.data, first_plane + offset, plane, w.shifts, first_tap, block.rows,
+                         to + column, stride);
+        continue;
+      }
       for_each_tap(to + column, [&](const Extent& tap, int64_t shift, int64_t channels,
                                     float* place) HWY_ATTR {
         const Floats mask = hn::And(lanes.inside(extent, tap), lanes.members[0]);
@@ -216,13 +241,21 @@ namespace foothill::kernels {
 
 HWY_EXPORT(read_any_windows);
 
+std::vector<int64_t> offsets_in(const Extent& extent, const std::vector<Extent>& places) {
+  std::vector<int64_t> offsets;
+  offsets.reserve(places.size());
+  for (const Extent& at : places)
+    offsets.push_back((at[0] * extent[1] + at[1]) * extent[2] + at[2]);
+  return offsets;
+}
+
 Windows forward_windows(const ConvolutionShape& s, Input input) {
-  Windows windows{input, s.batch, s.groups, s.in_channels, s.input, s.output, s.stride, {}};
+  std::vector<Extent> taps;
   for_each_index(s.kernel, [&](Extent tap) {
     for (int axis = 0; axis < 3; ++axis) tap[axis] = tap[axis] * s.dilation[axis] - s.padding[axis];
-    windows.taps.push_back(tap);
+    taps.push_back(tap);
   });
-  return windows;
+  return {input, s.batch, s.groups, s.in_channels, s.input, s.output, s.stride, std::move(taps)};
 }
 
 void read_windows(const Windows& windows, const Block& block, float* to, int64_t stride) {

@@ -9,6 +9,8 @@
 
 namespace foothill::kernels {
 
+std::vector<int64_t> offsets_in(const Extent& extent, const std::vector<Extent>& places);
+
 // There is one matrix for each group. Its row (channel, tap) and column (image, q), for q in
 // `grid`, holds that channel at q * step + taps[tap], or zero if this is outside the image.
 struct Windows {
@@ -19,7 +21,8 @@ struct Windows {
   Extent extent;
   Extent grid;
   Extent step;
-  std::vector<Extent> taps;
+  std::vector<Extent> taps;  // On every axis, the first is the least and the last the greatest.
+  std::vector<int64_t> shifts = offsets_in(extent, taps);
 
   int64_t rows() const { return channels * std::ssize(taps); }
   int64_t columns() const { return batch * volume(grid); }
