@@ -32,6 +32,16 @@ TEST_P(QuantCodes, DecodesEveryCode) {
   }
 }
 
+// What does not fill a vector of bytes has a decoder of its own.
+TEST_P(QuantCodes, DecodesEveryHiFloat8CodeAlone) {
+  for (int code = 0; code < 256; ++code) {
+    const auto byte = static_cast<uint8_t>(code);
+    float value = 0;
+    decode({&byte, Code::kHiFloat8}, {&value}, 1);
+    ASSERT_TRUE(close(value, value_of(Code::kHiFloat8, code), 0)) << code;
+  }
+}
+
 TEST_P(QuantCodes, HiFloat8MatchesPublishedExamples) {
   const std::vector<float> values = {1.0625F, 0.3F,  -0.3F, 15.5F,    18,         100,   240, 1000,
                                      40959,   40960, -1e9F, 0x1p-23F, 0x1.8p-16F, -0.0F, NAN};

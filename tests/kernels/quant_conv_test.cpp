@@ -197,12 +197,18 @@ std::vector<uint8_t> coarse_codes(Dice& dice, Code format, int64_t count,
 
 TEST_P(QuantConv, Float8IsExactWhereItsSumsAre) {
   Dice dice(6);
+  const QuantConvShape deep = {2, 2, 131, 13, {9, 3, 1, 1}, {8, 3, 1, 1}};
+  const QuantConvShape chosen[] = {
+      deep,
+      deep,
+      // Two of these images are decoded at once, and then the third.
+      {3, 2, 1, 4, {600, 2, 1, 0, 597}, {700, 2, 1, 1, 690}},
+      // These are decoded in bands. In the second, some bands are all padding.
+      {2, 2, 2, 2, {301, 3, 2, 2, 3}, {2000, 2, 63}},
+      {1, 1, 2, 2, {5, 2, 1, 9}, {220000, 1, 6300}}};
   for (int trial = 0; trial < 80; ++trial) {
     SCOPED_TRACE(trial);
-    const QuantConvShape deep = {2, 2, 131, 13, {9, 3, 1, 1}, {8, 3, 1, 1}};
-    // Two of these images are decoded at once, and then the third.
-    const QuantConvShape large = {3, 2, 1, 4, {600, 2, 1, 0, 597}, {700, 2, 1, 1, 690}};
-    const QuantConvShape shape = trial < 2 ? deep : trial == 2 ? large : random_shape(dice);
+    const QuantConvShape shape = trial < std::ssize(chosen) ? chosen[trial] : random_shape(dice);
     const Code format = trial % 2 == 0 ? Code::kHiFloat8 : Code::kE4M3;
     const Threads threads = test_threads(1 + trial % 5);
     std::vector<float> x;

@@ -70,6 +70,20 @@ HWY_NOINLINE void decode_vectors(const uint8_t* from, float* HWY_RESTRICT to, in
   }
 }
 
+// bfloat16 holds every value exactly. `count` is a multiple of kByteLanes.
+void decode_hifloat8(const uint8_t* from, Output to, int64_t count) {
+  HWY_ALIGN BFloat16 values[kChunk];
+  const bool direct = to.precision == Precision::kBFloat16;
+  for (int64_t first = 0; first < count; first += kChunk) {
+    const int64_t size = std::min(kChunk, count - first);
+    BFloat16* const place = direct ? to.as<BFloat16>() + first : values;
+    for (int64_t i = 0; i < size; i += kByteLanes) {
+      HiFloat8Codec::decode(hn::LoadU(ByteTag(), from + first + i), place + i);
+    }
+    if (!direct) convert({values, Precision::kBFloat16}, to + first, size);
+  }
+}
+
 }  // namespace
 
 void encode_run(Input from, CodeOutput to, int64_t count, bool large) {
@@ -114,7 +128,12 @@ void decode_run(CodeInput from, Output to, int64_t count) {
   with_codec(from.code, [&]<class Codec>(Codec) { decoder = decode_vectors<Codec>; });
   HWY_ALIGN float values[kChunk];
   HWY_ALIGN uint8_t codes[4 * kChunk];
-  for (int64_t i = 0; i < count; i += kChunk) {
+  int64_t i = 0;
+  if (from.code == Code::kHiFloat8) {
+    i = count / kByteLanes * kByteLanes;
+    decode_hifloat8(from.data, to, i);
+  }
+  for (; i < count; i += kChunk) {
     const int64_t size = std::min(kChunk, count - i);
     const int64_t padded = round_up(size, kLanes);
     const bool whole = size == padded;

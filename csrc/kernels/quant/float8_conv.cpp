@@ -1,6 +1,5 @@
 // The floating-point matmul does the work: decoded filters are its rows, and its columns are
-// windows of the image. Where those overlap much, a few images at a time are decoded beforehand.
-// Elsewhere each panel is decoded as it is read.
+// windows of the input. That is decoded a few images at a time, or in bands if an image is large.
 #include <algorithm>
 #include <cstdint>
 #include <memory>
@@ -15,7 +14,7 @@
 #define HWY_TARGET_INCLUDE "kernels/quant/float8_conv.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/quant/window-inl.h"
+#include "kernels/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
@@ -48,99 +47,105 @@ void scale_sums(const Float8Conv& conv, const float* sums, int64_t count, int64_
   }
 }
 
-// Row k of the right operand is channel k / taps, at tap k % taps.
-template <class Codec, class Reader>
-HWY_NOINLINE void gather_panel(const QuantConvShape shape, const Reader read, const Block& block,
-                               float* to, int64_t stride) {
-  Window windows[kMaxPanelWidth / kLanes];
-  open_windows(shape, block.column, block.columns, windows);
-  const int64_t taps = shape.taps();
-  const int64_t plane = shape.input_plane();
-  // Older Intel cores take as long over a division as over several vectors.
-  int64_t first_plane = (block.batch * shape.channels + block.row / taps) * plane;
-  int64_t y = block.row % taps / shape.x.kernel;
-  int64_t x = block.row % shape.x.kernel;
-  const int64_t whole_channels = block.rows / taps;
-  const int64_t extra_rows = block.rows % taps;
-  for (int64_t row = 0; row < std::min(taps, block.rows); ++row) {
-    const Tap tap(shape, y, x);
-    const int64_t channels = whole_channels + (row < extra_rows);
-    const auto read_value = [&](int64_t position, int64_t channel) HWY_ATTR {
-      return hn::BitCast(WordTag(), Codec::decode(read(position + first_plane + channel * plane)));
-    };
-    for (int64_t i = 0; i < block.columns; i += kLanes) {
-      gather_tap(shape, windows[i / kLanes], tap, read_value, splat_word(0), channels,
-                 reinterpret_cast<int32_t*>(to + row * stride + i), taps * stride);
-    }
-    if (++x == shape.x.kernel) x = 0, ++y;
-    if (y == shape.y.kernel) y = 0, first_plane += plane;
-  }
-}
-
-// Makes the results of `images` images from `first` on. `read` counts its columns from there.
-void multiply_filters(const Float8Conv& conv, int64_t first, int64_t images,
-                      const BlockReader& read, const Threads& threads) {
+// Makes the results of the windows, whose first is output position `first`.
+void multiply_filters(const Float8Conv& conv, int64_t first, const Windows& windows,
+                      const Threads& threads) {
   const QuantConvShape& shape = conv.shape;
   const int64_t plane = shape.output_plane();
+  const auto read = [&](const Block& block, float* to, int64_t stride) {
+    read_windows(windows, block, to, stride);
+  };
   const auto finish = [&](const Block& block, const float* sums, int64_t stride) {
-    const auto finish_image = [&](int64_t done, int64_t length, int64_t at) {
-      for (int64_t row = 0; row < block.rows; ++row) {
-        const int64_t filter = block.batch * shape.filters + block.row + row;
-        scale_sums(conv, sums + row * stride + done, length, filter, at + filter * plane);
-      }
-    };
-    for_each_image(shape, plane, first * plane + block.column, block.columns, finish_image);
+    const int64_t top = block.batch * shape.filters + block.row;
+    for_each_line(first + block.column, block.columns, plane,
+                  [&](int64_t image, int64_t at, int64_t done, int64_t length) {
+                    at += (image * shape.groups * shape.filters + top) * plane;
+                    for (int64_t row = 0; row < block.rows; ++row) {
+                      scale_sums(conv, sums + row * stride + done, length, top + row,
+                                 at + row * plane);
+                    }
+                  });
   };
   const Input weights = {conv.packed_weight, filter_precision(shape)};
   const int64_t stride = filter_stride(shape);
-  matmul({shape.groups, shape.filters, shape.channels * shape.taps(), images * plane},
+  matmul({shape.groups, shape.filters, windows.rows(), windows.columns()},
          InputMatrix{weights, stride, 1, shape.filters * stride}, BFloat16Reader{read},
          BlockWriter(finish), threads);
 }
 
-// Whether each element is read four times or more, and an image fits the buffer.
-bool repays_decoding_first(const QuantConvShape& shape) {
-  const auto in_range = [](const ConvAxis& axis) {
-    return axis.size + 2 * axis.padding <= kMaxConvolutionExtent;
-  };
-  const int64_t image_size = shape.image_size();
-  return shape.taps() / shape.y.stride / shape.x.stride >= 4 && image_size > 0 &&
-         image_size <= kMostDecoded && in_range(shape.y) && in_range(shape.x);
+// Some rows of output, in some images.
+struct Part {
+  int64_t image;
+  int64_t images;
+  int64_t top;
+  int64_t rows;
+};
+
+int64_t rows_reached(const ConvAxis& y, int64_t outputs) {
+  return (outputs - 1) * y.stride + (y.kernel - 1) * y.dilation + 1;
 }
 
-void convolve_decoded(const Float8Conv& conv, const Threads& threads) {
+// Decodes the input rows that a part reads, which are all of them if it is whole images.
+Windows decode_part(const Float8Conv& conv, const Part& part, Output decoded,
+                    const Threads& threads) {
   const QuantConvShape& shape = conv.shape;
-  const int64_t image_size = shape.image_size();
-  const int64_t at_once = std::min(shape.batch, kMostDecoded / image_size);
-  const auto decoded = std::make_unique_for_overwrite<uint16_t[]>(at_once * image_size);
-  Windows windows = forward_windows({.groups = shape.groups,
-                                     .in_channels = shape.channels,
-                                     .input = {1, shape.y.size, shape.x.size},
-                                     .output = {1, shape.y.outputs(), shape.x.outputs()},
-                                     .kernel = {1, shape.y.kernel, shape.x.kernel},
-                                     .stride = {1, shape.y.stride, shape.x.stride},
-                                     .padding = {0, shape.y.padding, shape.x.padding},
-                                     .dilation = {1, shape.y.dilation, shape.x.dilation}},
-                                    {decoded.get(), Precision::kBFloat16});
-  const auto read = [&](const Block& block, float* to, int64_t stride) {
-    read_windows(windows, block, to, stride);
-  };
-  for (int64_t first = 0; first < shape.batch; first += at_once) {
-    windows.batch = std::min(at_once, shape.batch - first);
-    decode(conv.input + first * image_size, {decoded.get(), Precision::kBFloat16},
-           windows.batch * image_size, threads);
-    multiply_filters(conv, first, windows.batch, read, threads);
+  const ConvAxis& y = shape.y;
+  const ConvAxis& x = shape.x;
+  const int64_t corner = part.top * y.stride - y.padding;
+  const int64_t top = std::clamp<int64_t>(corner, 0, y.size);
+  const int64_t bottom = part.rows == y.outputs()
+                             ? y.size
+                             : std::clamp(corner + rows_reached(y, part.rows), top, y.size);
+  const int64_t planes = part.images * shape.groups * shape.channels;
+  const int64_t length = (bottom - top) * x.size;
+  const CodeInput first = conv.input + part.image * shape.image_size() + top * x.size;
+  if (length == shape.input_plane()) {
+    decode(first, decoded, planes * length, threads);
+  } else {
+    threads.split(planes, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        decode(first + i * shape.input_plane(), decoded + i * length, length);
+      }
+    });
   }
+  return forward_windows({.batch = part.images,
+                          .groups = shape.groups,
+                          .in_channels = shape.channels,
+                          .input = {1, bottom - top, x.size},
+                          .output = {1, part.rows, x.outputs()},
+                          .kernel = {1, y.kernel, x.kernel},
+                          .stride = {1, y.stride, x.stride},
+                          .padding = {0, top - corner, x.padding},
+                          .dilation = {1, y.dilation, x.dilation}},
+                         decoded);
 }
 
-template <class Codec>
-void convolve_codes(const Float8Conv& conv, const Threads& threads) {
-  const auto gather = [&](const Block& block, float* to, int64_t stride) {
-    with_byte_reader(conv.input.data, conv.shape, [&](const auto& read) {
-      gather_panel<Codec>(conv.shape, read, block, to, stride);
-    });
-  };
-  multiply_filters(conv, 0, conv.shape.batch, gather, threads);
+void convolve_in_parts(const Float8Conv& conv, const Threads& threads) {
+  const QuantConvShape& shape = conv.shape;
+  const int64_t height = shape.y.outputs();
+  const int64_t row_size = shape.groups * shape.channels * shape.x.size;
+  const int64_t images = std::clamp<int64_t>(kMostDecoded / (shape.image_size() + 1), 1,
+                                             std::max<int64_t>(shape.batch, 1));
+  int64_t rows = height;
+  if (shape.image_size() > kMostDecoded) {
+    // Bands overlap by the kernel's reach, so thin ones would mostly decode the same rows again.
+    const int64_t reach = rows_reached(shape.y, 1);
+    const int64_t fitting =
+        std::max(kMostDecoded / row_size - reach, reach - 1) / shape.y.stride + 1;
+    rows = divide_up(height, divide_up(height, fitting));
+  }
+  const int64_t input_rows =
+      rows == height ? shape.y.size : std::min(rows_reached(shape.y, rows), shape.y.size);
+  const auto decoded = std::make_unique_for_overwrite<uint16_t[]>(images * input_rows * row_size);
+  for (int64_t image = 0; image < shape.batch; image += images) {
+    for (int64_t top = 0; top < height; top += rows) {
+      const Part part{image, std::min(images, shape.batch - image), top,
+                      std::min(rows, height - top)};
+      multiply_filters(conv, image * shape.output_plane() + top * shape.x.outputs(),
+                       decode_part(conv, part, {decoded.get(), Precision::kBFloat16}, threads),
+                       threads);
+    }
+  }
 }
 
 }  // namespace
@@ -153,9 +158,7 @@ void convolve_float8(const Float8Conv& conv, const Threads& threads) {
     const auto* weights = static_cast<const float*>(conv.packed_weight);
     return depthwise_sums(conv.shape, conv.input, 0, weights, finish, threads);
   }
-  if (repays_decoding_first(conv.shape)) return convolve_decoded(conv, threads);
-  if (conv.input.code == Code::kHiFloat8) return convolve_codes<HiFloat8Codec>(conv, threads);
-  convolve_codes<E4M3Codec>(conv, threads);
+  convolve_in_parts(conv, threads);
 }
 
 }  // namespace foothill::kernels::HWY_NAMESPACE

@@ -195,16 +195,18 @@ struct HiFloat8Codec {
   }
 #endif
 
+  // By bits 3 to 6 of a code: the lowest E that they allow plus 23, which of the low three bits
+  // belong to a negative exponent, and k.
+  alignas(16) static constexpr uint8_t kExponent[16] = {0,  23, 24, 22, 25, 26, 21, 20,
+                                                        27, 29, 18, 16, 31, 35, 12, 8};
+  alignas(16) static constexpr uint8_t kInverted[16] = {0, 0, 0, 0, 0, 0, 0, 0,
+                                                        0, 0, 4, 4, 0, 0, 6, 6};
+  alignas(16) static constexpr uint8_t kMantissaBits[16] = {0, 3, 3, 3, 3, 3, 3, 3,
+                                                            2, 2, 2, 2, 1, 1, 1, 1};
+
   // The low three bits are the end of |E| followed by m, just as float32 has them, once the bits of
-  // a negative exponent are inverted. The tables go by bits 3 to 6.
+  // a negative exponent are inverted.
   static HWY_INLINE Floats decode(Words code) {
-    // The lowest E that the prefix allows, plus 23.
-    alignas(16) static constexpr uint8_t kExponent[16] = {0,  23, 24, 22, 25, 26, 21, 20,
-                                                          27, 29, 18, 16, 31, 35, 12, 8};
-    alignas(16) static constexpr uint8_t kInverted[16] = {0, 0, 0, 0, 0, 0, 0, 0,
-                                                          0, 0, 4, 4, 0, 0, 6, 6};
-    alignas(16) static constexpr uint8_t kMantissaBits[16] = {0, 3, 3, 3, 3, 3, 3, 3,
-                                                              2, 2, 2, 2, 1, 1, 1, 1};
     const WordTag d;
     const Words body = hn::And(code, splat_word(0x7F));
     const Words prefix = hn::ShiftRight<3>(body);
@@ -217,6 +219,46 @@ struct HiFloat8Codec {
     // 0x00 is zero, and 0x80 becomes the quiet NaN 0x7FC00000.
     const Words special = hn::Sub(hn::ShiftLeft<24>(code), hn::ShiftLeft<15>(code));
     return hn::BitCast(FloatTag(), hn::IfThenElse(hn::Eq(body, hn::Zero(d)), special, bits));
+  }
+
+  // The same for kByteLanes codes, in byte lanes. Those have no variable shift, so tables align the
+  // low three bits: one for k = 3 or 0, and one for k = 2 or 1.
+  static HWY_INLINE void decode(Bytes code, BFloat16* to) {
+    struct Tables {
+      alignas(16) uint8_t half[2][16];  // Which half of an aligning table to use, if any.
+      alignas(16) uint8_t aligned[2][16];
+      alignas(16) uint8_t odd[16];   // The exponent's last bit, above three of mantissa.
+      alignas(16) uint8_t high[16];  // Its other bits.
+    };
+    static constexpr Tables kTables = [] {
+      Tables tables{};
+      for (int i = 0; i < 16; ++i) {
+        const int k = kMantissaBits[i];
+        tables.half[0][i] = k == 3 ? 0 : k == 0 ? 8 : 0x80;
+        tables.half[1][i] = kInverted[i] | (k == 2 ? 0 : k == 1 ? 8 : 0x80);
+        tables.aligned[0][i] = i % 8 << (i < 8 ? 0 : 3);
+        tables.aligned[1][i] = i % 8 << (i < 8 ? 1 : 2);
+        tables.odd[i] = kExponent[i] % 2 * 8;
+        tables.high[i] = (kExponent[i] + 104) / 2;
+      }
+      return tables;
+    }();
+    const ByteTag d;
+    const Bytes body = hn::And(code, splat_byte(0x7F));
+    const Bytes prefix = hn::ShiftRight<3>(body);
+    const auto aligned = [&](int i) HWY_ATTR {
+      const Bytes index = hn::Xor(hn::And(code, splat_byte(7)), look_up(kTables.half[i], prefix));
+      return look_up_wrapped(kTables.aligned[i], index);
+    };
+    const Bytes bits = hn::Add(hn::Or(aligned(0), aligned(1)), look_up(kTables.odd, prefix));
+    Bytes high = hn::Add(hn::ShiftRight<4>(bits), look_up(kTables.high, prefix));
+    high = hn::IfThenZeroElse(hn::Eq(body, hn::Zero(d)), hn::OrAnd(high, code, splat_byte(0x80)));
+    // So far NaN is 0x0000 and infinity 0x4740, and the same change mends both.
+    const Bytes special =
+        hn::VecFromMask(d, hn::Or(hn::Eq(code, splat_byte(0x80)), hn::Eq(body, splat_byte(0x6F))));
+    hn::StoreInterleaved2(hn::Xor(hn::ShiftLeft<4>(bits), hn::And(special, splat_byte(0xC0))),
+                          hn::OrAnd(high, special, splat_byte(0x7F)), d,
+                          reinterpret_cast<uint8_t*>(to));
   }
 };
 

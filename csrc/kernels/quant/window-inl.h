@@ -168,20 +168,6 @@ HWY_INLINE void gather_tap(const QuantConvShape& shape, const Window& window, co
   }
 }
 
-// Divides `count` output positions from `first` on by image. Calls body(done, length, at), where
-// `at` is the place in the output of the part that starts `done` positions in, for filter 0.
-template <class Body>
-HWY_INLINE void for_each_image(const QuantConvShape& shape, int64_t plane, int64_t first,
-                               int64_t count, const Body& body) {
-  int64_t image = first / plane;
-  int64_t position = first % plane;
-  for (int64_t done = 0; done < count; ++image, position = 0) {
-    const int64_t length = std::min(count - done, plane - position);
-    body(done, length, image * shape.groups * shape.filters * plane + position);
-    done += length;
-  }
-}
-
 }  // namespace foothill::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
