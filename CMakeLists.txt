@@ -3,6 +3,7 @@ project(foothill LANGUAGES CXX)
 
 option(FOOTHILL_KERNELS_ONLY "Build only the SIMD kernels, which need no PyTorch" OFF)
 option(FOOTHILL_TESTS "Build the kernel tests, which need GoogleTest" OFF)
+option(FOOTHILL_BATCHES "Compile sources in batches: quicker from cold, slower after an edit" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -42,9 +43,6 @@ foothill_layer(runtime foothill_chips foothill_torch)
 foothill_layer(delegate foothill_runtime)
 foothill_layer(distributed foothill_delegate foothill_kernels)
 foothill_layer(ops foothill_delegate foothill_kernels)
-# PyTorch's headers cost about ten seconds in each source that parses them.
-target_precompile_headers(foothill_ops PRIVATE
-  <ATen/ATen.h> <torch/library.h> <torch/csrc/autograd/custom_function.h>)
 
 # The device and its operators, with no Python in them.
 add_library(foothill SHARED)
@@ -68,6 +66,11 @@ target_sources(_chips PRIVATE csrc/kernels/isa.cpp)
 target_compile_definitions(_chips PRIVATE
   FOOTHILL_TORCH_VERSION="${TORCH_VERSION}" FOOTHILL_TORCH_HAS_XPU=$<BOOL:${torch_has_xpu}>
   FOOTHILL_HIGHWAY_VERSION="${hwy_VERSION}")
+
+# PyTorch's headers cost about ten seconds in each unit, and precompiling them saves under half. So
+# sources are compiled in batches, and the private names of one target must differ from file to file.
+set_target_properties(foothill_runtime foothill_delegate foothill_distributed foothill_ops _C
+  PROPERTIES UNITY_BUILD ${FOOTHILL_BATCHES} UNITY_BUILD_BATCH_SIZE 10)
 
 # Never built here: this gives clang-tidy and editors the example's flags.
 add_executable(cpp_example EXCLUDE_FROM_ALL examples/cpp/fit.cpp)

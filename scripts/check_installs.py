@@ -16,8 +16,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 KEPT = ROOT / "build/check/installs"
-# With relative paths and no precompiled header, ccache lets the builds share their objects.
-CACHEABLE = ["-C", "build-dir=build/pip", "-C", "cmake.define.CMAKE_DISABLE_PRECOMPILE_HEADERS=ON"]
+# With relative paths and no batches, ccache lets the builds share their objects.
+CACHEABLE = ["-C", "build-dir=build/pip", "-C", "cmake.define.FOOTHILL_BATCHES=OFF"]
 
 
 class Environment:

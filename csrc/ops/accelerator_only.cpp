@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include "ops/buffers.h"
 #include "ops/call.h"
 
 namespace foothill::ops {
@@ -18,14 +19,10 @@ at::ScalarType wide_dtype(const Tensor& tensor) {
 }
 
 // An undefined tensor for an absent one.
-Tensor or_undefined(const OptionalTensor& tensor) {
-  return tensor.value_or(Tensor());
-}
-
 // The input of a batch norm step, seen as [batch, channels, the rest].
-class Channels {
+class StepInput {
  public:
-  Channels(const Call& call, const Tensor& input) : call_(call), input_(input) {
+  StepInput(const Call& call, const Tensor& input) : call_(call), input_(input) {
     call.check_dtype("input", input, {at::kFloat, at::kHalf, at::kBFloat16, at::kDouble});
     call.check(input.dim() >= 2, kOpsParam, "input must be [batch, channels, ...], but got ",
                input.sizes());
@@ -73,7 +70,7 @@ constexpr std::array<int64_t, 2> kBatchAndSpace = {0, 2};
 Pair batch_norm_stats(const Tensor& input, double eps) {
   const Call call("batch_norm_stats", {{"input", input}});
   const auto [variance, mean] =
-      at::var_mean(Channels(call, input).values("input", input), kBatchAndSpace,
+      at::var_mean(StepInput(call, input).values("input", input), kBatchAndSpace,
                    /*correction=*/at::Scalar(0));
   return {mean, inverse_deviation(variance, eps)};
 }
@@ -123,7 +120,7 @@ Tensor batch_norm_elemt(const Tensor& input, const OptionalTensor& weight,
   const Call call(
       "batch_norm_elemt",
       {{"input", input}, {"weight", weight}, {"bias", bias}, {"mean", mean}, {"invstd", invstd}});
-  const Channels channels(call, input);
+  const StepInput channels(call, input);
   const Tensor result = channels.centred(mean).mul_(channels.scale(invstd, weight));
   return channels.like_input(given(bias) ? result.add_(channels.vector("bias", or_undefined(bias)))
                                          : result);
@@ -148,7 +145,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> backward_reduce(
                                                  {"mean", mean},
                                                  {"invstd", invstd},
                                                  {"weight", weight}});
-  const Channels channels(call, input);
+  const StepInput channels(call, input);
   const Tensor gradient = channels.values("grad_out", grad_out);
   const Tensor sum = gradient.sum(kBatchAndSpace);
   const Tensor centred_sum = channels.centred(mean).mul_(gradient).sum(kBatchAndSpace);
@@ -172,7 +169,7 @@ Tensor backward_elemt(const Tensor& grad_out, const Tensor& input, const Tensor&
                                                 {"sum_dy", sum_dy},
                                                 {"sum_dy_xmu", sum_dy_xmu},
                                                 {"count", count}});
-  const Channels channels(call, input);
+  const StepInput channels(call, input);
   const Tensor total = count.sum(wide_dtype(input));
   const Tensor slope = channels.vector("invstd", invstd).square() *
                        channels.vector("sum_dy_xmu", sum_dy_xmu) / total;

@@ -251,10 +251,6 @@ ThreeTensors forward_with_autograd(const Arguments& a) {
 // The signatures of the schemas. `Running` is how a form spells its running statistics, and
 // `outs` are the extra arguments of an `.out` form.
 
-Tensor or_undefined(const OptionalTensor& tensor) {
-  return tensor.value_or(Tensor());
-}
-
 template <auto kBody, class Running, class... Outs>
 auto with_statistics(const Tensor& input, const OptionalTensor& weight, const OptionalTensor& bias,
                      Running running_mean, Running running_var, bool training, double momentum,

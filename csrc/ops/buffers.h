@@ -38,6 +38,10 @@ inline at::Tensor dense(const std::optional<at::Tensor>& tensor) {
   return tensor.has_value() && tensor->defined() ? tensor->contiguous() : at::Tensor();
 }
 
+inline at::Tensor or_undefined(const std::optional<at::Tensor>& tensor) {
+  return tensor.value_or(at::Tensor());
+}
+
 // PyTorch's pool, which is the only one in the process.
 inline kernels::Threads torch_threads() {
   return {at::in_parallel_region() ? 1 : at::get_num_threads(),

@@ -30,7 +30,7 @@ constexpr c10::DispatchKeySet kNoAutocastOrGrad =
     c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset_with_ADInplaceOrView;
 
 // x1 @ x2 + bias. For int8 that is exact, and then multiplied by the scales.
-struct Product {
+struct LocalProduct {
   Tensor x1;  // [m, k]
   Tensor x2;  // [k, n]
   OptionalTensor bias;
@@ -62,7 +62,7 @@ void check_operands(const Call& call, const Tensor& x1, const Tensor& x2, int64_
              x2.sym_size(1), "], but got ", bias->sym_sizes());
 }
 
-void check_scales(const Call& call, const Product& product, std::string_view row_name,
+void check_scales(const Call& call, const LocalProduct& product, std::string_view row_name,
                   std::string_view column_name) {
   const auto& [x1, x2, bias, rows, columns, dtype] = product;
   if (x1.scalar_type() != at::kChar) {
@@ -99,7 +99,7 @@ std::vector<float> column_scales(const Tensor& scale, int64_t n) {
   return scales;
 }
 
-Tensor multiply(const Call& call, const Product& product) {
+Tensor multiply_locally(const Call& call, const LocalProduct& product) {
   if (product.x1.scalar_type() != at::kChar) {
     return given(product.bias) ? at::addmm(*product.bias, product.x1, product.x2)
                                : at::mm(product.x1, product.x2);
@@ -218,7 +218,8 @@ Tensor mm_all_reduce(const Tensor& x1, const Tensor& x2, std::string_view hcom,
   }
   call.check_dtype("x2", x2, {given(antiquant_scale) ? at::kChar : x1.scalar_type()});
 
-  Product product{x1.flatten(0, -2), x2, bias, pertoken_scale, dequant_scale, x1.scalar_type()};
+  LocalProduct product{x1.flatten(0, -2), x2, bias, pertoken_scale, dequant_scale,
+                       x1.scalar_type()};
   check_scales(call, product, "pertoken_scale", "dequant_scale");
   if (given(dequant_scale)) {
     product.dtype = dequant_scale->scalar_type() == at::kBFloat16 ? at::kBFloat16 : at::kHalf;
@@ -237,17 +238,17 @@ Tensor mm_all_reduce(const Tensor& x1, const Tensor& x2, std::string_view hcom,
   if (given(antiquant_scale)) {
     product.x2 = antiquant(x2, *antiquant_scale, antiquant_offset, antiquant_group_size);
   }
-  std::vector<Tensor> result{multiply(call, product).view_symint(sizes)};
+  std::vector<Tensor> result{multiply_locally(call, product).view_symint(sizes)};
   if (given(x3)) result.front().add_(*x3);
   group->allreduce(result, blocking<c10d::AllreduceOptions>())->wait();
   return result.front();
 }
 
 // What npu_all_gather_base_mm and npu_mm_reduce_scatter_base have in common.
-Product sharded_product(const Call& call, const Tensor& x1, const Tensor& x2, int64_t world_size,
-                        const OptionalTensor& bias, const OptionalTensor& x1_scale,
-                        const OptionalTensor& x2_scale,
-                        std::optional<at::ScalarType> output_dtype) {
+LocalProduct sharded_product(const Call& call, const Tensor& x1, const Tensor& x2,
+                             int64_t world_size, const OptionalTensor& bias,
+                             const OptionalTensor& x1_scale, const OptionalTensor& x2_scale,
+                             std::optional<at::ScalarType> output_dtype) {
   call.require(chips::kShardedMatmul);
   call.check(world_size > 0, kOpsValue, "world_size must be positive, but got ", world_size);
   const int64_t most = runtime::supports(chips::kWideShardedMatmul) ? 32 : 8;
@@ -259,7 +260,7 @@ Product sharded_product(const Call& call, const Tensor& x1, const Tensor& x2, in
   call.refuse_unless(x2.sym_size(0) >= 256 && x2.sym_size(0) < 65535, kPtaAcl,
                      "k must be in [256, 65535), but got ", x2.sym_size(0));
 
-  Product product{x1, x2, bias, x1_scale, x2_scale, x1.scalar_type()};
+  LocalProduct product{x1, x2, bias, x1_scale, x2_scale, x1.scalar_type()};
   check_scales(call, product, "x1_scale", "x2_scale");
   if (given(x2_scale)) {
     product.dtype = output_dtype.value_or(is_packed(*x2_scale) ? at::kHalf : at::kBFloat16);
@@ -298,7 +299,7 @@ std::tuple<Tensor, Tensor> all_gather_mm(const Tensor& x1, const Tensor& x2, std
       {{"x1", x1}, {"x2", x2}, {"bias", bias}, {"x1_scale", x1_scale}, {"x2_scale", x2_scale}});
   check_tuning(call, comm_turn);
   call.check(gather_index == 0, kOpsValue, "gather_index must be 0, but got ", gather_index);
-  Product product =
+  LocalProduct product =
       sharded_product(call, x1, x2, world_size, bias, x1_scale, x2_scale, output_dtype);
   const Tensor nothing = call.empty({0}, x1.scalar_type());
   if (call.device().is_meta()) {
@@ -313,7 +314,7 @@ std::tuple<Tensor, Tensor> all_gather_mm(const Tensor& x1, const Tensor& x2, std
   const c10::impl::ExcludeDispatchKeyGuard as_given(kNoAutocastOrGrad);
   product.x1 = all_gather(call, group, x1);
   if (given(x1_scale)) product.row_scale = all_gather(call, group, *x1_scale);
-  return {multiply(call, product), gather_output ? product.x1 : nothing};
+  return {multiply_locally(call, product), gather_output ? product.x1 : nothing};
 }
 
 // reduce_scatter(x1 @ x2 + bias), by rows.
@@ -326,7 +327,7 @@ Tensor mm_reduce_scatter(const Tensor& x1, const Tensor& x2, std::string_view hc
       "npu_mm_reduce_scatter_base",
       {{"x1", x1}, {"x2", x2}, {"bias", bias}, {"x1_scale", x1_scale}, {"x2_scale", x2_scale}});
   check_tuning(call, comm_turn, reduce_op);
-  const Product product =
+  const LocalProduct product =
       sharded_product(call, x1, x2, world_size, bias, x1_scale, x2_scale, output_dtype);
   call.check(x1.sym_size(0) % world_size == 0, kOpsParam, "world_size (", world_size,
              ") must divide the rows of x1 (", x1.sym_size(0), ")");
@@ -336,7 +337,7 @@ Tensor mm_reduce_scatter(const Tensor& x1, const Tensor& x2, std::string_view hc
 
   const Group group = group_of_size(call, hcom, world_size);
   const c10::impl::ExcludeDispatchKeyGuard as_given(kNoAutocastOrGrad);
-  Tensor partial = multiply(call, product);
+  Tensor partial = multiply_locally(call, product);
   group->_reduce_scatter_base(result, partial, blocking<c10d::ReduceScatterOptions>())->wait();
   return result;
 }

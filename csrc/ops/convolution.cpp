@@ -70,7 +70,8 @@ bool describe_axis(Description& description, const Tensor& input, const Tensor& 
   return true;
 }
 
-std::optional<Description> describe(const Tensor& input, const Tensor& weight, const Geometry& g) {
+std::optional<Description> describe_convolution(const Tensor& input, const Tensor& weight,
+                                                const Geometry& g) {
   if (!is_kernel_float(input.scalar_type()) || !is_like(weight, input) || input.dim() < 3 ||
       input.dim() > 5 || weight.dim() != input.dim() || input.numel() == 0 || weight.numel() == 0 ||
       g.groups < 1 || weight.size(0) % g.groups != 0) {
@@ -124,12 +125,12 @@ Tensor delegate_forward(const Tensor& input, const Tensor& weight, const Optiona
       g.transposed, symbolic(g.output_padding), g.groups));
 }
 
-Tensor forward(const Tensor& input, const Tensor& weight, const OptionalTensor& optional_bias,
-               IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation, bool transposed,
-               IntArrayRef output_padding, int64_t groups) {
+Tensor conv_forward(const Tensor& input, const Tensor& weight, const OptionalTensor& optional_bias,
+                    IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation, bool transposed,
+                    IntArrayRef output_padding, int64_t groups) {
   const Geometry g{stride, padding, dilation, transposed, output_padding, groups};
   const Tensor bias = dense(optional_bias);
-  const auto description = describe(input, weight, g);
+  const auto description = describe_convolution(input, weight, g);
   if (!description ||
       (bias.defined() &&
        (!is_like(bias, input) || bias.sizes() != IntArrayRef(description->result_sizes[1])))) {
@@ -178,10 +179,10 @@ Gradients own_backward(const Call& call, const kernels::ConvolutionShape& shape,
   return gradients;
 }
 
-Gradients backward(const Tensor& grad_output, const Tensor& input, const Tensor& weight,
-                   at::OptionalIntArrayRef bias_sizes, IntArrayRef stride, IntArrayRef padding,
-                   IntArrayRef dilation, bool transposed, IntArrayRef output_padding,
-                   int64_t groups, std::array<bool, 3> output_mask) {
+Gradients conv_backward(const Tensor& grad_output, const Tensor& input, const Tensor& weight,
+                        at::OptionalIntArrayRef bias_sizes, IntArrayRef stride, IntArrayRef padding,
+                        IntArrayRef dilation, bool transposed, IntArrayRef output_padding,
+                        int64_t groups, std::array<bool, 3> output_mask) {
   const auto delegated = [&](const Tensor& dy, const Tensor& x, const Tensor& w) {
     const auto [dx, dw, db] = delegate::call<at::_ops::convolution_backward>(
         dy, x, w, bias_sizes ? at::OptionalSymIntArrayRef(symbolic(*bias_sizes)) : std::nullopt,
@@ -189,8 +190,8 @@ Gradients backward(const Tensor& grad_output, const Tensor& input, const Tensor&
         symbolic(output_padding), groups, output_mask);
     return Gradients(dense(dx), dense(dw), db);
   };
-  const auto description =
-      describe(input, weight, {stride, padding, dilation, transposed, output_padding, groups});
+  const auto description = describe_convolution(
+      input, weight, {stride, padding, dilation, transposed, output_padding, groups});
   // PyTorch's kernels would read beyond a gradient that is too small.
   if (description ? grad_output.sizes() != IntArrayRef(description->result_sizes)
                   : grad_output.dim() != input.dim() || grad_output.size(0) != input.size(0)) {
@@ -218,7 +219,7 @@ Tensor traceable_forward(const Tensor& input, const Tensor& weight, const Option
                          IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation,
                          bool transposed, IntArrayRef output_padding, int64_t groups) {
   const bool tracing = c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer);
-  return (tracing ? at::native::convolution : forward)(
+  return (tracing ? at::native::convolution : conv_forward)(
       input, weight, bias, stride, padding, dilation, transposed, output_padding, groups);
 }
 
@@ -226,14 +227,14 @@ Tensor traceable_forward(const Tensor& input, const Tensor& weight, const Option
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("convolution", TORCH_FN(traceable_forward));
-  m.impl("convolution_backward", TORCH_FN(backward));
+  m.impl("convolution_backward", TORCH_FN(conv_backward));
   // Traced modules call this form. Its last four arguments only tune cuDNN.
   m.impl("_convolution",
          [](const Tensor& input, const Tensor& weight, const OptionalTensor& bias,
             IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation, bool transposed,
             IntArrayRef output_padding, int64_t groups, bool, bool, bool, bool) {
-           return forward(input, weight, bias, stride, padding, dilation, transposed,
-                          output_padding, groups);
+           return conv_forward(input, weight, bias, stride, padding, dilation, transposed,
+                               output_padding, groups);
          });
 }
 

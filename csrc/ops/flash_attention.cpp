@@ -36,7 +36,7 @@ kernels::OutputHeads write_heads(const Tensor& tensor) {
   return as_heads(tensor, write(tensor));
 }
 
-bool matches(const Tensor& tensor, at::IntArrayRef sizes, at::ScalarType dtype, at::Device device) {
+bool is_like(const Tensor& tensor, at::IntArrayRef sizes, at::ScalarType dtype, at::Device device) {
   return tensor.sizes() == sizes && tensor.scalar_type() == dtype && tensor.device() == device;
 }
 
@@ -53,10 +53,11 @@ void check_shapes(const Tensor& query, const Tensor& key, const Tensor& value) {
                query.sizes(), ", ", key.sizes(), " and ", value.sizes()));
 }
 
-std::optional<kernels::Attention> describe(const Tensor& query, const Tensor& key,
-                                           const Tensor& value, double dropout_p, bool is_causal,
-                                           const OptionalTensor& attn_mask,
-                                           std::optional<double> scale) {
+std::optional<kernels::Attention> describe_attention(const Tensor& query, const Tensor& key,
+                                                     const Tensor& value, double dropout_p,
+                                                     bool is_causal,
+                                                     const OptionalTensor& attn_mask,
+                                                     std::optional<double> scale) {
   check_shapes(query, key, value);
   const at::ScalarType dtype = query.scalar_type();
   if (!is_kernel_float(dtype) || dropout_p != 0 || query.numel() == 0) return std::nullopt;
@@ -66,8 +67,8 @@ std::optional<kernels::Attention> describe(const Tensor& query, const Tensor& ke
   const int64_t keys = key.size(2);
   const int64_t features = query.size(3);
   const std::array key_sizes = {batch, key.size(1), keys, features};
-  if (!matches(key, key_sizes, dtype, query.device()) ||
-      !matches(value, key_sizes, dtype, query.device()) ||
+  if (!is_like(key, key_sizes, dtype, query.device()) ||
+      !is_like(value, key_sizes, dtype, query.device()) ||
       suits_amx(dtype, queries, features, keys)) {
     return std::nullopt;
   }
@@ -100,10 +101,12 @@ Tensor empty_by_rows(const Call& call, at::IntArrayRef sizes, at::ScalarType dty
   return call.empty(at::IntArrayRef(exchanged), dtype).transpose_(1, 2);
 }
 
-std::tuple<Tensor, Tensor> forward(const Tensor& query, const Tensor& key, const Tensor& value,
-                                   double dropout_p, bool is_causal,
-                                   const OptionalTensor& attn_mask, std::optional<double> scale) {
-  const auto attention = describe(query, key, value, dropout_p, is_causal, attn_mask, scale);
+std::tuple<Tensor, Tensor> attention_forward(const Tensor& query, const Tensor& key,
+                                             const Tensor& value, double dropout_p, bool is_causal,
+                                             const OptionalTensor& attn_mask,
+                                             std::optional<double> scale) {
+  const auto attention =
+      describe_attention(query, key, value, dropout_p, is_causal, attn_mask, scale);
   if (query.numel() == 0) {  // PyTorch's kernel would divide by zero.
     return {at::empty_like(query), query.new_zeros(query.sizes().slice(0, 3), at::kFloat)};
   }
@@ -124,14 +127,15 @@ std::tuple<Tensor, Tensor> forward(const Tensor& query, const Tensor& key, const
   return {output, log_sum_exp};
 }
 
-std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad_out, const Tensor& query,
-                                            const Tensor& key, const Tensor& value,
-                                            const Tensor& out, const Tensor& logsumexp,
-                                            double dropout_p, bool is_causal,
-                                            const OptionalTensor& attn_mask,
-                                            std::optional<double> scale) {
+std::tuple<Tensor, Tensor, Tensor> attention_backward(const Tensor& grad_out, const Tensor& query,
+                                                      const Tensor& key, const Tensor& value,
+                                                      const Tensor& out, const Tensor& logsumexp,
+                                                      double dropout_p, bool is_causal,
+                                                      const OptionalTensor& attn_mask,
+                                                      std::optional<double> scale) {
   const at::ScalarType dtype = query.scalar_type();
-  const auto attention = describe(query, key, value, dropout_p, is_causal, attn_mask, scale);
+  const auto attention =
+      describe_attention(query, key, value, dropout_p, is_causal, attn_mask, scale);
   if (grad_out.defined() && (grad_out.sizes() != query.sizes() || out.sizes() != query.sizes() ||
                              logsumexp.sizes() != query.sizes().slice(0, 3))) {
     runtime::fail(
@@ -144,9 +148,9 @@ std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad_out, const Tensor
             value.new_zeros(value.sizes())};
   }
   if (!attention || !grad_out.defined() ||
-      !matches(grad_out, query.sizes(), dtype, query.device()) ||
-      !matches(out, query.sizes(), dtype, query.device()) ||
-      !matches(logsumexp, query.sizes().slice(0, 3), at::kFloat, query.device())) {
+      !is_like(grad_out, query.sizes(), dtype, query.device()) ||
+      !is_like(out, query.sizes(), dtype, query.device()) ||
+      !is_like(logsumexp, query.sizes().slice(0, 3), at::kFloat, query.device())) {
     return delegate::call<at::_ops::_scaled_dot_product_flash_attention_for_cpu_backward>(
         grad_out, query, key, value, out, logsumexp, dropout_p, is_causal, attn_mask, scale);
   }
@@ -168,8 +172,8 @@ std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad_out, const Tensor
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
-  m.impl("_scaled_dot_product_flash_attention_for_cpu", TORCH_FN(forward));
-  m.impl("_scaled_dot_product_flash_attention_for_cpu_backward", TORCH_FN(backward));
+  m.impl("_scaled_dot_product_flash_attention_for_cpu", TORCH_FN(attention_forward));
+  m.impl("_scaled_dot_product_flash_attention_for_cpu_backward", TORCH_FN(attention_backward));
 }
 
 }  // namespace foothill::ops

@@ -82,8 +82,9 @@ struct Layout {
   kernels::GroupNorm norm;
 };
 
-ThreeTensors run(const Call& call, Layout layout, const Tensor& input, const OptionalTensor& weight,
-                 const OptionalTensor& bias, double eps, at::ScalarType saved_dtype) {
+ThreeTensors normalize_groups(const Call& call, Layout layout, const Tensor& input,
+                              const OptionalTensor& weight, const OptionalTensor& bias, double eps,
+                              at::ScalarType saved_dtype) {
   const Tensor x = input.contiguous(layout.format);
   const Tensor y = empty_like(call, x, layout.format);
   const Tensor mean = call.empty({layout.norm.batch, layout.norm.groups}, at::kFloat);
@@ -148,7 +149,7 @@ ThreeTensors group_norm(const Tensor& input, const OptionalTensor& weight,
           ? delegate::call<at::_ops::native_group_norm>(input.contiguous(layout.format),
                                                         dense(weight), dense(bias), batch, channels,
                                                         positions, groups, eps)
-          : run(call, layout, input, weight, bias, eps, input.scalar_type());
+          : normalize_groups(call, layout, input, weight, bias, eps, input.scalar_type());
   return {runtime::kGroupNormKeepsLayout ? y : y.contiguous(), mean, rstd};
 }
 
@@ -228,7 +229,8 @@ ThreeTensors run_fused(const Call& call, const Tensor& input, int64_t groups,
     const std::array<c10::SymInt, 2> saved{input.sym_size(0), groups};
     return {meta_like(input), call.empty(saved, saved_dtype), call.empty(saved, saved_dtype)};
   }
-  return run(call, Layout(input, groups, swish_scale), input, weight, bias, eps, saved_dtype);
+  return normalize_groups(call, Layout(input, groups, swish_scale), input, weight, bias, eps,
+                          saved_dtype);
 }
 
 ThreeTensors group_norm_swish(const Tensor& input, int64_t groups, const Tensor& weight,

@@ -131,7 +131,7 @@ ConvTypes check_types(const Call& call, const ConvArguments& a) {
   return {operands, output};
 }
 
-c10::SymDimVector infer_sizes(const Call& call, const ConvArguments& a) {
+c10::SymDimVector conv_sizes(const Call& call, const ConvArguments& a) {
   call.check(a.input.dim() == 4 && a.weight.dim() == 4, kOpsValue,
              "input and weight must have 4 dimensions, but have ", a.input.dim(), " and ",
              a.weight.dim());
@@ -239,7 +239,7 @@ Tensor quant_conv2d(const Tensor& input, const Tensor& weight, const Tensor& sca
     generation == Generation::kAclop ? check_as_aclop(call, a) : check_as_aclnn(call, a);
   }
   const ConvTypes types = check_types(call, a);
-  const c10::SymDimVector sizes = infer_sizes(call, a);
+  const c10::SymDimVector sizes = conv_sizes(call, a);
   if (input.is_meta()) return call.empty(sizes, types.output.storage);
 
   if (types.operands.is_float8()) call.require(chips::kNarrowFloats, kOpsType);
