@@ -127,6 +127,16 @@ def test_every_length_of_a_short_plane(isa, dtype):
 
 
 @pytest.mark.parametrize("dtype", WIDTHS[:3], ids=str)
+@pytest.mark.parametrize("filters", [15, 16, 17, 127, 129, 300, 531])
+def test_odd_kernels_over_several_groups_of_filters(isa, dtype, filters):
+    torch.set_num_threads(3)
+    assert_layout((filters, 35, 3, 3), dtype, Format.FRACTAL_Z)
+    assert_layout((filters, 16, 5, 5), dtype, Format.FRACTAL_Z)
+    assert_layout((filters, 33, 3, 3, 3), dtype, Format.FRACTAL_Z_3D)
+    assert_layout((filters, 32, 3, 1, 1), dtype, Format.FRACTAL_Z_3D)
+
+
+@pytest.mark.parametrize("dtype", WIDTHS[:3], ids=str)
 def test_short_planes_of_whole_blocks(isa, dtype):
     for length in [*range(1, 36), 49, 63, 64, 65, 196]:
         assert_layout((3, 112, 1, length), dtype, Format.NC1HWC0)

@@ -10,8 +10,10 @@
 #include <vector>
 
 #include "kernels/blocking/odd_rows-inl.h"
+#include "kernels/blocking/skewed_rows-inl.h"
 #include "kernels/blocking/squares-inl.h"
 #include "kernels/blocking/strip-inl.h"
+#include "kernels/matmul/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE::blocking {
@@ -45,9 +47,15 @@ class FractalMover {
   }
 
  private:
-  static constexpr int64_t kGroup = 512;
+  // A task leaves the last line of each sample half written, and rows of bytes have few others.
+  static constexpr int64_t kGroup = !kPack && kSkews<T> && sizeof(T) == 1 ? 128 : 512;
   static constexpr int64_t kSamples = std::max<int64_t>(kWidth<T> / kBlock, 1);
   static constexpr int64_t kStepsAhead = 4;
+  // The elements of each position that a stage holds, and the steps that fill it.
+  static constexpr int64_t kStagePitch = sizeof(T) == 1 ? 4 * kCacheLine : kCacheLine / 2;
+  static constexpr int64_t kStageSteps = kSkews<T> ? kStagePitch / (kSamples * kBlock) : 1;
+  static constexpr int64_t kStageAhead = 4 * kCacheLine / sizeof(T);
+  static constexpr int64_t kStagedSamplesAhead = 8;
 
   // One block of channels for kSamples samples from n on.
   struct Step {
@@ -72,10 +80,19 @@ class FractalMover {
   }
   int64_t blocked_offset(Step step) const { return step.block * b_.block_stride + step.n * kBlock; }
 
+  // Where the blocks of a vector lie on the plain side.
+  static BlockOffsets block_offsets(int64_t sample_stride, int64_t row) {
+    const auto offset_of = [=](int64_t block) {
+      return block * kSide<T> / kBlock * sample_stride + block * kSide<T> % kBlock * row;
+    };
+    return {offset_of(1), offset_of(2)};
+  }
+
   // The rows of a later step, which lie too far apart for the processor to foresee.
+  template <int64_t kSamplesAhead = kStepsAhead / 2 * kSamples>
   static HWY_INLINE void prefetch_rows(const T* plain, int64_t sample_stride, int64_t length) {
     for (int64_t i = 0; i < kSamples; ++i) {
-      prefetch<kL2>(plain, (kStepsAhead / 2 * kSamples + i) * sample_stride, kBlock * length);
+      prefetch<kL2>(plain, (kSamplesAhead + i) * sample_stride, kBlock * length);
     }
   }
 
@@ -96,7 +113,11 @@ class FractalMover {
   void move_vectors(T* plain, T* pieces, int64_t steps, bool has_next_block) const {
     const int64_t sample_stride = b_.channels * b_.positions;
     if (const OddMover move_odd = odd_mover(b_.positions)) {
-      return move_odd(plain, sample_stride, pieces, offsets_.data(), steps);
+      const int64_t staged = steps / kStageSteps * kStageSteps;
+      move_odd(plain, sample_stride, pieces, offsets_.data(), staged);
+      steps -= staged;
+      plain += staged * kSamples * sample_stride;
+      pieces += staged * kSamples * kBlock;
     }
     for (; steps > 0; --steps, plain += kSamples * sample_stride, pieces += kSamples * kBlock) {
       prefetch_rows(plain, sample_stride, b_.positions);
@@ -110,14 +131,12 @@ class FractalMover {
 
   using OddMover = void (*)(T*, int64_t, T*, const int64_t*, int64_t);
 
-  // Null unless rows of this length can move as OddRows.
+  // Null unless rows of this length can move as OddRows or SkewedRows.
   template <int64_t kLength = 3>
   static OddMover odd_mover([[maybe_unused]] int64_t length) {
-#if FOOTHILL_ODD_ROWS
-    if constexpr (kInVectors<T> && kLength <= kLongestOddRow) {
+    if constexpr (kLength <= kLongestOddRow && (FOOTHILL_ODD_ROWS ? kInVectors<T> : kSkews<T>)) {
       return length == kLength ? move_odd_rows<kLength> : odd_mover<kLength + 2>(length);
     }
-#endif
     return nullptr;
   }
 
@@ -135,6 +154,36 @@ class FractalMover {
       }
     }
   }
+#else
+  // The positions' streams share a set of the cache, which would lose a line between the vectors
+  // that fill it. So they pass through a stage in whole lines.
+  template <int64_t kLength>
+  static void move_odd_rows(T* plain, int64_t sample_stride, T* pieces, const int64_t* offsets,
+                            int64_t steps) {
+    const BlockOffsets blocks = block_offsets(sample_stride, kLength);
+    alignas(kCacheLine) T stage[kLength * kStagePitch];
+    const auto transfer_stage = [&]() FOOTHILL_INLINE_LAMBDA {
+      for (int64_t p = 0; p < kLength; ++p) {
+        transfer_run<kPack, kStagePitch * sizeof(T)>(stage + p * kStagePitch, pieces + offsets[p]);
+      }
+    };
+    for (; steps > 0; steps -= kStageSteps, pieces += kStagePitch) {
+      if (!kPack) transfer_stage();
+#pragma GCC unroll 1
+      for (int64_t i = 0; i < kStageSteps; ++i, plain += kSamples * sample_stride) {
+        prefetch_rows<kStagedSamplesAhead>(plain, sample_stride, kLength);
+        for (int64_t p = i * kLength / kStageSteps; p < (i + 1) * kLength / kStageSteps; ++p) {
+          prefetch<kL2>(pieces, offsets[p] + kStageAhead, kStagePitch);
+        }
+#pragma GCC unroll 1
+        for (int64_t c = 0; c < kBlock; c += kWidth<T>) {
+          SkewedRows<T, kLength, kPack>::template move<kStagePitch>(
+              plain + c * kLength, blocks, stage + i * kSamples * kBlock + c);
+        }
+      }
+      if (kPack) transfer_stage();
+    }
+  }
 #endif
 
   // A row shorter than a square is overrun. That is harmless as far as the next block of
@@ -143,18 +192,16 @@ class FractalMover {
     const hn::CappedTag<T, kWidth<T>> d;
     const int64_t row = b_.positions;
     const int64_t count = std::min(row, kSide<T>);
-    const auto offset_of = [=](int64_t square) {
-      return square * kSide<T> / kBlock * sample_stride + square * kSide<T> % kBlock * row;
-    };
+    const BlockOffsets blocks = block_offsets(sample_stride, row);
     for (int64_t next = 0; next < row; next += kSide<T>) {
       const int64_t p = std::min(next, row - count);
       for (int64_t c = 0; c < kBlock; c += kWidth<T>) {
         const Pieces whole{pieces + c, offsets_.data() + p};
         const Rows<T> rows{plain + c * row + p, row};
         if constexpr (kPack) {
-          gather_transposed(d, whole, rows, {offset_of(1), offset_of(2)}, count);
+          gather_transposed(d, whole, rows, blocks, count);
         } else {
-          scatter_transposed(d, whole, rows, {offset_of(1), offset_of(2)}, count);
+          scatter_transposed(d, whole, rows, blocks, count);
         }
       }
     }

@@ -20,7 +20,6 @@
 #undef FOOTHILL_ODD_ROWS
 #define FOOTHILL_ODD_ROWS (HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3_DL)
 
-#if FOOTHILL_ODD_ROWS
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE::blocking {
 
@@ -33,6 +32,7 @@ constexpr int64_t inverse_modulo(int64_t value, int64_t modulus) {
   return inverse;
 }
 
+#if FOOTHILL_ODD_ROWS
 // The rows lie in groups of 16, each contiguous. Column p is the vector at column(p).
 template <class T, int64_t kLength>
 class OddRows {
@@ -143,9 +143,9 @@ class OddRows {
     return indices;
   }
 };
+#endif
 
 }  // namespace foothill::kernels::HWY_NAMESPACE::blocking
 HWY_AFTER_NAMESPACE();
-#endif
 
 #endif

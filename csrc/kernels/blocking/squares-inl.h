@@ -54,6 +54,18 @@ HWY_INLINE hn::Vec<D> load_blocks(D d, const hn::TFromD<D>* from, BlockOffsets o
   }
 }
 
+template <class D>
+HWY_INLINE void store_blocks(hn::Vec<D> v, D d, hn::TFromD<D>* to, BlockOffsets offsets) {
+  if constexpr (kBlocks<D> == 1) {
+    hn::StoreU(v, d, to);
+  } else {
+    const hn::Half<D> half;
+    const int64_t upper = kBlocks<D> == 2 ? offsets.second : offsets.third;
+    store_blocks(hn::LowerHalf(half, v), half, to, offsets);
+    store_blocks(hn::UpperHalf(half, v), half, to + upper, offsets);
+  }
+}
+
 // One square after the other, so that a row that is overrun by the one before is written later.
 template <class D, int64_t kRows>
 HWY_INLINE void store_squares(const hn::Vec<D> (&v)[kRows], D d, Rows<hn::TFromD<D>> rows,

@@ -1,0 +1,114 @@
+// The transposition of odd_rows-inl.h within each 128-bit block, which any instruction set can do.
+//
+// A block has W lanes, and its W rows of P elements fill P vectors. Order them so that the q-th is
+// the vector v with v W = q mod P. Then lane t of the (p - t)-th holds an element of column p, so
+// delaying each lane by its number gathers the columns. That takes a blend for each bit of t, and a
+// shuffle to sort the lanes.
+#if defined(FOOTHILL_KERNELS_BLOCKING_SKEWED_ROWS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOOTHILL_KERNELS_BLOCKING_SKEWED_ROWS_INL_H_
+#undef FOOTHILL_KERNELS_BLOCKING_SKEWED_ROWS_INL_H_
+#else
+#define FOOTHILL_KERNELS_BLOCKING_SKEWED_ROWS_INL_H_
+#endif
+
+#include <array>
+#include <bit>
+
+#include "kernels/blocking/odd_rows-inl.h"
+#include "kernels/blocking/squares-inl.h"
+#include "kernels/blocking/strip-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE::blocking {
+
+// Squares of four lanes waste too little for this to gain.
+template <class T>
+inline constexpr bool kSkews = kInVectors<T> && sizeof(T) <= 2 && !FOOTHILL_ODD_ROWS;
+
+template <class T, int64_t kLength, bool kPack>
+class SkewedRows;
+
+#if HWY_TARGET != HWY_SCALAR
+template <class T, int64_t kLength, bool kPack>
+class SkewedRows {
+ public:
+  // Each block's rows are contiguous, at `offsets` from the first block's. Column p is the vector
+  // at columns + p * kPitch.
+  template <int64_t kPitch>
+  static HWY_INLINE void move(T* rows, BlockOffsets offsets, T* columns) {
+    const D d;
+    Vector delayed[kRounds + 1][kLength + kLanes];
+    // The vectors pass through the rounds as a stream, so few of them are needed at a time.
+#pragma GCC unroll 64
+    for (int64_t q = 0; q < kLength + kLanes - 1; ++q) {
+      // Unpacking goes through the sequence backwards, which undoes the delay.
+      const int64_t p = kPack ? q % kLength : (kLength - q % kLength) % kLength;
+      T* const in_rows = rows + p * kTurn % kLength * kLanes;
+      T* const column = columns + p * kPitch;
+      if (q >= kLength) {
+        delayed[0][q] = delayed[0][q - kLength];
+      } else {
+        delayed[0][q] = kPack ? load_blocks(d, in_rows, offsets) : sort(hn::LoadU(d, column), p);
+      }
+#pragma GCC unroll 4
+      for (int64_t round = 0; round < kRounds; ++round) {
+        const int64_t delay = kLanes / 2 >> round;
+        if (q < kLanes - delay) break;
+        delayed[round + 1][q] = alternate(delay, delayed[round][q - delay], delayed[round][q]);
+      }
+      if (q < kLanes - 1) continue;
+      if constexpr (kPack) {
+        hn::StoreU(sort(delayed[kRounds][q], p), d, column);
+      } else {
+        store_blocks(delayed[kRounds][q], d, in_rows, offsets);
+      }
+    }
+  }
+
+ private:
+  using D = hn::CappedTag<T, kWidth<T>>;
+  using Vector = hn::Vec<D>;
+
+  static constexpr int64_t kSize = sizeof(T);
+  static constexpr int64_t kLanes = kSide<T>;
+  static constexpr int64_t kRounds = std::countr_zero(uint64_t{kLanes});
+  static constexpr int64_t kTurn = inverse_modulo(kLanes, kLength);
+
+  template <class Unit>
+  static HWY_INLINE Vector alternate(Vector odd, Vector even) {
+    const hn::Repartition<Unit, D> units;
+    return hn::BitCast(D(), hn::OddEven(hn::BitCast(units, odd), hn::BitCast(units, even)));
+  }
+
+  // Takes `lanes` from `even`, then as many from `odd`, and so on.
+  static HWY_INLINE Vector alternate(int64_t lanes, Vector odd, Vector even) {
+    if (lanes * kSize == 8) return alternate<uint64_t>(odd, even);
+    if (lanes * kSize == 4) return alternate<uint32_t>(odd, even);
+    if (lanes * kSize == 2) return alternate<uint16_t>(odd, even);
+    return alternate<uint8_t>(odd, even);
+  }
+
+  // Packing moves element w of column p from lane (w P + p) mod W to lane w, and unpacking back.
+  static HWY_INLINE Vector sort(Vector v, int64_t p) {
+    alignas(16) static constexpr auto kSources = [] {
+      std::array<uint8_t, 16 * kLength> sources{};
+      for (int64_t byte = 0; byte < 16 * kLength; ++byte) {
+        const int64_t column = byte / 16;
+        const int64_t sorted = byte % 16;
+        const int64_t skewed = (sorted / kSize * kLength + column) % kLanes * kSize + byte % kSize;
+        sources[16 * column + (kPack ? sorted : skewed)] =
+            static_cast<uint8_t>(kPack ? skewed : sorted);
+      }
+      return sources;
+    }();
+    const hn::Repartition<uint8_t, D> bytes;
+    const auto sources = hn::LoadDup128(bytes, kSources.data() + 16 * p);
+    return hn::BitCast(D(), hn::TableLookupBytes(hn::BitCast(bytes, v), sources));
+  }
+};
+#endif
+
+}  // namespace foothill::kernels::HWY_NAMESPACE::blocking
+HWY_AFTER_NAMESPACE();
+
+#endif
