@@ -1,6 +1,7 @@
 // The instruction sets that the kernels were compiled for, and the choice among them.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,10 @@ namespace foothill::kernels {
 std::vector<std::string> available_isas();
 
 std::string current_isa();
+
+// "amx" is "avx512_vnni" with Intel's matrix unit, which works on squares of this many words.
+bool uses_amx();
+inline constexpr int64_t kAmxSide = 16;
 
 // Throws std::invalid_argument, listing the choices, unless `name` is empty or an instruction set
 // of this build, in any letter case.

@@ -20,6 +20,10 @@
 #define FOOTHILL_HARDWARE_FLOAT16 \
   ((HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || (HWY_ARCH_ARM_A64 && HWY_TARGET < HWY_EMU128))
 
+// A lambda is not inlined by force unless it says so, and its vectors would go through memory.
+#undef FOOTHILL_INLINE_LAMBDA
+#define FOOTHILL_INLINE_LAMBDA __attribute__((always_inline)) HWY_ATTR
+
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 

@@ -130,6 +130,21 @@ TEST_P(QuantConv, Int8IsExactOnWideKernelsAndPadding) {
   }
 }
 
+// The matrix unit shares columns between taps where channels fill its squares of 64.
+TEST_P(QuantConv, Int8IsExactOnManyChannels) {
+  Dice dice(8);
+  for (int trial = 0; trial < 60 && !HasFailure(); ++trial) {
+    SCOPED_TRACE(trial);
+    const QuantConvShape shape = {.batch = dice.between(1, 3),
+                                  .groups = 1 + (trial % 5 == 0),
+                                  .channels = trial % 7 == 0 ? 128 : dice.between(60, 64),
+                                  .filters = dice.between(1, trial % 6 == 0 ? 70 : 5),
+                                  .y = random_axis(dice, 24),
+                                  .x = random_axis(dice, 36)};
+    random_case(dice, shape, trial % 2 == 0).check(1 + trial % 3);
+  }
+}
+
 TEST_P(QuantConv, Int8IsExactAcrossStripsAndThreads) {
   Dice dice(4);
   const QuantConvShape shapes[] = {{2, 1, 8, 20, {30, 3, 1, 1}, {31, 3, 1, 1}},
@@ -144,6 +159,10 @@ TEST_P(QuantConv, Int8IsExactAcrossStripsAndThreads) {
                                    {2, 20, 1, 1, {30, 3, 1, 1}, {31, 3, 1, 1}},
                                    {1, 2, 1, 2, {70, 3, 2, 1}, {150, 2, 1, 1}},
                                    {1, 3, 1, 1, {40, 33, 5, 1}, {40, 33}},
+                                   {2, 1, 64, 3, {40, 3}, {41, 3}},
+                                   {1, 1, 128, 2, {7, 3, 1, 1}, {900, 3, 1, 1}},
+                                   {1, 1, 2048, 70, {4, 3, 1, 1}, {15, 3, 1, 1}},
+                                   {2, 1, 17, 3, {3, 2}, {700, 2, 70, 1}},
                                    {1, 1, 0, 5, {3}, {3}}};
   for (const QuantConvShape& shape : shapes) {
     for (const int64_t threads : {1, 4}) random_case(dice, shape, threads == 1).check(threads);

@@ -36,7 +36,7 @@ TEST_P(QuantMatmul, Int8IsExactInEveryOutputType) {
     const Threads threads = test_threads(1 + trial % 4);
     const Code format = trial % 3 == 0 ? Code::kInt4 : Code::kInt8;
     const int64_t unit = 8 / bits_of(format);
-    const int64_t m = trial == 1 ? 70 : dice.between(1, 20);
+    const int64_t m = trial == 1 ? 110 : dice.between(1, trial % 5 == 0 ? 70 : 20);
     const int64_t k = trial == 1 ? 8000 : unit * dice.between(1, 90);
     const int64_t n = trial == 1 ? 5 : unit * dice.between(1, trial % 7 == 0 ? 500 : 60);
     const auto a = dice.integers<int8_t>(m * k, -128, 127);
@@ -86,16 +86,16 @@ TEST_P(QuantMatmul, Int8IsExactAtTheExtremes) {
   constexpr int64_t kDepth = 65535;
   for (const int8_t x : std::array<int8_t, 2>{-128, 127}) {
     for (const int8_t w : std::array<int8_t, 2>{-128, 127}) {
-      const std::vector<int8_t> a(2 * kDepth, x);
+      const std::vector<int8_t> a(5 * kDepth, x);
       const std::vector<uint8_t> b(3 * kDepth, w);
       const auto words = packed({{b.data(), Code::kInt8}, kDepth, 3}, {});
       Int8Matmul job;
-      job.m = 2;
+      job.m = 5;
       job.k = kDepth;
       job.n = 3;
       job.a = a.data();
       job.packed_b = words.data();
-      EXPECT_EQ(sums_of(job, {}), std::vector<int32_t>(6, static_cast<int32_t>(kDepth * x * w)));
+      EXPECT_EQ(sums_of(job, {}), std::vector<int32_t>(15, static_cast<int32_t>(kDepth * x * w)));
     }
   }
 }

@@ -14,10 +14,6 @@
 #undef FOOTHILL_PAIRS
 #define FOOTHILL_PAIRS (HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3_DL)
 
-// A lambda is not inlined by force unless it says so, and its vectors would go through memory.
-#undef FOOTHILL_INLINE_LAMBDA
-#define FOOTHILL_INLINE_LAMBDA __attribute__((always_inline)) HWY_ATTR
-
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 

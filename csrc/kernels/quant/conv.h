@@ -16,8 +16,10 @@ struct ConvAxis {
   int64_t stride = 1;
   int64_t padding = 0;
   int64_t dilation = 1;
+  int64_t fixed_outputs = 0;  // Only for shifted_taps.h: the padding at the end is made to fit.
 
   int64_t outputs() const {
+    if (fixed_outputs != 0) return fixed_outputs;
     return (size + 2 * padding - dilation * (kernel - 1) - 1) / stride + 1;
   }
 };

@@ -28,10 +28,17 @@ inline int64_t depth_of(const QuantConvShape& shape) {
   return shape.taps() * divide_up(shape.channels, kChannelsInWord);
 }
 
-// Where a strip's vector v has the given word.
-constexpr int64_t column_offset(int64_t v, int64_t word, int64_t depth) {
-  return (v / kTileVectors * depth + word) * kTileColumns + v % kTileVectors * kLanes;
-}
+// A strip's gathered words. A panel_stride of kTileColumns describes plain rows.
+struct Columns {
+  int32_t* data;
+  int64_t row_stride;
+  int64_t panel_stride;
+
+  // Where vector v has the given word.
+  int32_t* at(int64_t v, int64_t word) const {
+    return data + v / kTileVectors * panel_stride + word * row_stride + v % kTileVectors * kLanes;
+  }
+};
 
 // Makes column words from `value(i)`, the unsigned bytes of each lane's i-th value.
 template <class Value>
@@ -57,16 +64,12 @@ HWY_INLINE Words deal_words(Words words) {
   return hn::TableLookupLanes(words, hn::SetTableIndices(WordTag(), kOrder.data()));
 }
 
-// Four successive vectors of column words, from a vector of each run's bytes.
-HWY_INLINE std::array<Words, 4> column_words(const uint8_t* from, const int64_t* runs) {
+// Four successive vectors of column words, from the bytes of four channels after deal_words().
+HWY_INLINE std::array<Words, 4> interleave_channels(Bytes a, Bytes b, Bytes c, Bytes e) {
   const WordTag d;
-  const hn::Repartition<uint8_t, WordTag> d8;
+  const ByteTag d8;
   const hn::Repartition<uint16_t, WordTag> d16;
-  const auto read = [&](int i) HWY_ATTR {
-    const auto bytes = hn::Xor(hn::LoadU(d8, from + runs[i]), hn::Set(d8, 0x80));
-    return hn::BitCast(d8, deal_words(hn::BitCast(d, bytes)));
-  };
-  const auto a = read(0), b = read(1), c = read(2), e = read(3);
+  for (Bytes* bytes : {&a, &b, &c, &e}) *bytes = hn::Xor(*bytes, splat_byte(0x80));
   const auto ab_low = hn::BitCast(d16, hn::InterleaveLower(d8, a, b));
   const auto ab_high = hn::BitCast(d16, hn::InterleaveUpper(d8, a, b));
   const auto ce_low = hn::BitCast(d16, hn::InterleaveLower(d8, c, e));
@@ -76,11 +79,20 @@ HWY_INLINE std::array<Words, 4> column_words(const uint8_t* from, const int64_t*
           hn::BitCast(d, hn::InterleaveLower(d16, ab_high, ce_high)),
           hn::BitCast(d, hn::InterleaveUpper(d16, ab_high, ce_high))};
 }
+
+// The same from a vector of each run's bytes.
+HWY_INLINE std::array<Words, 4> column_words(const uint8_t* from, const int64_t* runs) {
+  const auto read = [&](int i) HWY_ATTR {
+    const Words bytes = hn::BitCast(WordTag(), hn::LoadU(ByteTag(), from + runs[i]));
+    return hn::BitCast(ByteTag(), deal_words(bytes));
+  };
+  return interleave_channels(read(0), read(1), read(2), read(3));
+}
 #endif
 
 class ColumnGatherer {
  public:
-  ColumnGatherer(const Int8Conv& conv, int64_t group, const Window* windows, int32_t* columns)
+  ColumnGatherer(const Int8Conv& conv, int64_t group, const Window* windows, const Columns& columns)
       : shape_(conv.shape),
         input_(reinterpret_cast<const uint8_t*>(conv.input)),
         padding_(static_cast<uint8_t>(conv.padding_value)),
@@ -139,9 +151,8 @@ class ColumnGatherer {
     return column_word([&](int) HWY_ATTR { return splat_word(padding_); });
   }
 
-  HWY_INLINE int32_t* column_at(int64_t v, int64_t word) const {
-    return columns_ + column_offset(v, word, shape_.taps() * words_);
-  }
+  // Only the matrix unit has another stride, and elsewhere a constant is quicker.
+  HWY_INLINE int64_t row_stride() const { return kVnni ? columns_.row_stride : kTileColumns; }
 
   HWY_INLINE int64_t joined_origin(const Window& window, int32_t run) const {
     return window.origin[run] - window.image[run] * (image_size_ - plane_);
@@ -177,6 +188,7 @@ class ColumnGatherer {
     constexpr int64_t kChunk = 16 / kChannelsInWord;
     const QuantConvShape shape = shape_;
     const Words padding = padding_word();
+    const int64_t stride = row_stride();
     for (int64_t first = 0; first < words_; first += kChunk) {
       Planes planes[kChunk];
       for (int64_t i = 0; i < kChunk; ++i) planes[i] = planes_of(first + i);
@@ -184,11 +196,11 @@ class ColumnGatherer {
         return column_word([&](int i) HWY_ATTR { return read(position + planes[word][i]); });
       };
       for (int64_t v = vectors.begin; v < vectors.end; ++v) {
-        int32_t* to = column_at(v, first);
+        int32_t* to = columns_.at(v, first);
         for (int64_t row = 0; row < shape.y.kernel; ++row) {
-          for (int64_t column = 0; column < shape.x.kernel; ++column, to += words_ * kTileColumns) {
+          for (int64_t column = 0; column < shape.x.kernel; ++column, to += words_ * stride) {
             gather_tap(shape, windows_[v], Tap(shape, row, column), read_word, padding,
-                       std::min(kChunk, words_ - first), to, kTileColumns);
+                       std::min(kChunk, words_ - first), to, stride);
           }
         }
       }
@@ -272,12 +284,13 @@ class ColumnGatherer {
     const ConvAxis x = shape_.x;
     const Window& window = windows_[v];
     const Words padding = padding_word();
-    const int64_t tap_stride = words_ * kTileColumns;
+    const int64_t stride = row_stride();
+    const int64_t tap_stride = words_ * stride;
     int64_t corners[kRuns];
     for (int32_t i = 0; i < kRuns; ++i) {
       corners[i] = joined_origin(window, std::min(first_run + i, window.runs - 1)) - patch.first;
     }
-    int32_t* HWY_RESTRICT to = column_at(v, words.begin);
+    int32_t* HWY_RESTRICT to = columns_.at(v, words.begin);
     Words down = hn::Load(d, window.top);
     for (int64_t row = 0; row < y.kernel; ++row) {
       WordMask in_row[kRuns];
@@ -293,12 +306,12 @@ class ColumnGatherer {
         const int32_t* from = made;
         int64_t k = 0;
         do {
-          Words word = kMerge ? hn::Load(d, to + k * kTileColumns) : padding;
+          Words word = kMerge ? hn::Load(d, to + k * stride) : padding;
           for (int32_t i = 0; i < kRuns; ++i) {
             const int64_t at = patch.place<kStride>(corners[i] + offset);
             word = hn::IfThenElse(hn::And(in_row[i], in_column), hn::LoadU(d, from + at), word);
           }
-          hn::Store(word, d, to + k * kTileColumns);
+          hn::Store(word, d, to + k * stride);
           from += patch.pitch;
         } while (++k < words.end - words.begin);
       }
@@ -326,15 +339,16 @@ class ColumnGatherer {
   // Such a stretch needs no masks, and no patch.
   HWY_NOINLINE void interleave_planes(TileSpan vectors) const {
     const uint8_t* const first = input_ + windows_[vectors.begin].origin[0];
+    const int64_t stride = row_stride();
     int32_t* places[kStripColumns / kLanes];
-    for (int64_t v = vectors.begin; v < vectors.end; ++v) places[v] = column_at(v, 0);
+    for (int64_t v = vectors.begin; v < vectors.end; ++v) places[v] = columns_.at(v, 0);
     for (int64_t word = 0; word < words_; ++word) {
       const Planes planes = planes_of(word);
       const uint8_t* from = first;
       for (int64_t v = vectors.begin; v < vectors.end; v += kChannelsInWord, from += kMadeAtOnce) {
         const auto words = column_words(from, planes.data());
         for (int64_t i = 0; i < kChannelsInWord; ++i) {
-          hn::Store(words[i], WordTag(), places[v + i] + word * kTileColumns);
+          hn::Store(words[i], WordTag(), places[v + i] + word * stride);
         }
       }
     }
@@ -349,7 +363,7 @@ class ColumnGatherer {
   int64_t first_channel_;
   int64_t words_;  // Of one tap.
   const Window* windows_;
-  int32_t* columns_;
+  Columns columns_;
 };
 
 }  // namespace foothill::kernels::HWY_NAMESPACE::int8

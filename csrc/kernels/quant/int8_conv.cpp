@@ -11,6 +11,7 @@
 #define HWY_TARGET_INCLUDE "kernels/quant/int8_conv.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/quant/int8_amx_conv-inl.h"
 #include "kernels/quant/int8_columns-inl.h"
 #include "kernels/quant/int8_depthwise-inl.h"
 #include "kernels/quant/int8_flips-inl.h"
@@ -39,7 +40,8 @@ void convolve_share(const Int8Conv& conv, TileSpan panels, TileSpan vectors) {
   const int64_t positions = shape.batch * shape.output_plane();
   const int64_t group_vectors = divide_up(positions, kLanes);
   const int64_t width = Product::strip_columns(depth_of(shape));
-  const auto columns = scratch_words(round_up(width, kTileColumns) * depth_of(shape));
+  const auto memory = scratch_words(round_up(width, kTileColumns) * depth_of(shape));
+  const Columns columns{memory.get(), kTileColumns, kTileColumns * depth_of(shape)};
   Window windows[kStripColumns / kLanes];
   Product product(conv, filters_of(shape, panels));
   for (int64_t next = vectors.begin; next < vectors.end;) {
@@ -49,16 +51,19 @@ void convolve_share(const Int8Conv& conv, TileSpan panels, TileSpan vectors) {
     const int64_t count = Product::next_strip(left, width);
     next += divide_up(count, kLanes);
     open_windows(shape, first, count, windows);
-    ColumnGatherer(conv, group, windows, columns.get()).gather(divide_up(count, kLanes));
-    product.multiply({group, first, count, columns.get(), windows});
+    ColumnGatherer(conv, group, windows, columns).gather(divide_up(count, kLanes));
+    product.multiply({group, first, count, columns, windows});
   }
 }
 
 }  // namespace
 
 int64_t int8_conv_bytes(const QuantConvShape& shape) {
-  return 4 *
-         (shape.is_depthwise() ? shape.weight_size() : shape.groups * Product::packed_words(shape));
+  if (shape.is_depthwise()) return 4 * shape.weight_size();
+#if FOOTHILL_AMX
+  if (uses_amx()) return 4 * shape.groups * AmxConv::packed_words(shape);
+#endif
+  return 4 * shape.groups * Product::packed_words(shape);
 }
 
 void pack_int8_filters(const QuantConvShape& shape, const int8_t* weight, int32_t* packed,
@@ -66,6 +71,9 @@ void pack_int8_filters(const QuantConvShape& shape, const int8_t* weight, int32_
   if (shape.is_depthwise()) {
     return decode({reinterpret_cast<const uint8_t*>(weight)}, {packed}, shape.weight_size());
   }
+#if FOOTHILL_AMX
+  if (uses_amx()) return AmxConv::pack(shape, weight, packed, threads);
+#endif
   const int64_t panels = divide_up(shape.filters, kTileRows);
   const int64_t grain = (1 << 13) / panel_words(depth_of(shape));
   threads.split(shape.groups * panels, grain, [&](int64_t begin, int64_t end) {
@@ -89,6 +97,9 @@ void convolve_int8(const Int8Conv& conv, const Threads& threads) {
     return depthwise_sums(shape, {reinterpret_cast<const uint8_t*>(conv.input)}, conv.padding_value,
                           static_cast<const float*>(conv.packed_weight), finish, threads);
   }
+#if FOOTHILL_AMX
+  if (uses_amx()) return AmxConv::run(conv, threads);
+#endif
   const TileGrid grid = {
       .rows = divide_up(shape.filters, kTileRows),
       .columns = shape.groups * divide_up(shape.batch * shape.output_plane(), kLanes),

@@ -193,7 +193,7 @@ class FlipProduct {
     const WordTag d;
     const int64_t steps = layout_.steps_from(top);
     for (int64_t v = vectors.begin; v < vectors.end; ++v, table += kLanes) {
-      const int32_t* from = strip.columns + column_offset(v, top, layout_.depth);
+      const int32_t* from = strip.columns.at(v, top);
       for (int64_t step = 0; step < steps; ++step, from += kTileColumns) {
         const Words word = hn::Load(d, from);
 #pragma GCC unroll 4

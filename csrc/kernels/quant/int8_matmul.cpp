@@ -10,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "kernels/quant/int8_matmul.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/quant/int8_amx-inl.h"
 #include "kernels/quant/int8_core-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -89,36 +90,120 @@ void finish_row(const Int8Matmul& job, const int32_t* sums, int64_t row, int64_t
   }
 }
 
+// Multiplies a panel of rows by a strip of columns in the vector registers.
+class VectorRows {
+ public:
+  static constexpr int64_t kRows = kTileRows;
+  static constexpr int64_t kBytesKept = 2 * kBlockBytes;
+
+  static int64_t words(int64_t depth) { return panel_words(depth); }
+  static void pack(const int8_t* a, int64_t rows, int64_t k, int32_t* to) {
+    pack_panel(a, rows, k, 1, to);
+  }
+
+  void multiply(const int32_t* panel, int64_t rows, const NarrowWord* columns, int64_t count,
+                int64_t depth) {
+    multiply_strip(panel, rows, columns, count, depth, sums_);
+  }
+
+  const int32_t* sums(int64_t row) const { return sums_.row(row); }
+
+ private:
+  StripSums sums_;
+};
+
+#if FOOTHILL_AMX
+// The same on the matrix unit, where a panel is two bands.
+class AmxRows {
+ public:
+  static constexpr int64_t kRows = kBlockSide;
+  static constexpr int64_t kBytesKept = 4 * kBlockBytes;
+
+  static int64_t words(int64_t depth) { return 2 * band_words(depth); }
+  static void pack(const int8_t* a, int64_t rows, int64_t k, int32_t* to) {
+    for (int64_t row = 0; row < rows; row += kSide, to += band_words(divide_up(k, kPerWord))) {
+      pack_band(a + row * k, std::min(kSide, rows - row), k, 1, to);
+    }
+  }
+
+  void multiply(const int32_t* panel, int64_t rows, const int32_t* columns, int64_t count,
+                int64_t depth) {
+    const int64_t band = band_words(depth);
+    const auto offset = [&](int64_t c) {
+      return (c - c % kTileColumns) * depth + c % kTileColumns;
+    };
+    for (int64_t row = 0; row < rows; ++row) {
+      const Words start = splat_word(panel[row / kSide * band + row % kSide]);
+      for (const int64_t half : {int64_t{0}, kSide})
+        hn::Store(start, WordTag(), starts_ + row * kBlockSide + half);
+    }
+    for (int64_t first = 0; first < count; first += kBlockSide) {
+      amx::with_block<int32_t>(rows, count - first, [&](auto block) FOOTHILL_INLINE_LAMBDA {
+        block.load(starts_, kBlockSide);
+        for (int64_t k = 0; k < depth; k += kSide) {
+          block.template add<amx::Streamed::kColumns>(
+              {panel + kSide + k * kSide, kSide, band},
+              {columns + offset(first) + k * kTileColumns, kTileColumns,
+               offset(first + kSide) - offset(first)});
+        }
+        block.store(sums_.get() + first, kPitch);
+      });
+    }
+  }
+
+  const int32_t* sums(int64_t row) const { return sums_.get() + row * kPitch; }
+
+ private:
+  static constexpr int64_t kPitch = kStripColumns + kLanes;
+
+  amx::Registers registers_;
+  HWY_ALIGN int32_t starts_[kBlockSide * kBlockSide] = {};
+  hwy::AlignedFreeUniquePtr<int32_t[]> sums_ = scratch_words(kRows * kPitch);
+};
+#endif
+
+template <class Rows>
 void multiply_share(const Int8Matmul& job, TileSpan panels, TileSpan tiles) {
   const int64_t depth = divide_up(job.k, kPerWord);
-  const int64_t words = panel_words(depth);
+  const int64_t words = Rows::words(depth);
   const int64_t block =
-      std::clamp<int64_t>(2 * kBlockBytes / (4 * words), 1, panels.end - panels.begin);
+      std::clamp<int64_t>(Rows::kBytesKept / (4 * words), 1, panels.end - panels.begin);
   const int64_t width = strip_width<NarrowWord>(depth);
   const int64_t end = std::min(tiles.end * kTileColumns, job.n);
   const auto rows_in = [&](int64_t panel) {
-    return std::min<int64_t>(kTileRows, job.m - panel * kTileRows);
+    return std::min(Rows::kRows, job.m - panel * Rows::kRows);
   };
   const auto packed_a = scratch_words(block * words);
-  StripSums sums;
+  Rows product;
   for (int64_t top = panels.begin; top < panels.end; top += block) {
     const int64_t bottom = std::min(top + block, panels.end);
     for (int64_t panel = top; panel < bottom; ++panel) {
-      pack_panel(job.a + panel * kTileRows * job.k, rows_in(panel), job.k, 1,
+      Rows::pack(job.a + panel * Rows::kRows * job.k, rows_in(panel), job.k,
                  packed_a.get() + (panel - top) * words);
     }
     for (int64_t first = tiles.begin * kTileColumns; first < end; first += width) {
       const int64_t count = std::min(width, end - first);
       const NarrowWord* columns = static_cast<const NarrowWord*>(job.packed_b) + first * depth;
       for (int64_t panel = top; panel < bottom; ++panel) {
-        multiply_strip(packed_a.get() + (panel - top) * words, rows_in(panel), columns, count,
-                       depth, sums);
+        product.multiply(packed_a.get() + (panel - top) * words, rows_in(panel), columns, count,
+                         depth);
         for (int64_t row = 0; row < rows_in(panel); ++row) {
-          finish_row(job, sums.row(row), panel * kTileRows + row, first, count);
+          finish_row(job, product.sums(row), panel * Rows::kRows + row, first, count);
         }
       }
     }
   }
+}
+
+template <class Rows>
+void multiply_with(const Int8Matmul& job, const Threads& threads) {
+  const TileGrid grid = {.rows = divide_up(job.m, Rows::kRows),
+                         .columns = divide_up(job.n, kTileColumns),
+                         .row_cost = 0.7,
+                         .column_cost = 1,
+                         .grain = 4096 / (job.k + 16)};
+  split_grid(grid, threads,
+             [&](TileSpan panels, TileSpan tiles) { multiply_share<Rows>(job, panels, tiles); });
 }
 
 }  // namespace
@@ -127,8 +212,10 @@ int64_t int8_tile_bytes() {
   return kTileColumns * kPerWord;
 }
 
+// The matrix unit reads on to the end of a square.
 int64_t int8_matrix_bytes(int64_t k, int64_t n) {
-  return round_up(k, kPerWord) * round_up(n, kTileColumns);
+  const int64_t spare = uses_amx() ? kAmxSide * int8_tile_bytes() : 0;
+  return round_up(k, kPerWord) * round_up(n, kTileColumns) + spare;
 }
 
 void pack_int8_columns(const CodeMatrix& b, void* packed, const Threads& threads) {
@@ -144,13 +231,10 @@ void pack_int8_columns(const CodeMatrix& b, void* packed, const Threads& threads
 }
 
 void multiply_int8(const Int8Matmul& job, const Threads& threads) {
-  const TileGrid grid = {.rows = divide_up(job.m, kTileRows),
-                         .columns = divide_up(job.n, kTileColumns),
-                         .row_cost = 0.7,
-                         .column_cost = 1,
-                         .grain = 4096 / (job.k + 16)};
-  split_grid(grid, threads,
-             [&](TileSpan panels, TileSpan tiles) { multiply_share(job, panels, tiles); });
+#if FOOTHILL_AMX
+  if (uses_amx() && job.m > kTileRows / 2) return multiply_with<AmxRows>(job, threads);
+#endif
+  multiply_with<VectorRows>(job, threads);
 }
 
 }  // namespace foothill::kernels::HWY_NAMESPACE
@@ -165,7 +249,7 @@ HWY_EXPORT(pack_int8_columns);
 HWY_EXPORT(multiply_int8);
 
 int64_t int8_layout() {
-  return HWY_DYNAMIC_DISPATCH(int8_tile_bytes)();
+  return HWY_DYNAMIC_DISPATCH(int8_tile_bytes)() + (uses_amx() ? 1 : 0);
 }
 
 int64_t packed_int8_matrix_bytes(int64_t k, int64_t n) {

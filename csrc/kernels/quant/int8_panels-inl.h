@@ -53,12 +53,12 @@ class PanelProduct {
       const int32_t* panel = packed + filter / kTileRows * panel_words(depth_);
       const int64_t fused = rows == kTileRows ? whole : 0;
       if (fused > 0) {
-        multiply_and_dequantize(conv_, panel, strip.columns, fused, depth_,
+        multiply_and_dequantize(conv_, panel, strip.columns.data, fused, depth_,
                                 strip.group * conv_.shape.filters + filter, all.row(filter),
                                 all.plane(), next_input);
       }
       if (fused == strip.count) continue;
-      multiply_strip(panel, rows, strip.columns + fused * depth_, strip.count - fused, depth_,
+      multiply_strip(panel, rows, strip.columns.data + fused * depth_, strip.count - fused, depth_,
                      sums_);
       (fused == 0 ? all : rest).finish(sums_.values, kStripColumns, filter, rows);
     }

@@ -21,7 +21,7 @@ struct Strip {
   int64_t group;
   int64_t first;
   int64_t count;
-  const int32_t* columns;
+  Columns columns;
   const Window* windows;
 };
 
