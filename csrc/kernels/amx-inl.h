@@ -1,4 +1,4 @@
-// Intel's matrix unit, for use where uses_amx() holds. Highway has no operations for it.
+// Intel's matrix unit, for use while a MatrixUnit lives. Highway has no operations for it.
 //
 // A register holds a square of 16 by 16 words, each two bfloat16 or four bytes that are neighbours
 // in depth. Registers 0 to 3 hold a block of sums, 4 and 5 its rows, and 6 and 7 its columns. The
@@ -27,22 +27,6 @@ namespace foothill::kernels::HWY_NAMESPACE::amx {
 inline constexpr int64_t kSide = kAmxSide;
 inline constexpr int64_t kSquare = kSide * kSide;
 inline constexpr int64_t kBlockSide = 2 * kSide;
-
-// Sets the calling thread's registers up. Releasing them makes its context switches cheap again.
-class Registers {
- public:
-  Registers() {
-    static constexpr struct alignas(64) {
-      uint8_t palette[16] = {1};
-      uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
-      uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
-    } kShapes;
-    asm volatile("ldtilecfg %0" : : "m"(kShapes));
-  }
-  ~Registers() { asm volatile("tilerelease"); }
-  Registers(const Registers&) = delete;
-  Registers& operator=(const Registers&) = delete;
-};
 
 // Two squares of 32-bit words. Both distances count words.
 template <class Word>
@@ -81,15 +65,16 @@ struct SumBlock {
     });
   }
 
-  // Adds kSide words of depth.
+  // Adds kSide words of depth. Columns need not be loaded if they are the same as last time.
   template <Streamed kStreamed = Streamed::kNeither>
-  static HWY_INLINE void add(const Squares<const Word>& rows, const Squares<const Word>& columns) {
+  static HWY_INLINE void add(const Squares<const Word>& rows, const Squares<const Word>& columns,
+                             bool loads_columns = true) {
     for_each_square([&]<int kRow, int kColumn>() {
       if (kColumn == 0) {
         load_square<4 + kRow, kStreamed == Streamed::kRows>(rows.first + kRow * rows.to_second,
                                                             rows.row_stride);
       }
-      if (kRow == 0) {
+      if (kRow == 0 && loads_columns) {
         load_square<6 + kColumn, kStreamed == Streamed::kColumns>(
             columns.first + kColumn * columns.to_second, columns.row_stride);
       }

@@ -94,6 +94,23 @@ bool uses_amx() {
   return !amx_above_cap && has_amx();
 }
 
+MatrixUnit::MatrixUnit() {
+#if HWY_ARCH_X86_64
+  static constexpr struct alignas(64) {
+    uint8_t palette[16] = {1};
+    uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
+    uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
+  } kShapes;
+  asm volatile("ldtilecfg %0" : : "m"(kShapes));
+#endif
+}
+
+MatrixUnit::~MatrixUnit() {
+#if HWY_ARCH_X86_64
+  asm volatile("tilerelease");
+#endif
+}
+
 std::string current_isa() {
   if (uses_amx()) return std::string(kAmx);
   return name_of(best_first(runnable_targets() & ~targets_above_cap).front());

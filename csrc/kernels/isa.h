@@ -17,6 +17,16 @@ std::string current_isa();
 bool uses_amx();
 inline constexpr int64_t kAmxSide = 16;
 
+// Sets the calling thread's unit up for such squares, where uses_amx() holds.
+// Only one may live on a thread.
+class MatrixUnit {
+ public:
+  MatrixUnit();
+  ~MatrixUnit();  // Releasing the registers makes context switches cheap again.
+  MatrixUnit(const MatrixUnit&) = delete;
+  MatrixUnit& operator=(const MatrixUnit&) = delete;
+};
+
 // Throws std::invalid_argument, listing the choices, unless `name` is empty or an instruction set
 // of this build, in any letter case.
 void check_isa(std::string_view name);

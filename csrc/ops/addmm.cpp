@@ -60,7 +60,8 @@ struct Product {
   bool suits_kernel() const {
     return is_kernel_float(a.scalar_type()) && is_like(b, a) &&
            (!addend.defined() || is_like(addend, a)) && !alpha.isComplex() && !beta.isComplex() &&
-           has_valid_shapes() && !suits_amx(a.scalar_type(), a.size(-2), a.size(-1), b.size(-1));
+           has_valid_shapes() &&
+           !suits_float16_amx(a.scalar_type(), a.size(-2), a.size(-1), b.size(-1));
   }
 
   bool suits_kernel(const Tensor& out) const {

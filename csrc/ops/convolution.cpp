@@ -96,13 +96,14 @@ enum class Route {
 
 Route choose_route(const kernels::ConvolutionShape& s, const Tensor& input, const Tensor& weight) {
   const at::ScalarType dtype = input.scalar_type();
-  if (suits_amx(dtype, s.out_channels, s.in_channels * kernels::volume(s.kernel),
-                s.batch * kernels::volume(s.output))) {
-    return Route::kPyTorch;
-  }
   // oneDNN reads channels-last tensors in place, and runs its vectors across depthwise groups.
   const bool channels_last = input.suggest_memory_format() != at::MemoryFormat::Contiguous ||
                              weight.suggest_memory_format() != at::MemoryFormat::Contiguous;
+  if ((channels_last || dtype == at::kHalf) &&
+      suits_pytorch_amx(dtype, s.out_channels, s.in_channels * kernels::volume(s.kernel),
+                        s.batch * kernels::volume(s.output))) {
+    return Route::kPyTorch;
+  }
   const bool depthwise = s.groups > 1 && s.in_channels == 1 && s.out_channels < 4;
   if (!channels_last && !depthwise) return Route::kOwnKernel;
   return dtype == at::kFloat ? Route::kPyTorch : Route::kPyTorchInFloat32;

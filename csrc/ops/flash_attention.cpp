@@ -68,8 +68,7 @@ std::optional<kernels::Attention> describe_attention(const Tensor& query, const 
   const int64_t features = query.size(3);
   const std::array key_sizes = {batch, key.size(1), keys, features};
   if (!is_like(key, key_sizes, dtype, query.device()) ||
-      !is_like(value, key_sizes, dtype, query.device()) ||
-      suits_amx(dtype, queries, features, keys)) {
+      !is_like(value, key_sizes, dtype, query.device())) {
     return std::nullopt;
   }
   const Tensor mask = attn_mask.value_or(Tensor());

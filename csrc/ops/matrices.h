@@ -3,11 +3,10 @@
 
 #include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
-#include <ATen/cpu/Utils.h>
 
+#include "kernels/isa.h"
 #include "kernels/matmul/matmul.h"
 #include "ops/buffers.h"
-#include "runtime/machine.h"
 #include "runtime/torch_versions.h"
 
 namespace foothill::ops {
@@ -37,17 +36,18 @@ inline kernels::OutputMatrix write_matrices(const at::Tensor& tensor) {
   return as_matrices(tensor, write(tensor));
 }
 
-// PyTorch reaches Intel's matrix unit through oneDNN. It too accumulates in float32, and on enough
-// rows it is several times as fast as any vector code.
-inline bool suits_amx(at::ScalarType dtype, int64_t rows, int64_t depth, int64_t columns) {
-  static const auto has = [](at::ScalarType type) {
-    return runtime::has_amx(type) && at::hasMKLDNN() && runtime::settings().isa.empty() &&
-           at::cpu::init_amx();
-  };
-  static const bool bfloat16 = has(at::kBFloat16);
-  static const bool float16 = has(at::kHalf);
+// Whether PyTorch would run a product on Intel's matrix unit, in this type as it stands.
+inline bool suits_pytorch_amx(at::ScalarType dtype, int64_t rows, int64_t depth, int64_t columns) {
+  static const bool bfloat16 = runtime::has_amx(at::kBFloat16);
+  static const bool float16 = runtime::has_amx(at::kHalf);
   return (dtype == at::kBFloat16 ? bfloat16 : dtype == at::kHalf && float16) &&
-         std::min({rows, columns}) > 8 && depth >= 32 && at::globalContext().userEnabledMkldnn();
+         std::min(rows, columns) > 8 && depth >= 32 && kernels::uses_amx() && at::hasMKLDNN() &&
+         at::globalContext().userEnabledMkldnn();
+}
+
+// A unit that multiplies float16 does in one product what takes the kernels four.
+inline bool suits_float16_amx(at::ScalarType dtype, int64_t rows, int64_t depth, int64_t columns) {
+  return dtype == at::kHalf && suits_pytorch_amx(dtype, rows, depth, columns);
 }
 
 }  // namespace foothill::ops

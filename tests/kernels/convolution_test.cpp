@@ -184,6 +184,13 @@ TEST_P(Convolution, SeveralSlicesOfDepth) {
   }
 }
 
+TEST_P(Convolution, EnoughFiltersForTheMatrixUnit) {
+  for (const Precision precision : kPrecisions) {
+    check({2, 1, 21, 115, {1, 9, 11}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, precision, true, 2);
+    check({3, 1, 120, 110, {1, 7, 7}}, precision, false, 1, HUGE_VAL);
+  }
+}
+
 TEST_P(Convolution, WeightGradientOfManyWindows) {
   check({3, 1, 6, 35, {1, 27, 26}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, Precision::kBFloat16,
         false, 2);

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cfloat>
 #include <cstring>
 #include <random>
 
@@ -95,10 +96,9 @@ struct Product {
 
   // Within one rounding of float64, plus the error of a float32 sum. That is the worst case for
   // short sums, whose terms may all be equal; long ones here are random, and must do better.
-  void verify() const {
+  void verify_values() const {
     const double roundings = 3 + std::min(static_cast<double>(shape.depth), 75.0);
     const Precision precision = c.input().data.precision;
-    std::vector<bool> written(c.array().size());
     for (int64_t i = 0; i < shape.batch * shape.rows * shape.columns; ++i) {
       const int64_t n = i / shape.columns / shape.rows;
       const int64_t row = i / shape.columns % shape.rows;
@@ -115,10 +115,18 @@ struct Product {
                                                     : 0x1p-25;
       const double tolerance = std::abs(sum) * rounding_error(precision) + subnormal +
                                magnitude * rounding_error(kF32) * roundings;
-      written[c.offset(n, row, column)] = true;
       ASSERT_TRUE(close(c.array()[c.offset(n, row, column)], sum, tolerance))
           << "at " << n << "," << row << "," << column << " of " << shape.batch << "x" << shape.rows
           << "x" << shape.depth << "x" << shape.columns;
+    }
+  }
+
+  void verify() const {
+    verify_values();
+    std::vector<bool> written(c.array().size());
+    for (int64_t i = 0; i < shape.batch * shape.rows * shape.columns; ++i) {
+      const int64_t line = i / shape.columns;
+      written[c.offset(line / shape.rows, line % shape.rows, i % shape.columns)] = true;
     }
     for (int64_t i = 0; i < c.array().size(); ++i) {
       ASSERT_TRUE(written[i] || std::isnan(c.array()[i])) << "wrote to the gap at " << i;
@@ -204,6 +212,88 @@ TEST_P(Matmul, BFloat16RowsOfWholeVectors) {
       p.a.set(1, 50, 3, std::nan(""));
       p.run();
       p.verify();
+    }
+  }
+}
+
+TEST_P(Matmul, SmallSidesInEveryLayout) {
+  for (const Precision precision : kPrecisions) {
+    for (int layouts = 0; layouts < 9; ++layouts) {
+      for (const MatmulShape& shape :
+           {MatmulShape{3, 16, 16, 16}, {2, 32, 16, 32}, {2, 5, 31, 17}, {2, 25, 8, 8}}) {
+        Product p = product(shape, precision, layouts / 3, layouts % 3);
+        p.a.scale(precision == kBF16 && layouts % 2 == 0 ? 0x1p-128 : 1);
+        p.run();
+        p.verify();
+      }
+    }
+  }
+}
+
+TEST_P(Matmul, FewRowsTimesLargeMatrices) {
+  for (const Precision precision : kPrecisions) {
+    for (const int layout : {kPaddedRows, kColumnMajor}) {
+      for (const int64_t columns : {256, 267}) {
+        const Matrices bias{precision, 1, 7, columns, kOneRow};
+        Product p = product({1, 7, 530, columns}, precision, kRowMajor, layout);
+        p.addend = &bias;
+        p.beta = columns == 256 ? 0 : 1;
+        p.run(2);
+        p.verify();
+      }
+    }
+  }
+}
+
+// This and the next two are large enough for the matrix unit in every precision.
+TEST_P(Matmul, EveryPairOfPrecisionsOnLargeBlocks) {
+  int trial = 0;
+  for (const Precision left : kPrecisions) {
+    for (const Precision right : kPrecisions) {
+      for (const MatmulShape& s : {MatmulShape{1, 112, 70, 144}, {1, 139, 101, 131}}) {
+        Product p{s,
+                  {left, 1, s.rows, s.depth, trial % 3},
+                  {right, 1, s.depth, s.columns, trial / 3 % 3},
+                  {kPrecisions[(trial / 2 + trial / 6) % 3], 1, s.rows, s.columns, kPaddedRows}};
+        ++trial;
+        p.run();
+        p.verify();
+      }
+    }
+  }
+}
+
+TEST_P(Matmul, APermutationKeepsEveryBit) {
+  constexpr int64_t kSide = 160;
+  for (const Precision precision : kPrecisions) {
+    const Matrices values(precision, 1, kSide, kSide);
+    Matrices reversal(precision, 1, kSide, kSide);
+    reversal.scale(0);
+    for (int64_t i = 0; i < kSide; ++i) reversal.set(0, i, kSide - 1 - i, 1);
+    Matrices half_way(precision, 1, kSide, kSide);
+    Matrices turned(precision, 1, kSide, kSide);
+    const MatmulShape shape{1, kSide, kSide, kSide};
+    matmul(shape, values.input(), reversal.input(), Destination{half_way.output()});
+    matmul(shape, reversal.input(), half_way.input(), Destination{turned.output()});
+    for (int64_t i = 0; i < kSide * kSide; ++i) {
+      ASSERT_EQ(turned.array()[i], values.array()[kSide * kSide - 1 - i]);
+    }
+  }
+}
+
+// The first row has nothing but one value, in the first of several slices of depth.
+TEST_P(Matmul, ExtremeValuesInLargeBlocks) {
+  for (const Precision precision : kPrecisions) {
+    const double tiny = precision == Precision::kFloat16 ? 0x1p-24 : 0x1p-130;
+    const double largest = precision == kF32 ? FLT_MAX : precision == kBF16 ? 0x1.FEp127 : 65504;
+    for (const double extreme : {tiny, tiny * 0x1.234568p20, largest, HUGE_VAL, std::nan("")}) {
+      Product p = product({1, 96, precision == kBF16 ? 2100 : 1060, 128}, precision);
+      p.c = Matrices(kF32, 1, p.shape.rows, p.shape.columns);
+      for (int64_t i = 0; i < p.shape.depth; ++i) p.a.set(0, 0, i, i == 3 ? extreme : 0);
+      p.b.set(0, 3, 5, 0.5);
+      p.run();
+      p.shape.rows = 2;
+      p.verify_values();
     }
   }
 }
@@ -309,7 +399,8 @@ BlockReader reader_of(const Matrices& m) {
 }
 
 Operand operand_of(const Matrices& m, int form) {
-  const Operand forms[] = {m.input(), reader_of(m), BFloat16Reader{reader_of(m)}};
+  const Operand forms[] = {m.input(), reader_of(m),
+                           NarrowReader{reader_of(m), m.input().data.precision}};
   return forms[form];
 }
 
@@ -333,13 +424,17 @@ TEST_P(Matmul, ReadsAndWritesThroughCallbacks) {
 
 TEST_P(Matmul, ReusesAPackedOperand) {
   for (const int layout : {kColumnMajor, kOneMatrix}) {
-    for (const MatmulShape& shape :
-         {MatmulShape{2, 7, 530, 150}, {2, 1, 5, 3}, {2, 2, 2051, 3}, {2, 2, 0, 3}}) {
+    for (const MatmulShape& shape : {MatmulShape{2, 7, 530, 150},
+                                     {1, 40, 2090, 33},
+                                     {2, 1, 5, 3},
+                                     {2, 2, 2051, 3},
+                                     {2, 2, 0, 3}}) {
       Product p = product(shape, Precision::kFloat16, kRowMajor, layout);
-      const PackedMatrix packed({layout == kOneMatrix ? 1 : 2, 0, shape.depth, shape.columns},
-                                p.b.input(), test_threads(2));
+      const PackedMatrix packed(
+          {layout == kOneMatrix ? 1 : shape.batch, 0, shape.depth, shape.columns}, p.b.input(),
+          test_threads(2));
       EXPECT_TRUE(packed.suits_current_isa());
-      matmul(shape, p.a.input(), packed, p.destination(), test_threads(3));
+      matmul(shape, p.a.input(), p.b.input(), packed, p.destination(), test_threads(3));
       p.verify();
     }
   }

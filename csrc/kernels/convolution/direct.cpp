@@ -111,15 +111,16 @@ class Correlation {
 bool correlate(const ConvolutionShape& s, Pass pass, Input source, Input weight, Input bias,
                Output result, const Threads& threads) {
   const bool swapped = pass == Pass::kInputGradient;
+  const Precision precision = common_precision(source, weight);
   const Filters filters{.groups = s.groups,
                         .count = swapped ? s.in_channels : s.out_channels,
                         .channels = swapped ? s.out_channels : s.in_channels,
                         .taps = volume(s.kernel),
                         .swapped = swapped,
-                        .pairs = can_pair(source, weight)};
+                        .pairs = can_pair(precision)};
   if (s.groups * filters.count * filters.depth() > kMaxWeights) return false;
   const std::optional<Sweep> sweep =
-      plan_sweep(s, pass, filters.pairs, filters.channel_words(), kMaxLength, threads);
+      plan_sweep(s, pass, precision, filters.channel_words(), kMaxLength, threads);
   if (!sweep) return false;
   const Correlation correlation(filters, *sweep, weight, threads);
   const int64_t tasks = sweep->tasks;

@@ -90,11 +90,12 @@ bool weight_gradient(const ConvolutionShape& s, Input input, Input grad_output, 
   const int64_t stride = round_up(s.out_channels, kMaxLanes);
   const int64_t size = s.groups * rows * stride;
   if (size > kMaxSums || 2 * s.out_channels < stride) return false;
-  const bool pairs = can_pair(input, grad_output);
+  const Precision precision = common_precision(input, grad_output);
+  const bool pairs = can_pair(precision);
   const int64_t longest = std::min(kMaxSlice * (pairs ? 2 : 1),
                                    kMaxPatch / round_up(stride, kMaxPanelWidth) - 2 * kMaxLanes);
   const std::optional<Sweep> sweep =
-      plan_sweep(s, Pass::kWeightGradient, pairs, s.in_channels, longest, threads);
+      plan_sweep(s, Pass::kWeightGradient, precision, s.in_channels, longest, threads);
   if (!sweep) return false;
 
   const WeightGradient gradient(s, *sweep, pairs);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "kernels/matmul/terms.h"
+
 namespace foothill::kernels::direct {
 namespace {
 
@@ -11,11 +13,13 @@ constexpr int64_t kLeastPlaces = 1024;  // That repay packing the weights.
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // `growth` is the grid's places for each real one. The costs were measured with AVX-512.
-bool beats_windows(const ConvolutionShape& s, Pass pass, bool pairs, double growth) {
+bool beats_windows(const ConvolutionShape& s, Pass pass, Precision precision, double growth) {
   constexpr double kUnalignedLoads = 1.08;
   // Making the matrix of windows costs as much as this many more filters.
-  const double making = pairs ? 40 : pass == Pass::kOutput ? 12 : 20;
+  const double making = can_pair(precision) ? 40 : pass == Pass::kOutput ? 12 : 20;
   const int64_t filters = pass == Pass::kInputGradient ? s.in_channels : s.out_channels;
+  // The matrix unit cannot follow tables of rows, and with more filters it repays the windows.
+  if (uses_amx() && filters > 16 * terms_of(precision)) return false;
   return growth <= 2 && kUnalignedLoads * growth < 1 + making / static_cast<double>(filters);
 }
 
@@ -33,9 +37,12 @@ std::vector<int32_t> multiples(int64_t count, int64_t step) {
   return table;
 }
 
-bool can_pair(Input a, Input b) {
-  return a.precision == Precision::kBFloat16 && b.precision == Precision::kBFloat16 &&
-         tile_geometry().has_pairs;
+Precision common_precision(Input a, Input b) {
+  return a.precision == b.precision ? a.precision : Precision::kFloat32;
+}
+
+bool can_pair(Precision precision) {
+  return precision == Precision::kBFloat16 && tile_geometry().has_pairs;
 }
 
 float pack_rows(const InputMatrix& from, int64_t rows, int64_t columns, bool pairs,
@@ -59,8 +66,8 @@ float read_patch(const PaddedGrid& grid, const Images<const void>& images, bool 
   return smallest;
 }
 
-std::optional<Sweep> plan_sweep(const ConvolutionShape& s, Pass pass, bool pairs, int64_t rows,
-                                int64_t longest, const Threads& threads) {
+std::optional<Sweep> plan_sweep(const ConvolutionShape& s, Pass pass, Precision precision,
+                                int64_t rows, int64_t longest, const Threads& threads) {
   if (s.stride != Extent{1, 1, 1} || volume(s.kernel) == 1) return std::nullopt;
   // The input's gradient is a plain convolution of the output's, with the kernel turned round.
   const bool turned = pass == Pass::kInputGradient;
@@ -76,7 +83,8 @@ std::optional<Sweep> plan_sweep(const ConvolutionShape& s, Pass pass, bool pairs
                  sweep.result[axis] + std::max<int64_t>(reach[axis] - padding[axis], 0));
     growth *= static_cast<double>(sweep.grid.pitch[axis]) / static_cast<double>(sweep.result[axis]);
   }
-  if (!beats_windows(s, pass, pairs, growth) || sweep.places() < kLeastPlaces) return std::nullopt;
+  if (!beats_windows(s, pass, precision, growth) || sweep.places() < kLeastPlaces)
+    return std::nullopt;
 
   sweep.lead = sweep.grid.offset(padding);
   sweep.halo = sweep.grid.offset(reach);

@@ -27,7 +27,8 @@ inline int64_t pitch_of(int64_t length) {
 
 std::vector<int32_t> multiples(int64_t count, int64_t step);
 
-bool can_pair(Input a, Input b);
+Precision common_precision(Input a, Input b);
+bool can_pair(Precision precision);
 
 // As floats, or as pairs of rows. Only for pairs does it find the smallest magnitude.
 float pack_rows(const InputMatrix& from, int64_t rows, int64_t columns, bool pairs,
@@ -72,7 +73,7 @@ struct Sweep {
 
 // For patches of `rows` rows, and tasks of at most `longest` places. Empty where the matrix of
 // windows is quicker.
-std::optional<Sweep> plan_sweep(const ConvolutionShape& shape, Pass pass, bool pairs, int64_t rows,
-                                int64_t longest, const Threads& threads);
+std::optional<Sweep> plan_sweep(const ConvolutionShape& shape, Pass pass, Precision precision,
+                                int64_t rows, int64_t longest, const Threads& threads);
 
 }  // namespace foothill::kernels::direct

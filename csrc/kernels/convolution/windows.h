@@ -35,11 +35,11 @@ void read_windows(const Windows& windows, const Block& block, float* to, int64_t
 
 // The operand for a reader of `data`.
 inline Operand operand_of(Input data, const BlockReader& read) {
-  return data.precision == Precision::kBFloat16 ? Operand(BFloat16Reader{read}) : Operand(read);
+  return NarrowReader{read, data.precision};
 }
 
 inline Operand transposed_operand_of(Input data, const BlockReader& read) {
-  return TransposedReader{read, data.precision == Precision::kBFloat16};
+  return TransposedReader{read, data.precision};
 }
 
 template <class Body>

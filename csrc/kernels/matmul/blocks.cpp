@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "kernels/matmul/term_blocks.h"
 #include "kernels/shared_work.h"
 
 namespace foothill::kernels {
@@ -26,6 +27,11 @@ struct Scratch {
   float* staged = b + kB;  // What a reader gave, on its way to becoming pairs.
   float* sums = staged + kStaged;
 };
+
+const Scratch& thread_scratch() {
+  thread_local const Scratch scratch;
+  return scratch;
+}
 
 InputMatrix start_of(const InputMatrix& matrix, const Block& block) {
   return matrix.from(block.batch, block.row, block.column);
@@ -96,8 +102,8 @@ float pack_pair_rows(const Source& a, const Block& block, Panels<float> to, floa
 
 class Worker {
  public:
-  Worker(const Problem& problem, const Plan& plan, const Scratch& scratch)
-      : p_(problem), plan_(plan), scratch_(scratch) {}
+  Worker(const Problem& problem, const Plan& plan)
+      : p_(problem), plan_(plan), scratch_(thread_scratch()) {}
 
   void run(const Block& job) {
     int64_t k = 0;
@@ -120,7 +126,7 @@ class Worker {
 
   void load_b(const Block& block) {
     const int64_t width = plan_.tile.panel_width;
-    if (p_.b.packed != nullptr) {
+    if (p_.b.has_packed_floats()) {
       b_ = {p_.b.packed->panel(block.batch, block.row, block.column), width,
             p_.b.packed->panel_stride()};
       return;
@@ -211,6 +217,35 @@ class Worker {
   Arithmetic arithmetic_ = Arithmetic::kFloats;
 };
 
+template <class AnyWorker>
+void run_jobs(const Problem& p, const Plan& plan, const Threads& threads) {
+  const MatmulShape& shape = p.shape;
+  const int64_t row_blocks = divide_up(shape.rows, plan.block_rows);
+  const int64_t column_blocks = divide_up(shape.columns, plan.block_columns);
+  const int64_t jobs = shape.batch * column_blocks * row_blocks;
+  const int64_t parts = std::min(plan.threads, jobs);
+  SharedWork work(jobs, parts);
+  threads.run(parts, [&](int64_t part) {
+    AnyWorker worker(p, plan);
+    work.take(part, [&](int64_t first, int64_t end) {
+      Block job{first / row_blocks / column_blocks, first % row_blocks * plan.block_rows,
+                first / row_blocks % column_blocks * plan.block_columns};
+      for (int64_t left = end - first; left > 0; --left) {
+        job.rows = std::min(plan.block_rows, shape.rows - job.row);
+        job.columns = std::min(plan.block_columns, shape.columns - job.column);
+        worker.run(job);
+        job.row += job.rows;
+        if (job.row < shape.rows) continue;
+        job.row = 0;
+        job.column += job.columns;
+        if (job.column < shape.columns) continue;
+        job.column = 0;
+        ++job.batch;
+      }
+    });
+  });
+}
+
 }  // namespace
 
 void pack_float_panels(const Source& b, const Block& block, const Panels<float>& to) {
@@ -236,34 +271,22 @@ void finish(const Problem& p, const Block& block, const float* sums, int64_t str
   write_block(*p.destination, block, sums, stride);
 }
 
+void solve_with_vectors(const Problem& p, const Block& place) {
+  const Plan plan = make_vector_plan(p, {});
+  Worker worker(p, plan);
+  for (int64_t column = 0; column < place.columns; column += plan.block_columns) {
+    for (int64_t row = 0; row < place.rows; row += plan.block_rows) {
+      worker.run({place.batch, place.row + row, place.column + column,
+                  std::min(plan.block_rows, place.rows - row),
+                  std::min(plan.block_columns, place.columns - column)});
+    }
+  }
+}
+
 void share_result(const Problem& p, const Threads& threads) {
-  const MatmulShape& shape = p.shape;
   const Plan plan = make_plan(p, threads);
-  const int64_t row_blocks = divide_up(shape.rows, plan.block_rows);
-  const int64_t column_blocks = divide_up(shape.columns, plan.block_columns);
-  const int64_t jobs = shape.batch * column_blocks * row_blocks;
-  const int64_t parts = std::min(plan.threads, jobs);
-  SharedWork work(jobs, parts);
-  threads.run(parts, [&](int64_t part) {
-    thread_local const Scratch scratch;
-    Worker worker(p, plan, scratch);
-    work.take(part, [&](int64_t first, int64_t end) {
-      Block job{first / row_blocks / column_blocks, first % row_blocks * plan.block_rows,
-                first / row_blocks % column_blocks * plan.block_columns};
-      for (int64_t left = end - first; left > 0; --left) {
-        job.rows = std::min(plan.block_rows, shape.rows - job.row);
-        job.columns = std::min(plan.block_columns, shape.columns - job.column);
-        worker.run(job);
-        job.row += job.rows;
-        if (job.row < shape.rows) continue;
-        job.row = 0;
-        job.column += job.columns;
-        if (job.column < shape.columns) continue;
-        job.column = 0;
-        ++job.batch;
-      }
-    });
-  });
+  plan.method == Method::kTerms ? run_jobs<TermWorker>(p, plan, threads)
+                                : run_jobs<Worker>(p, plan, threads);
 }
 
 }  // namespace foothill::kernels

@@ -9,6 +9,7 @@
 #include <variant>
 
 #include "kernels/matmul/matrix.h"
+#include "kernels/matmul/terms.h"
 #include "kernels/threads.h"
 
 namespace foothill::kernels {
@@ -35,47 +36,56 @@ using BlockWriter = std::function<void(const Block& block, const float* sums, in
 
 inline constexpr int64_t kMaxPanelWidth = 64;
 
-// A reader that promises values which bfloat16 holds exactly. Some processors multiply those
+// A reader that promises values which `precision` holds exactly. Some processors multiply those
 // faster.
-struct BFloat16Reader {
+struct NarrowReader {
   BlockReader read;
+  Precision precision;
 };
 
 // For the right operand only: a reader of its transpose, which is read as a left operand would be.
 struct TransposedReader {
   BlockReader read;
-  bool reads_bfloat16 = false;
+  Precision precision = Precision::kFloat32;
 };
 
-using Operand = std::variant<InputMatrix, BlockReader, BFloat16Reader, TransposedReader>;
+using Operand = std::variant<InputMatrix, BlockReader, NarrowReader, TransposedReader>;
 using Result = std::variant<Destination, BlockWriter>;
 
-// A right operand widened to float32 and packed once, for products that would each pack it again.
-// It serves only the instruction set that was current when it was made.
+// A right operand packed once, for products that would each pack it again: as float32 panels, or
+// as the matrix unit's terms. It serves only the instruction set that was current when it was made.
 class PackedMatrix {
  public:
   // `shape.rows` is ignored. A batch of 1 broadcasts.
   PackedMatrix(const MatmulShape& shape, const Operand& b, const Threads& threads = {});
 
   bool suits_current_isa() const;
-  int64_t panel_stride() const { return depth_ * width_; }
-  // `column` is the first of a panel.
+  bool has_terms() const { return terms_ != 0; }
+  const Magnitudes& magnitudes() const { return magnitudes_; }
+  int64_t panel_stride() const { return panel_stride_; }
+
+  // For both, `column` is the first of a panel.
   const float* panel(int64_t batch, int64_t row, int64_t column) const {
-    return panels_.get() + batch * batch_stride_ + column * depth_ + row * width_;
+    return panels_.get() + batch * batch_stride_ + column / width_ * panel_stride_ + row * width_;
+  }
+  Bands<const float> bands(int64_t batch, int64_t row, int64_t column) const {
+    return Bands<const float>{panel(batch, 0, column), terms_, panel_stride_}.from(0, row);
   }
 
  private:
-  int64_t depth_;
+  int64_t terms_;
   int64_t width_;
+  int64_t panel_stride_;
   int64_t batch_stride_;
   AlignedFloats panels_;
+  Magnitudes magnitudes_;
 };
 
 // The result must not overlap an operand. With the default `threads` it all runs on the calling
 // thread, and allocates nothing after that thread's first call.
 void matmul(const MatmulShape& shape, const Operand& a, const Operand& b, const Result& result,
             const Threads& threads = {});
-void matmul(const MatmulShape& shape, const Operand& a, const PackedMatrix& b, const Result& result,
-            const Threads& threads = {});
+void matmul(const MatmulShape& shape, const Operand& a, const Operand& b,
+            const PackedMatrix& packed_b, const Result& result, const Threads& threads = {});
 
 }  // namespace foothill::kernels

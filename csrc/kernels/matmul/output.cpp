@@ -31,14 +31,6 @@ HWY_INLINE void store_strided(Floats v, T* to, int64_t stride, int64_t count) {
   for (int64_t i = 0; i < count; ++i) to[i * stride] = lanes[i];
 }
 
-HWY_INLINE bool rounds_in_hardware() {
-#if FOOTHILL_PAIRS
-  return __builtin_cpu_supports("avx512bf16");
-#else
-  return false;
-#endif
-}
-
 // Addend is void when there is none.
 template <class T, class Addend>
 struct RowWriter {
@@ -70,14 +62,10 @@ struct RowWriter {
                                    [[maybe_unused]] int64_t columns) const {
     int64_t at = 0;
 #if FOOTHILL_PAIRS
-    constexpr int kSubnormal = 0x20;
     for (; at + 2 * kLanes <= columns; at += 2 * kLanes) {
       const __m512 low = value(sums, addend, at, kLanes).raw;
       const __m512 high = value(sums, addend, at + kLanes, kLanes).raw;
-      if (!_kortestz_mask16_u8(_mm512_fpclass_ps_mask(low, kSubnormal),
-                               _mm512_fpclass_ps_mask(high, kSubnormal))) {
-        break;
-      }
+      if (has_subnormal(low, high)) break;
       _mm512_storeu_si512(c + at, round_two_vectors(low, high));
     }
 #endif

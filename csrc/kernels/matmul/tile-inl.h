@@ -42,7 +42,21 @@ HWY_INLINE void with_constant(int64_t count, const Body& body) {
   body.template operator()<kMax>();
 }
 
+HWY_INLINE bool rounds_in_hardware() {
 #if FOOTHILL_PAIRS
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
+#if FOOTHILL_PAIRS
+HWY_INLINE bool has_subnormal(__m512 low, __m512 high) {
+  constexpr int kSubnormal = 0x20;
+  return !_kortestz_mask16_u8(_mm512_fpclass_ps_mask(low, kSubnormal),
+                              _mm512_fpclass_ps_mask(high, kSubnormal));
+}
+
 // Two vectors as bfloat16, on processors that have the instruction. It flushes subnormal numbers.
 HWY_INLINE __m512i round_two_vectors(__m512 low, __m512 high) {
   __m512i rounded;

@@ -69,8 +69,8 @@ void multiply_filters(const Float8Conv& conv, int64_t first, const Windows& wind
   const Input weights = {conv.packed_weight, filter_precision(shape)};
   const int64_t stride = filter_stride(shape);
   matmul({shape.groups, shape.filters, windows.rows(), windows.columns()},
-         InputMatrix{weights, stride, 1, shape.filters * stride}, BFloat16Reader{read},
-         BlockWriter(finish), threads);
+         InputMatrix{weights, stride, 1, shape.filters * stride},
+         NarrowReader{read, Precision::kBFloat16}, BlockWriter(finish), threads);
 }
 
 // Some rows of output, in some images.

@@ -125,7 +125,7 @@ class AmxConv {
   // `blocks` counts through the places of each group in turn.
   void convolve(TileSpan rows, TileSpan blocks) const {
     const QuantConvShape& shape = conv_.shape;
-    const amx::Registers registers;
+    const MatrixUnit unit;
     const auto columns = scratch_words(round_up(depth_of(taps_.gathered()), kSide) * pitch_);
     StripRuns runs;
     for (int64_t next = blocks.begin; next < blocks.end;) {

@@ -156,7 +156,7 @@ class AmxRows {
  private:
   static constexpr int64_t kPitch = kStripColumns + kLanes;
 
-  amx::Registers registers_;
+  MatrixUnit unit_;
   HWY_ALIGN int32_t starts_[kBlockSide * kBlockSide] = {};
   hwy::AlignedFreeUniquePtr<int32_t[]> sums_ = scratch_words(kRows * kPitch);
 };

@@ -19,7 +19,7 @@ inline void multiply_matrices(const kernels::MatmulShape& shape, const at::Tenso
       return kernels::PackedMatrix({batch, 0, shape.depth, shape.columns}, weight, torch_threads());
     });
     if (image->suits_current_isa()) {
-      return kernels::matmul(shape, read_matrices(a), *image, destination, torch_threads());
+      return kernels::matmul(shape, read_matrices(a), weight, *image, destination, torch_threads());
     }
   }
   kernels::matmul(shape, read_matrices(a), weight, destination, torch_threads());
