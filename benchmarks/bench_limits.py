@@ -19,7 +19,11 @@ import foothill
 from foothill import _C
 
 # What to keep from the loops, so that they are the limit of the instruction set in use.
-WITHHELD = {"avx512": ["-mno-avx512vnni", "-mno-avx512bf16"], "avx2": ["-mno-avx512f"]}
+WITHHELD = {
+    "avx512_vnni": ["-mno-amx-tile"],
+    "avx512": ["-mno-amx-tile", "-mno-avx512vnni", "-mno-avx512bf16"],
+    "avx2": ["-mno-amx-tile", "-mno-avx512f"],
+}
 BEYOND_CACHES = 256 << 20
 
 
@@ -79,10 +83,12 @@ def randn(dtype, *shapes):
 
 
 def peak_for(dtype):
-    """Intel's cores run the bfloat16 dot product at a lower rate than float32's."""
-    quick = dtype == torch.bfloat16 and multiply_add("bfloat16", 0)
+    """Without AMX, Intel's cores multiply bfloat16 at a lower rate than float32."""
+    quick = _C.current_isa() == "amx" or "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
     return (
-        "bfloat16" if quick and "AuthenticAMD" in Path("/proc/cpuinfo").read_text() else "float32"
+        "bfloat16"
+        if dtype == torch.bfloat16 and quick and multiply_add("bfloat16", 0)
+        else "float32"
     )
 
 

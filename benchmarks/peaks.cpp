@@ -41,6 +41,29 @@ void repeat(int64_t operations, int64_t products_per_step, int threads, Step ste
   }
 }
 
+#if defined(__AMX_TILE__)
+// Runs step(), which multiplies two pairs of squares. Foothill has asked Linux for the unit.
+template <class Step>
+void repeat_on_amx(int64_t operations, int64_t depth, int threads, Step step) {
+  static constexpr struct alignas(64) {
+    uint8_t palette[16] = {1};
+    uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
+    uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
+  } kShapes;
+  const int64_t rounds = operations / (depth * 2 * 32 * 32 * threads);
+#pragma omp parallel num_threads(threads)
+  {
+    asm volatile("ldtilecfg %0" : : "m"(kShapes));
+    for (int64_t round = 0; round < rounds; ++round) step();
+    asm volatile("tilerelease");
+  }
+}
+
+#define FOUR_PRODUCTS(name)                                                     \
+  asm volatile(name " %tmm6, %tmm4, %tmm0\n" name " %tmm7, %tmm4, %tmm1\n" name \
+                    " %tmm6, %tmm5, %tmm2\n" name " %tmm7, %tmm5, %tmm3")
+#endif
+
 }  // namespace
 
 // Each of these three returns false if the processor has no instruction for it.
@@ -51,7 +74,10 @@ extern "C" bool float32(int64_t operations, int threads) {
 }
 
 extern "C" bool bfloat16([[maybe_unused]] int64_t operations, [[maybe_unused]] int threads) {
-#if defined(__AVX512BF16__)
+#if defined(__AMX_TILE__)
+  repeat_on_amx(operations, 32, threads, [] { FOUR_PRODUCTS("tdpbf16ps"); });
+  return true;
+#elif defined(__AVX512BF16__)
   repeat<Floats>(operations, kBytes / 2, threads, [](Floats& sum, Floats x) {
     asm("vdpbf16ps %1, %1, %0" : "+x"(sum) : "x"(x));
   });
@@ -63,7 +89,10 @@ extern "C" bool bfloat16([[maybe_unused]] int64_t operations, [[maybe_unused]] i
 
 // Without VNNI, byte products must be widened before they are added.
 extern "C" bool int8([[maybe_unused]] int64_t operations, [[maybe_unused]] int threads) {
-#if defined(__AVX512VNNI__)
+#if defined(__AMX_TILE__)
+  repeat_on_amx(operations, 64, threads, [] { FOUR_PRODUCTS("tdpbsud"); });
+  return true;
+#elif defined(__AVX512VNNI__)
   repeat<Words>(operations, kBytes, threads, [](Words& sum, Words x) {
     asm("vpdpbusd %1, %1, %0" : "+x"(sum) : "x"(x));
   });
