@@ -4,6 +4,7 @@ Each sample is checked forward, backward, in place and with `out=`: values, dtyp
 The chip is lenient here, so that what it refuses is compared too. tests/rules/ has the refusals.
 """
 
+import functools
 import itertools
 import warnings
 
@@ -67,16 +68,15 @@ def seeded(function, args, kwargs):
     return function(*args, **kwargs)
 
 
-def forward_and_backward(op, sample, device):
+def forward_and_backward(dtype, op, sample, device):
     args, kwargs = copy_to(device, op, sample, requires_grad=True)
     result = seeded(op, args, kwargs)
     outputs = [y for y in tensors_in(sample.output_process_fn_grad(result)) if y.requires_grad]
     inputs = [x for x in tensors_in((args, kwargs)) if x.requires_grad]
     if not (outputs and inputs):
         return result
-    weights = [
-        torch.linspace(-1, 2, y.numel()).view(y.shape).to(y.device, y.dtype) for y in outputs
-    ]
+    # Rounded to `dtype` first, or the float64 run would differentiate another function.
+    weights = [torch.linspace(-1, 2, y.numel()).to(dtype).view(y.shape).to(y) for y in outputs]
     return result, torch.autograd.grad(outputs, inputs, weights, allow_unused=True)
 
 
@@ -143,7 +143,7 @@ def test_matches_cpu(op, dtype, samples):
         pytest.skip("no CPU kernel to compare with")
     if reason := reason_to_skip(op.full_name, dtype, deep=samples == DEEP):
         pytest.skip(reason)
-    forms = [forward_and_backward]
+    forms = [functools.partial(forward_and_backward, dtype)]
     forms += [in_place] if op.inplace_variant else []
     forms += [with_out] if op.supports_out else []
     differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
@@ -157,7 +157,7 @@ def test_matches_cpu(op, dtype, samples):
             try:
                 expected = form(op, sample, "cpu")
             except (RuntimeError, TypeError):
-                if form is forward_and_backward:
+                if form is forms[0]:
                     raise
                 continue  # Not every sample suits the in-place and out= forms.
             assert_same(op, form, sample, expected)
