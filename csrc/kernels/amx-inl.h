@@ -57,11 +57,7 @@ struct SumBlock {
 
   static HWY_INLINE void store(Word* sums, int64_t stride) {
     for_each_square([&]<int kRow, int kColumn>() {
-      asm volatile("tilestored %%tmm%c2, (%0,%1,4)"
-                   :
-                   : "r"(sums + (kRow * stride + kColumn) * kSide), "r"(stride),
-                     "i"(2 * kRow + kColumn)
-                   : "memory");
+      store_square<2 * kRow + kColumn>(sums + (kRow * stride + kColumn) * kSide, stride);
     });
   }
 
@@ -98,6 +94,11 @@ struct SumBlock {
     } else {
       asm volatile("tileloadd (%0,%1,4), %%tmm%c2" ::"r"(from), "r"(stride), "i"(kTo) : "memory");
     }
+  }
+
+  template <int kFrom>
+  static HWY_INLINE void store_square(Word* to, int64_t stride) {
+    asm volatile("tilestored %%tmm%c2, (%0,%1,4)" ::"r"(to), "r"(stride), "i"(kFrom) : "memory");
   }
 
   template <int kSums, int kRows, int kColumns>

@@ -23,7 +23,7 @@ namespace foothill::kernels::HWY_NAMESPACE::blocking {
 
 // Squares of four lanes waste too little for this to gain.
 template <class T>
-inline constexpr bool kSkews = kInVectors<T> && sizeof(T) <= 2 && !FOOTHILL_ODD_ROWS;
+inline constexpr bool kSkews = kInVectors<T> && sizeof(T) <= (FOOTHILL_ODD_ROWS ? 0 : 2);
 
 template <class T, int64_t kLength, bool kPack>
 class SkewedRows;

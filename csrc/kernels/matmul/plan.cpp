@@ -179,7 +179,7 @@ bool is_small(const Problem& p) {
   // Parts of vectors are slow without AVX-512's masks, and wide float32 tiles need no packing.
   const int64_t lanes = tile_geometry().lanes;
   return plain && (lanes == kMaxLanes || (rows | depth | columns) % lanes == 0) &&
-         !(has_float_rows(p.b.matrix) && columns == kMaxSmallSide) && !suits_matrix_unit(p);
+         (columns < kMaxSmallSide || !has_float_rows(p.b.matrix)) && !suits_matrix_unit(p);
 }
 
 // Threads that shared a small result would all pack the same operands, or have nothing to do.
