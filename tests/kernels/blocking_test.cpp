@@ -126,7 +126,7 @@ TEST_P(Layouts, PlanesShortAndLong) {
 TEST_P(Layouts, ChannelsInterleaved) {
   for (const int64_t size : kElementSizes) {
     for (const int64_t channels : {3, 16, 17, 64, 75}) {
-      for (const int64_t positions : {5, 64, 333}) {
+      for (const int64_t positions : {5, 64, 333, 4096}) {
         expect_round_trip(interleaved(size, 2, channels, positions));
       }
     }

@@ -35,7 +35,8 @@ class FractalMover {
   // A task is one block of channels for a group of samples, so the blocked side is a few long
   // streams.
   void run(const Threads& threads) const {
-    const int64_t group = std::min(kGroup, b_.padded_batch);
+    const int64_t groups = divide_up(b_.padded_batch, kGroup);
+    const int64_t group = round_up(divide_up(b_.padded_batch, groups), kBlock);
     const int64_t grain = kGrainBytes / (group * kBlock * b_.positions * int64_t{sizeof(T)});
     threads.split(
         divide_up(b_.padded_batch, group) * blocks_, grain, [&](int64_t task, int64_t end) {
@@ -47,15 +48,14 @@ class FractalMover {
   }
 
  private:
-  // A task leaves the last line of each sample half written, and rows of bytes have few others.
-  static constexpr int64_t kGroup = !kPack && kSkews<T> && sizeof(T) == 1 ? 128 : 512;
+  // A task leaves the last line of each sample half used, so the next must find it in the cache.
+  static constexpr int64_t kGroup = kSkews<T> ? 256 : 512;
   static constexpr int64_t kSamples = std::max<int64_t>(kWidth<T> / kBlock, 1);
   static constexpr int64_t kStepsAhead = 4;
-  // The elements of each position that a stage holds, and the steps that fill it.
-  static constexpr int64_t kStagePitch = sizeof(T) == 1 ? 4 * kCacheLine : kCacheLine / 2;
-  static constexpr int64_t kStageSteps = kSkews<T> ? kStagePitch / (kSamples * kBlock) : 1;
-  static constexpr int64_t kStageAhead = 4 * kCacheLine / sizeof(T);
-  static constexpr int64_t kStagedSamplesAhead = 8;
+  static constexpr int64_t kStepSize = kSamples * kBlock;  // Elements of each position.
+  static constexpr int64_t kStageSteps = kRun / sizeof(T) / kStepSize;
+  static constexpr int64_t kStagePitch = (kRun + kCacheLine) / sizeof(T);  // Spreads over the sets.
+  static constexpr int64_t kStagedSamplesAhead = 4;
 
   // One block of channels for kSamples samples from n on.
   struct Step {
@@ -70,7 +70,7 @@ class FractalMover {
 
     HWY_INLINE T* operator()(int64_t position) const {
       T* const piece = first + offsets[position];
-      prefetch<kL2>(piece, kStepsAhead * kSamples * kBlock);
+      prefetch<kL2>(piece, kStepsAhead * kStepSize);
       return piece;
     }
   };
@@ -89,10 +89,9 @@ class FractalMover {
   }
 
   // The rows of a later step, which lie too far apart for the processor to foresee.
-  template <int64_t kSamplesAhead = kStepsAhead / 2 * kSamples>
   static HWY_INLINE void prefetch_rows(const T* plain, int64_t sample_stride, int64_t length) {
     for (int64_t i = 0; i < kSamples; ++i) {
-      prefetch<kL2>(plain, (kSamplesAhead + i) * sample_stride, kBlock * length);
+      prefetch<kL2>(plain, (kStepsAhead / 2 * kSamples + i) * sample_stride, kBlock * length);
     }
   }
 
@@ -113,13 +112,9 @@ class FractalMover {
   void move_vectors(T* plain, T* pieces, int64_t steps, bool has_next_block) const {
     const int64_t sample_stride = b_.channels * b_.positions;
     if (const OddMover move_odd = odd_mover(b_.positions)) {
-      const int64_t staged = steps / kStageSteps * kStageSteps;
-      move_odd(plain, sample_stride, pieces, offsets_.data(), staged);
-      steps -= staged;
-      plain += staged * kSamples * sample_stride;
-      pieces += staged * kSamples * kBlock;
+      return move_odd(plain, sample_stride, pieces, offsets_.data(), steps);
     }
-    for (; steps > 0; --steps, plain += kSamples * sample_stride, pieces += kSamples * kBlock) {
+    for (; steps > 0; --steps, plain += kSamples * sample_stride, pieces += kStepSize) {
       prefetch_rows(plain, sample_stride, b_.positions);
       if (b_.positions >= kSide<T> || has_next_block) {
         move_squares(plain, sample_stride, pieces);
@@ -144,7 +139,7 @@ class FractalMover {
   template <int64_t kLength>
   static void move_odd_rows(T* plain, int64_t sample_stride, T* pieces, const int64_t* offsets,
                             int64_t steps) {
-    for (; steps > 0; --steps, plain += kSamples * sample_stride, pieces += kSamples * kBlock) {
+    for (; steps > 0; --steps, plain += kSamples * sample_stride, pieces += kStepSize) {
       asm("" : "+r"(plain));  // Or the compiler keeps a pointer for each vector, and spills them.
       prefetch_rows(plain, sample_stride, kLength);
       if constexpr (kPack) {
@@ -156,32 +151,39 @@ class FractalMover {
   }
 #else
   // The positions' streams share a set of the cache, which would lose a line between the vectors
-  // that fill it. So they pass through a stage in whole lines.
+  // that fill it. So they pass through a stage in runs, which fetching ahead only slows down.
   template <int64_t kLength>
   static void move_odd_rows(T* plain, int64_t sample_stride, T* pieces, const int64_t* offsets,
                             int64_t steps) {
     const BlockOffsets blocks = block_offsets(sample_stride, kLength);
     alignas(kCacheLine) T stage[kLength * kStagePitch];
-    const auto transfer_stage = [&]() FOOTHILL_INLINE_LAMBDA {
-      for (int64_t p = 0; p < kLength; ++p) {
-        transfer_run<kPack, kStagePitch * sizeof(T)>(stage + p * kStagePitch, pieces + offsets[p]);
-      }
-    };
-    for (; steps > 0; steps -= kStageSteps, pieces += kStagePitch) {
-      if (!kPack) transfer_stage();
+    for (; steps > 0; steps -= kStageSteps, pieces += kStageSteps * kStepSize) {
+      const int64_t count = std::min(steps, kStageSteps);
+      if (!kPack) transfer_stage(stage, pieces, offsets, kLength, count);
 #pragma GCC unroll 1
-      for (int64_t i = 0; i < kStageSteps; ++i, plain += kSamples * sample_stride) {
-        prefetch_rows<kStagedSamplesAhead>(plain, sample_stride, kLength);
-        for (int64_t p = i * kLength / kStageSteps; p < (i + 1) * kLength / kStageSteps; ++p) {
-          prefetch<kL2>(pieces, offsets[p] + kStageAhead, kStagePitch);
+      for (int64_t i = 0; i < count; ++i, plain += kSamples * sample_stride) {
+        for (int64_t n = kStagedSamplesAhead; n < kStagedSamplesAhead + kSamples; ++n) {
+          // The rows may start as late as a line's last block.
+          prefetch<kL2>(plain, n * sample_stride, kBlock * kLength + 3 * kSide<T>);
         }
 #pragma GCC unroll 1
         for (int64_t c = 0; c < kBlock; c += kWidth<T>) {
-          SkewedRows<T, kLength, kPack>::template move<kStagePitch>(
-              plain + c * kLength, blocks, stage + i * kSamples * kBlock + c);
+          SkewedRows<T, kLength, kPack>::template move<kStagePitch>(plain + c * kLength, blocks,
+                                                                    stage + i * kStepSize + c);
         }
       }
-      if (kPack) transfer_stage();
+      if (kPack) transfer_stage(stage, pieces, offsets, kLength, count);
+    }
+  }
+
+  static HWY_NOINLINE void transfer_stage(T* stage, T* pieces, const int64_t* offsets,
+                                          int64_t positions, int64_t steps) {
+    for (int64_t p = 0; p < positions; ++p, stage += kStagePitch) {
+      if (steps == kStageSteps) {
+        transfer_run<kPack>(stage, pieces + offsets[p]);
+      } else {
+        transfer<kPack>(stage, pieces + offsets[p], steps * kStepSize * sizeof(T));
+      }
     }
   }
 #endif

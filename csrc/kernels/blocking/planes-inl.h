@@ -37,7 +37,7 @@ class PlaneMover {
   static constexpr int64_t kLine = kCacheLine / kSize;
   static constexpr int64_t kAhead = 3072 / kSize;  // In a stream.
   static constexpr int64_t kAheadInRow = 4 * kLine;
-  static constexpr int64_t kChunkBytes = 32 << 10;
+  static constexpr int64_t kChunkBytes = 16 << 10;  // Half of a first-level cache.
   static constexpr int64_t kShortPlane = 1024 / kSize;
 
   // Calls body<count>() with the most lanes, from a square's side up, that are within `limit`.
@@ -151,7 +151,7 @@ class PlaneMover {
   // Here and below, the last step in each direction overlaps the one before.
   static HWY_NOINLINE void move_through_stage(const Strip<T> s) {
     constexpr int64_t kLength = kRun / kSize;
-    constexpr int64_t kMostRows = kPack ? std::max(kLine, kBlock) : kBlock;
+    constexpr int64_t kMostRows = kPack ? std::max(kWidth<T>, kBlock) : kBlock;
     alignas(kCacheLine) T stage[kMostRows * kLength];
     const int64_t rows = std::min(s.channels, kMostRows);
     for (int64_t next = 0; next < s.positions; next += kLength) {

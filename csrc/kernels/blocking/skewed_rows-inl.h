@@ -21,9 +21,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE::blocking {
 
-// Squares of four lanes waste too little for this to gain.
+// Squares of four lanes waste little, and need no stage where a vector fills a cache line.
 template <class T>
-inline constexpr bool kSkews = kInVectors<T> && sizeof(T) <= (FOOTHILL_ODD_ROWS ? 0 : 2);
+inline constexpr bool kSkews =
+    FOOTHILL_ODD_ROWS ? false : kInVectors<T> && (sizeof(T) <= 2 || kWidth<T> < kBlock);
 
 template <class T, int64_t kLength, bool kPack>
 class SkewedRows;
@@ -38,6 +39,7 @@ class SkewedRows {
   static HWY_INLINE void move(T* rows, BlockOffsets offsets, T* columns) {
     const D d;
     Vector delayed[kRounds + 1][kLength + kLanes];
+    Vector unpacked[kLength];
     // The vectors pass through the rounds as a stream, so few of them are needed at a time.
 #pragma GCC unroll 64
     for (int64_t q = 0; q < kLength + kLanes - 1; ++q) {
@@ -59,9 +61,15 @@ class SkewedRows {
       if (q < kLanes - 1) continue;
       if constexpr (kPack) {
         hn::StoreU(sort(delayed[kRounds][q], p), d, column);
+      } else if constexpr (kBlocks<D> == 2) {
+        unpacked[p * kTurn % kLength] = delayed[kRounds][q];
       } else {
         store_blocks(delayed[kRounds][q], d, in_rows, offsets);
       }
+    }
+    if constexpr (!kPack && kBlocks<D> == 2) {
+      store_half<false>(unpacked, rows);
+      store_half<true>(unpacked, rows + offsets.second);
     }
   }
 
@@ -73,6 +81,23 @@ class SkewedRows {
   static constexpr int64_t kLanes = kSide<T>;
   static constexpr int64_t kRounds = std::countr_zero(uint64_t{kLanes});
   static constexpr int64_t kTurn = inverse_modulo(kLanes, kLength);
+
+  // Whole vectors in the order of memory are quicker to store than scattered blocks.
+  template <bool kUpper>
+  static HWY_INLINE void store_half(const Vector (&v)[kLength], T* rows) {
+    const D d;
+    const hn::Half<D> half;
+#pragma GCC unroll 16
+    for (int64_t i = 0; i + 1 < kLength; i += 2) {
+      hn::StoreU(kUpper ? hn::ConcatUpperUpper(d, v[i + 1], v[i])
+                        : hn::ConcatLowerLower(d, v[i + 1], v[i]),
+                 d, rows + i * kLanes);
+      asm volatile("" ::: "memory");  // Keeps that order.
+    }
+    const Vector last = v[kLength - 1];
+    hn::StoreU(kUpper ? hn::UpperHalf(half, last) : hn::LowerHalf(half, last), half,
+               rows + (kLength - 1) * kLanes);
+  }
 
   template <class Unit>
   static HWY_INLINE Vector alternate(Vector odd, Vector even) {

@@ -43,11 +43,11 @@ HWY_INLINE void transfer(void* plain, void* blocked, int64_t bytes) {
 }
 
 // Compilers would make a string instruction of this, which is slow to start.
-template <bool kPack, int64_t kBytes = kRun>
+template <bool kPack>
 HWY_INLINE void transfer_run(void* plain, void* blocked) {
   const hn::CappedTag<uint8_t, kWidth<uint8_t>> d;
 #pragma GCC unroll 32
-  for (int64_t i = 0; i < kBytes; i += kWidth<uint8_t>) {
+  for (int64_t i = 0; i < kRun; i += kWidth<uint8_t>) {
     hn::StoreU(hn::LoadU(d, static_cast<const uint8_t*>(kPack ? plain : blocked) + i), d,
                static_cast<uint8_t*>(kPack ? blocked : plain) + i);
   }
