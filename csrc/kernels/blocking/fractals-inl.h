@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "kernels/blocking/odd_rows-inl.h"
-#include "kernels/blocking/skewed_rows-inl.h"
 #include "kernels/blocking/squares-inl.h"
+#include "kernels/blocking/staged_rows-inl.h"
 #include "kernels/blocking/strip-inl.h"
 #include "kernels/matmul/tile-inl.h"
 
@@ -50,12 +50,9 @@ class FractalMover {
  private:
   // A task leaves the last line of each sample half used, so the next must find it in the cache.
   static constexpr int64_t kGroup = kSkews<T> ? 256 : 512;
-  static constexpr int64_t kSamples = std::max<int64_t>(kWidth<T> / kBlock, 1);
+  static constexpr int64_t kSamples = kSamplesInStep<T>;
   static constexpr int64_t kStepsAhead = 4;
   static constexpr int64_t kStepSize = kSamples * kBlock;  // Elements of each position.
-  static constexpr int64_t kStageSteps = kRun / sizeof(T) / kStepSize;
-  static constexpr int64_t kStagePitch = (kRun + kCacheLine) / sizeof(T);  // Spreads over the sets.
-  static constexpr int64_t kStagedSamplesAhead = 4;
 
   // One block of channels for kSamples samples from n on.
   struct Step {
@@ -79,14 +76,6 @@ class FractalMover {
     return (step.n * b_.channels + step.block * kBlock) * b_.positions;
   }
   int64_t blocked_offset(Step step) const { return step.block * b_.block_stride + step.n * kBlock; }
-
-  // Where the blocks of a vector lie on the plain side.
-  static BlockOffsets block_offsets(int64_t sample_stride, int64_t row) {
-    const auto offset_of = [=](int64_t block) {
-      return block * kSide<T> / kBlock * sample_stride + block * kSide<T> % kBlock * row;
-    };
-    return {offset_of(1), offset_of(2)};
-  }
 
   // The rows of a later step, which lie too far apart for the processor to foresee.
   static HWY_INLINE void prefetch_rows(const T* plain, int64_t sample_stride, int64_t length) {
@@ -126,11 +115,16 @@ class FractalMover {
 
   using OddMover = void (*)(T*, int64_t, T*, const int64_t*, int64_t);
 
-  // Null unless rows of this length can move as OddRows or SkewedRows.
+  // Null unless rows of this length can move as OddRows or StagedRows.
   template <int64_t kLength = 3>
   static OddMover odd_mover([[maybe_unused]] int64_t length) {
     if constexpr (kLength <= kLongestOddRow && (FOOTHILL_ODD_ROWS ? kInVectors<T> : kSkews<T>)) {
-      return length == kLength ? move_odd_rows<kLength> : odd_mover<kLength + 2>(length);
+      if (length != kLength) return odd_mover<kLength + 2>(length);
+#if FOOTHILL_ODD_ROWS
+      return move_odd_rows<kLength>;
+#else
+      return StagedRows<T, kLength, kPack>::move;
+#endif
     }
     return nullptr;
   }
@@ -149,43 +143,6 @@ class FractalMover {
       }
     }
   }
-#else
-  // The positions' streams share a set of the cache, which would lose a line between the vectors
-  // that fill it. So they pass through a stage in runs, which fetching ahead only slows down.
-  template <int64_t kLength>
-  static void move_odd_rows(T* plain, int64_t sample_stride, T* pieces, const int64_t* offsets,
-                            int64_t steps) {
-    const BlockOffsets blocks = block_offsets(sample_stride, kLength);
-    alignas(kCacheLine) T stage[kLength * kStagePitch];
-    for (; steps > 0; steps -= kStageSteps, pieces += kStageSteps * kStepSize) {
-      const int64_t count = std::min(steps, kStageSteps);
-      if (!kPack) transfer_stage(stage, pieces, offsets, kLength, count);
-#pragma GCC unroll 1
-      for (int64_t i = 0; i < count; ++i, plain += kSamples * sample_stride) {
-        for (int64_t n = kStagedSamplesAhead; n < kStagedSamplesAhead + kSamples; ++n) {
-          // The rows may start as late as a line's last block.
-          prefetch<kL2>(plain, n * sample_stride, kBlock * kLength + 3 * kSide<T>);
-        }
-#pragma GCC unroll 1
-        for (int64_t c = 0; c < kBlock; c += kWidth<T>) {
-          SkewedRows<T, kLength, kPack>::template move<kStagePitch>(plain + c * kLength, blocks,
-                                                                    stage + i * kStepSize + c);
-        }
-      }
-      if (kPack) transfer_stage(stage, pieces, offsets, kLength, count);
-    }
-  }
-
-  static HWY_NOINLINE void transfer_stage(T* stage, T* pieces, const int64_t* offsets,
-                                          int64_t positions, int64_t steps) {
-    for (int64_t p = 0; p < positions; ++p, stage += kStagePitch) {
-      if (steps == kStageSteps) {
-        transfer_run<kPack>(stage, pieces + offsets[p]);
-      } else {
-        transfer<kPack>(stage, pieces + offsets[p], steps * kStepSize * sizeof(T));
-      }
-    }
-  }
 #endif
 
   // A row shorter than a square is overrun. That is harmless as far as the next block of
@@ -194,7 +151,7 @@ class FractalMover {
     const hn::CappedTag<T, kWidth<T>> d;
     const int64_t row = b_.positions;
     const int64_t count = std::min(row, kSide<T>);
-    const BlockOffsets blocks = block_offsets(sample_stride, row);
+    const BlockOffsets blocks = block_offsets<T>(sample_stride, row);
     for (int64_t next = 0; next < row; next += kSide<T>) {
       const int64_t p = std::min(next, row - count);
       for (int64_t c = 0; c < kBlock; c += kWidth<T>) {

@@ -34,7 +34,7 @@ template <class T, int64_t kLength, bool kPack>
 class SkewedRows {
  public:
   // Each block's rows are contiguous, at `offsets` from the first block's. Column p is the vector
-  // at columns + p * kPitch.
+  // at columns + p * kPitch, with its lanes out of order: see sort().
   template <int64_t kPitch>
   static HWY_INLINE void move(T* rows, BlockOffsets offsets, T* columns) {
     const D d;
@@ -50,7 +50,7 @@ class SkewedRows {
       if (q >= kLength) {
         delayed[0][q] = delayed[0][q - kLength];
       } else {
-        delayed[0][q] = kPack ? load_blocks(d, in_rows, offsets) : sort(hn::LoadU(d, column), p);
+        delayed[0][q] = kPack ? load_blocks(d, in_rows, offsets) : hn::LoadU(d, column);
       }
 #pragma GCC unroll 4
       for (int64_t round = 0; round < kRounds; ++round) {
@@ -60,16 +60,39 @@ class SkewedRows {
       }
       if (q < kLanes - 1) continue;
       if constexpr (kPack) {
-        hn::StoreU(sort(delayed[kRounds][q], p), d, column);
-      } else if constexpr (kBlocks<D> == 2) {
+        hn::StoreU(delayed[kRounds][q], d, column);
+      } else if constexpr (kJoinsBlocks) {
         unpacked[p * kTurn % kLength] = delayed[kRounds][q];
       } else {
         store_blocks(delayed[kRounds][q], d, in_rows, offsets);
       }
     }
-    if constexpr (!kPack && kBlocks<D> == 2) {
+    if constexpr (kJoinsBlocks) {
       store_half<false>(unpacked, rows);
       store_half<true>(unpacked, rows + offsets.second);
+    }
+  }
+
+  // Packing moves element w of column p from lane (w P + p) mod W to lane w, and unpacking back.
+  // This is apart from move(), so that it costs nothing: it runs while a copy waits for memory.
+  static HWY_INLINE void sort(int64_t p, const T* from, T* to, int64_t count) {
+    alignas(16) static constexpr auto kSources = [] {
+      std::array<uint8_t, 16 * kLength> sources{};
+      for (int64_t byte = 0; byte < 16 * kLength; ++byte) {
+        const int64_t column = byte / 16;
+        const int64_t sorted = byte % 16;
+        const int64_t skewed = (sorted / kSize * kLength + column) % kLanes * kSize + byte % kSize;
+        sources[16 * column + (kPack ? sorted : skewed)] =
+            static_cast<uint8_t>(kPack ? skewed : sorted);
+      }
+      return sources;
+    }();
+    const hn::Repartition<uint8_t, D> bytes;
+    const auto sources = hn::LoadDup128(bytes, kSources.data() + 16 * p);
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < count; i += kWidth<T>) {
+      const auto v = hn::BitCast(bytes, hn::LoadU(D(), from + i));
+      hn::StoreU(hn::BitCast(D(), hn::TableLookupBytes(v, sources)), D(), to + i);
     }
   }
 
@@ -81,8 +104,9 @@ class SkewedRows {
   static constexpr int64_t kLanes = kSide<T>;
   static constexpr int64_t kRounds = std::countr_zero(uint64_t{kLanes});
   static constexpr int64_t kTurn = inverse_modulo(kLanes, kLength);
+  // Whole vectors in order are quicker to store than scattered blocks, if registers can hold them.
+  static constexpr bool kJoinsBlocks = !kPack && kBlocks<D> == 2 && kLength < 16;
 
-  // Whole vectors in the order of memory are quicker to store than scattered blocks.
   template <bool kUpper>
   static HWY_INLINE void store_half(const Vector (&v)[kLength], T* rows) {
     const D d;
@@ -92,7 +116,7 @@ class SkewedRows {
       hn::StoreU(kUpper ? hn::ConcatUpperUpper(d, v[i + 1], v[i])
                         : hn::ConcatLowerLower(d, v[i + 1], v[i]),
                  d, rows + i * kLanes);
-      asm volatile("" ::: "memory");  // Keeps that order.
+      asm volatile("" ::: "memory");  // Keeps the order.
     }
     const Vector last = v[kLength - 1];
     hn::StoreU(kUpper ? hn::UpperHalf(half, last) : hn::LowerHalf(half, last), half,
@@ -111,24 +135,6 @@ class SkewedRows {
     if (lanes * kSize == 4) return alternate<uint32_t>(odd, even);
     if (lanes * kSize == 2) return alternate<uint16_t>(odd, even);
     return alternate<uint8_t>(odd, even);
-  }
-
-  // Packing moves element w of column p from lane (w P + p) mod W to lane w, and unpacking back.
-  static HWY_INLINE Vector sort(Vector v, int64_t p) {
-    alignas(16) static constexpr auto kSources = [] {
-      std::array<uint8_t, 16 * kLength> sources{};
-      for (int64_t byte = 0; byte < 16 * kLength; ++byte) {
-        const int64_t column = byte / 16;
-        const int64_t sorted = byte % 16;
-        const int64_t skewed = (sorted / kSize * kLength + column) % kLanes * kSize + byte % kSize;
-        sources[16 * column + (kPack ? sorted : skewed)] =
-            static_cast<uint8_t>(kPack ? skewed : sorted);
-      }
-      return sources;
-    }();
-    const hn::Repartition<uint8_t, D> bytes;
-    const auto sources = hn::LoadDup128(bytes, kSources.data() + 16 * p);
-    return hn::BitCast(D(), hn::TableLookupBytes(hn::BitCast(bytes, v), sources));
   }
 };
 #endif

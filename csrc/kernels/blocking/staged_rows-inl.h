@@ -1,0 +1,82 @@
+// Moves a fractal format's odd rows through a stage, as SkewedRows.
+//
+// The positions' streams share a set of the cache, which would lose a line between the vectors that
+// fill it. So they pass through the stage in runs, which fetching ahead only slows down.
+#if defined(FOOTHILL_KERNELS_BLOCKING_STAGED_ROWS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOOTHILL_KERNELS_BLOCKING_STAGED_ROWS_INL_H_
+#undef FOOTHILL_KERNELS_BLOCKING_STAGED_ROWS_INL_H_
+#else
+#define FOOTHILL_KERNELS_BLOCKING_STAGED_ROWS_INL_H_
+#endif
+
+#include "kernels/blocking/skewed_rows-inl.h"
+#include "kernels/blocking/squares-inl.h"
+#include "kernels/blocking/strip-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE::blocking {
+
+// A step is one block of channels, for as many samples as it takes to fill a vector.
+template <class T>
+inline constexpr int64_t kSamplesInStep = std::max<int64_t>(kWidth<T> / kBlock, 1);
+
+// Where the blocks of a step's vector lie on the plain side.
+template <class T>
+BlockOffsets block_offsets(int64_t sample_stride, int64_t row) {
+  const auto offset_of = [=](int64_t block) {
+    return block * kSide<T> / kBlock * sample_stride + block * kSide<T> % kBlock * row;
+  };
+  return {offset_of(1), offset_of(2)};
+}
+
+template <class T, int64_t kLength, bool kPack>
+class StagedRows {
+ public:
+  // Position p's stream starts at pieces + offsets[p].
+  static void move(T* plain, int64_t sample_stride, T* pieces, const int64_t* offsets,
+                   int64_t steps) {
+    const BlockOffsets blocks = block_offsets<T>(sample_stride, kLength);
+    alignas(kCacheLine) T stage[kLength * kPitch];
+    for (int64_t left = steps * kStepSize; left > 0; left -= kRunSize, pieces += kRunSize) {
+      const int64_t count = std::min(left, kRunSize);
+      if (!kPack) transfer_runs(stage, pieces, offsets, count);
+#pragma GCC unroll 1
+      for (int64_t i = 0; i < count; i += kStepSize, plain += kSamples * sample_stride) {
+        for (int64_t n = kSamplesAhead; n < kSamplesAhead + kSamples; ++n) {
+          // The rows may start as late as a line's last block.
+          prefetch<kL2>(plain, n * sample_stride, kBlock * kLength + 3 * kSide<T>);
+        }
+#pragma GCC unroll 1
+        for (int64_t c = 0; c < kBlock; c += kWidth<T>) {
+          Skewed::template move<kPitch>(plain + c * kLength, blocks, stage + i + c);
+        }
+      }
+      if (kPack) transfer_runs(stage, pieces, offsets, count);
+    }
+  }
+
+ private:
+  using Skewed = SkewedRows<T, kLength, kPack>;
+
+  static constexpr int64_t kSamples = kSamplesInStep<T>;
+  static constexpr int64_t kSamplesAhead = 4;
+  static constexpr int64_t kStepSize = kSamples * kBlock;
+  // A few streams of wide elements come from memory faster in shorter runs.
+  static constexpr int64_t kRunSize = (kLength < 16 && sizeof(T) > 1 ? kRun / 2 : kRun) / sizeof(T);
+  static constexpr int64_t kPitch = kRunSize + kCacheLine / sizeof(T);  // Spreads over the sets.
+
+  static HWY_NOINLINE void transfer_runs(T* stage, T* pieces, const int64_t* offsets,
+                                         int64_t count) {
+#pragma GCC unroll 1
+    for (int64_t p = 0; p < kLength; ++p, stage += kPitch) {
+      const T* const from = kPack ? stage : pieces + offsets[p];
+      T* const to = kPack ? pieces + offsets[p] : stage;
+      count == kRunSize ? Skewed::sort(p, from, to, kRunSize) : Skewed::sort(p, from, to, count);
+    }
+  }
+};
+
+}  // namespace foothill::kernels::HWY_NAMESPACE::blocking
+HWY_AFTER_NAMESPACE();
+
+#endif
