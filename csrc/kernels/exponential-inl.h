@@ -6,6 +6,7 @@
 #define FOOTHILL_KERNELS_EXPONENTIAL_INL_H_
 #endif
 
+#include <algorithm>
 #include <array>
 #include <numbers>
 #include <utility>
@@ -93,7 +94,9 @@ class Swish {
   explicit Swish(float beta)
       : beta_(beta),
         high_(-kLog2E * beta),
-        low_(static_cast<float>(-std::numbers::log2e * beta - high_)) {}
+        low_(static_cast<float>(-std::numbers::log2e * beta - high_)),
+        least_(std::min(-127 / high_, 128 / high_)),
+        most_(std::max(-127 / high_, 128 / high_)) {}
 
   HWY_INLINE Floats value(Floats x) const { return hn::Div(x, divisor(x)); }
 
@@ -121,6 +124,14 @@ class Swish {
     const Floats one = hn::Set(d, 1.0F);
     const Floats series = hn::MulAdd(r, hn::Set(d, 0.240226507F), hn::Set(d, 0.693157344F));
     return hn::MulAdd(hn::MulAdd(series, r, one), power, one);
+#elif HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
+    x = clamp_keeping_nan(x, hn::Set(d, least_), hn::Set(d, most_));
+    const Floats rounder = hn::Set(d, 0x1.8p23F + 127);
+    const Floats biased = hn::MulAdd(x, hn::Set(d, high_), rounder);
+    const Floats n = hn::Sub(biased, rounder);
+    const Floats r = hn::MulAdd(x, hn::Set(d, low_), hn::MulSub(x, hn::Set(d, high_), n));
+    const auto power = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<FloatTag>(), biased));
+    return hn::MulAdd(power_of_fraction(r), hn::BitCast(d, power), hn::Set(d, 1.0F));
 #else
     return hn::Add(hn::Set(d, 1.0F), exponential(hn::Mul(hn::Set(d, -beta_), x)));
 #endif
@@ -129,6 +140,9 @@ class Swish {
   float beta_;
   [[maybe_unused]] float high_;
   [[maybe_unused]] float low_;
+  // The values of x between which the power goes from 0 to infinity, or back.
+  [[maybe_unused]] float least_;
+  [[maybe_unused]] float most_;
 };
 
 }  // namespace foothill::kernels::HWY_NAMESPACE

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <optional>
 #include <random>
 
@@ -295,11 +296,31 @@ TEST_P(Norm, SwishIsAccurateOverItsWholeRange) {
   Array y(Precision::kFloat32, channels);
   float mean = 0;
   float rstd = 0;
-  group_norm({1, channels, 1, 1, false, nullptr, bias.data(), 1.0F}, kEps, {zeros.data()},
-             y.output(), &mean, &rstd);
-  for (int64_t i = 0; i < channels; ++i) {
-    const double expected = bias[i] / (1 + std::exp(-static_cast<double>(bias[i])));
-    ASSERT_TRUE(close(y[i], expected, 4e-7 * std::abs(expected) + 1e-44)) << bias[i];
+  // Powers of two keep scale * z exact on every instruction set.
+  for (const float scale : {1.0F, -1.0F, 0.25F, 0.0F}) {
+    group_norm({1, channels, 1, 1, false, nullptr, bias.data(), scale}, kEps, {zeros.data()},
+               y.output(), &mean, &rstd);
+    for (int64_t i = 0; i < channels; ++i) {
+      const double expected = bias[i] / (1 + std::exp(-double{scale} * bias[i]));
+      ASSERT_TRUE(close(y[i], expected, 4e-7 * std::abs(expected) + 1e-44))
+          << bias[i] << " times " << scale;
+    }
+  }
+}
+
+TEST_P(Norm, NanParametersSurviveRoundingWhateverTheirPayload) {
+  constexpr int64_t kChannels = 8;
+  constexpr int64_t kPositions = 4096;
+  const std::vector<float> nans(kChannels, std::bit_cast<float>(0x7FFFFFFF));
+  const Array x = random_array(Precision::kBFloat16, kChannels * kPositions, 0, 1);
+  Array y(Precision::kBFloat16, kChannels * kPositions);
+  std::vector<float> mean(kChannels);
+  std::vector<float> rstd(kChannels);
+  for (const auto parameter : {&GroupNorm::weight, &GroupNorm::bias}) {
+    GroupNorm norm{1, kChannels, kPositions, kChannels};
+    norm.*parameter = nans.data();
+    group_norm(norm, kEps, x.input(), y.output(), mean.data(), rstd.data());
+    for (int64_t i = 0; i < kChannels * kPositions; ++i) ASSERT_TRUE(std::isnan(y[i])) << i;
   }
 }
 

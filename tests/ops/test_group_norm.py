@@ -252,3 +252,10 @@ def test_a_result_too_large_for_the_caches(isa, width):
     x = torch.randn(1, 8, 520, width)
     result = F.group_norm(x.npu(), 2).cpu()
     torch.testing.assert_close(result, F.group_norm(x.double(), 2).float())
+
+
+@pytest.mark.parametrize("channels", [64, 72])
+def test_a_channels_last_result_too_large_for_the_caches(isa, channels):
+    x = torch.randn(1, channels, 190, 190).contiguous(memory_format=torch.channels_last)
+    result = F.group_norm(x.npu(), 4).cpu()
+    torch.testing.assert_close(result, F.group_norm(x.double(), 4).float())

@@ -35,6 +35,13 @@ struct AffineLanes {
         shift(channels(affine.shift)),
         swish(swish) {}
 
+  // BFloat16Pairs would round a NaN whose payload is all ones to zero.
+  HWY_INLINE void drop_nan_payloads() {
+    const Floats nan = hn::Set(FloatTag(), NAN);
+    scale = hn::IfThenElse(hn::IsNaN(scale), nan, scale);
+    shift = hn::IfThenElse(hn::IsNaN(shift), nan, shift);
+  }
+
   HWY_INLINE Floats forward(Floats x) const {
     const Floats z = hn::MulAdd(hn::Sub(x, centre), scale, shift);
     return kSwish ? swish.value(z) : z;
@@ -159,6 +166,17 @@ struct LaggingStep {
 template <class T, bool kSwish>
 HWY_INLINE void add_four(const LaggingStep<T, kSwish>& step, int64_t at, VectorSums (&sums)[4]) {
   add_four(step.deviations, at, sums);
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    const auto& [x, lanes] = step.forward;
+    const BFloat16Pairs first(x + at);
+    const BFloat16Pairs second(x + at + 2 * kLanes);
+    const Floats pairs[] = {lanes.forward(first.even()), lanes.forward(first.odd()),
+                            lanes.forward(second.even()), lanes.forward(second.odd())};
+    BFloat16Pairs::store(pairs[0], pairs[1], step.y + at);
+    return BFloat16Pairs::store(pairs[2], pairs[3], step.y + at + 2 * kLanes);
+  }
+#endif
   const Floats results[] = {step.forward(at), step.forward(at + kLanes),
                             step.forward(at + 2 * kLanes), step.forward(at + 3 * kLanes)};
   const auto put = [&](bool streams) HWY_ATTR {
@@ -176,8 +194,9 @@ HWY_NOINLINE void normalize_and_measure_elements(const T* x, const ChannelBlock 
                        PieceSums& sums) HWY_ATTR {
     const int64_t first = offset / block.length;
     const auto step_of = [=](int64_t row) HWY_ATTR {
-      return LaggingStep<T, kSwish>{deviations.bind(OneChannel{0}),
-                                    forward.bind(OneChannel{first + row}), y, streams};
+      auto step = forward.bind(OneChannel{first + row});
+      if constexpr (std::is_same_v<T, BFloat16>) step.lanes.drop_nan_payloads();
+      return LaggingStep<T, kSwish>{deviations.bind(OneChannel{0}), step, y, streams};
     };
     sum_runs(piece, offset, step_of, sums.plain[0], sums.products[0]);
   };
@@ -238,6 +257,7 @@ namespace {
 Affine by_column(const Affine& affine, const Columns& columns) {
   Affine result;
   result.swish_scale = affine.swish_scale;
+  result.streams = affine.streams;
   columns.for_each([&](int64_t column, int64_t channel) {
     result.centre[column] = affine.centre[channel];
     result.scale[column] = affine.scale[channel];

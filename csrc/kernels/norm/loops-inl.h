@@ -81,14 +81,18 @@ HWY_NOINLINE void map_block(const ChannelBlock block, const Pass pass, T* to,
   for (int64_t row = 0; row < block.rows; ++row) {
     const int64_t start = row * block.row_stride;
     int64_t column = 0;
+    const bool streams_row =
+        streams && starts_line(to + start) && starts_line(to + start + block.channels);
     for (; column + kLanes <= block.channels; column += kLanes) {
-      store(pass.bind(ChannelPerLane{column})(start + column), d, to + start + column);
+      const int64_t at = start + column;
+      store_or_stream(streams_row, pass.bind(ChannelPerLane{column})(at), to + at);
     }
     if (const int64_t count = block.channels - column; count > 0) {
       const auto step = pass.bind(ChannelPerLane{column, count});
       store(step(start + column, count), d, to + start + column, count);
     }
   }
+  if (streams) hwy::FlushStream();
 }
 
 // What a step of a reduction returns. The loops sum `u` and `u * v`.
