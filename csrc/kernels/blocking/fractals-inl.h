@@ -101,7 +101,7 @@ class FractalMover {
   void move_vectors(T* plain, T* pieces, int64_t steps, bool has_next_block) const {
     const int64_t sample_stride = b_.channels * b_.positions;
     if (const OddMover move_odd = odd_mover(b_.positions)) {
-      return move_odd(plain, sample_stride, pieces, offsets_.data(), steps);
+      return move_odd(plain, sample_stride, pieces, offsets_.data(), steps, is_far(b_));
     }
     for (; steps > 0; --steps, plain += kSamples * sample_stride, pieces += kStepSize) {
       prefetch_rows(plain, sample_stride, b_.positions);
@@ -113,7 +113,7 @@ class FractalMover {
     }
   }
 
-  using OddMover = void (*)(T*, int64_t, T*, const int64_t*, int64_t);
+  using OddMover = void (*)(T*, int64_t, T*, const int64_t*, int64_t, bool);
 
   // Null unless rows of this length can move as OddRows or StagedRows.
   template <int64_t kLength = 3>
@@ -132,7 +132,7 @@ class FractalMover {
 #if FOOTHILL_ODD_ROWS
   template <int64_t kLength>
   static void move_odd_rows(T* plain, int64_t sample_stride, T* pieces, const int64_t* offsets,
-                            int64_t steps) {
+                            int64_t steps, bool /*far*/) {
     for (; steps > 0; --steps, plain += kSamples * sample_stride, pieces += kStepSize) {
       asm("" : "+r"(plain));  // Or the compiler keeps a pointer for each vector, and spills them.
       prefetch_rows(plain, sample_stride, kLength);

@@ -1,7 +1,8 @@
 // Moves a fractal format's odd rows through a stage, as SkewedRows.
 //
 // The positions' streams share a set of the cache, which would lose a line between the vectors that
-// fill it. So they pass through the stage in runs, which fetching ahead only slows down.
+// fill it. So they pass through the stage in runs. Fetching those ahead crowds the stage out of
+// the cache, and pays only for a few streams that come from memory.
 #if defined(FOOTHILL_KERNELS_BLOCKING_STAGED_ROWS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOOTHILL_KERNELS_BLOCKING_STAGED_ROWS_INL_H_
 #undef FOOTHILL_KERNELS_BLOCKING_STAGED_ROWS_INL_H_
@@ -34,7 +35,7 @@ class StagedRows {
  public:
   // Position p's stream starts at pieces + offsets[p].
   static void move(T* plain, int64_t sample_stride, T* pieces, const int64_t* offsets,
-                   int64_t steps) {
+                   int64_t steps, bool far) {
     const BlockOffsets blocks = block_offsets<T>(sample_stride, kLength);
     alignas(kCacheLine) T stage[kLength * kPitch];
     for (int64_t left = steps * kStepSize; left > 0; left -= kRunSize, pieces += kRunSize) {
@@ -42,6 +43,7 @@ class StagedRows {
       if (!kPack) transfer_runs(stage, pieces, offsets, count);
 #pragma GCC unroll 1
       for (int64_t i = 0; i < count; i += kStepSize, plain += kSamples * sample_stride) {
+        if (kFewStreams && far) prefetch_runs(pieces + (kPack ? 0 : kRunSize), offsets, i);
         for (int64_t n = kSamplesAhead; n < kSamplesAhead + kSamples; ++n) {
           // The rows may start as late as a line's last block.
           prefetch<kL2>(plain, n * sample_stride, kBlock * kLength + 3 * kSide<T>);
@@ -59,11 +61,19 @@ class StagedRows {
   using Skewed = SkewedRows<T, kLength, kPack>;
 
   static constexpr int64_t kSamples = kSamplesInStep<T>;
-  static constexpr int64_t kSamplesAhead = 4;
+  static constexpr bool kFewStreams = kLength < 16;
+  static constexpr int64_t kSamplesAhead = kFewStreams ? 8 : 4;
   static constexpr int64_t kStepSize = kSamples * kBlock;
   // A few streams of wide elements come from memory faster in shorter runs.
-  static constexpr int64_t kRunSize = (kLength < 16 && sizeof(T) > 1 ? kRun / 2 : kRun) / sizeof(T);
+  static constexpr int64_t kRunSize = (kFewStreams && sizeof(T) > 1 ? kRun / 2 : kRun) / sizeof(T);
   static constexpr int64_t kPitch = kRunSize + kCacheLine / sizeof(T);  // Spreads over the sets.
+
+  // The step at `done` fetches its share of the runs.
+  static HWY_INLINE void prefetch_runs(const T* pieces, const int64_t* offsets, int64_t done) {
+    for (int64_t p = done * kLength / kRunSize; p < (done + kStepSize) * kLength / kRunSize; ++p) {
+      prefetch<kL2>(pieces, offsets[p], kRunSize);
+    }
+  }
 
   static HWY_NOINLINE void transfer_runs(T* stage, T* pieces, const int64_t* offsets,
                                          int64_t count) {
