@@ -28,13 +28,22 @@ HWY_INLINE Floats clamp_keeping_nan(Floats x, Floats low, Floats high) {
 #endif
 }
 
+// Adding this rounds a number to a whole n, and leaves n's biased form in the low bits.
+inline constexpr float kExponentRounder = 0x1.8p23F + 127;
+
+// 2^n, from such a sum.
+HWY_INLINE Floats power_of_whole(Floats biased) {
+  const hn::RebindToUnsigned<FloatTag> du;
+  return hn::BitCast(FloatTag(), hn::ShiftLeft<23>(hn::BitCast(du, biased)));
+}
+
 // e^x with a relative error below 3e-7. It is 0 below -87.7 and infinite above 88.3, where the
 // true value is at the edge of float32's range, and NaN for NaN.
 HWY_INLINE Floats exponential(Floats x) {
   const FloatTag d;
   x = clamp_keeping_nan(x, hn::Set(d, -88.0F), hn::Set(d, 89.0F));
-  // x = n ln 2 + r. Adding this constant rounds n, and leaves its biased form in the low bits.
-  const Floats rounder = hn::Set(d, 0x1.8p23F + 127);
+  // x = n ln 2 + r.
+  const Floats rounder = hn::Set(d, kExponentRounder);
   const Floats biased = hn::MulAdd(x, hn::Set(d, 1.44269504F), rounder);
   const Floats n = hn::Sub(biased, rounder);
   Floats r = hn::NegMulAdd(n, hn::Set(d, 0.693359375F), x);
@@ -45,8 +54,7 @@ HWY_INLINE Floats exponential(Floats x) {
   series = hn::MulAdd(series, r, hn::Set(d, 0.499991477F));
   series = hn::MulAdd(series, r, hn::Set(d, 0.999999702F));
   series = hn::MulAdd(series, r, hn::Set(d, 1.0F));
-  const auto power = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<FloatTag>(), biased));
-  return hn::Mul(series, hn::BitCast(d, power));
+  return hn::Mul(series, power_of_whole(biased));
 }
 
 inline constexpr float kLog2E = 1.44269504F;
@@ -66,11 +74,10 @@ HWY_INLINE Floats power_of_fraction(Floats r) {
 // a fifth shorter than exponential().
 HWY_INLINE Floats power_of_two(Floats t, float addend) {
   const FloatTag d;
-  const Floats rounder = hn::Set(d, 0x1.8p23F + 127);
+  const Floats rounder = hn::Set(d, kExponentRounder);
   const Floats biased = hn::Add(t, rounder);
   const Floats r = hn::Sub(t, hn::Sub(biased, rounder));
-  const auto whole = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<FloatTag>(), biased));
-  return hn::MulAdd(power_of_fraction(r), hn::BitCast(d, whole), hn::Set(d, addend));
+  return hn::MulAdd(power_of_fraction(r), power_of_whole(biased), hn::Set(d, addend));
 }
 
 #if FOOTHILL_SCALES
@@ -126,12 +133,11 @@ class Swish {
     return hn::MulAdd(hn::MulAdd(series, r, one), power, one);
 #elif HWY_ARCH_X86 && HWY_TARGET == HWY_AVX2
     x = clamp_keeping_nan(x, hn::Set(d, least_), hn::Set(d, most_));
-    const Floats rounder = hn::Set(d, 0x1.8p23F + 127);
+    const Floats rounder = hn::Set(d, kExponentRounder);
     const Floats biased = hn::MulAdd(x, hn::Set(d, high_), rounder);
     const Floats n = hn::Sub(biased, rounder);
     const Floats r = hn::MulAdd(x, hn::Set(d, low_), hn::MulSub(x, hn::Set(d, high_), n));
-    const auto power = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<FloatTag>(), biased));
-    return hn::MulAdd(power_of_fraction(r), hn::BitCast(d, power), hn::Set(d, 1.0F));
+    return hn::MulAdd(power_of_fraction(r), power_of_whole(biased), hn::Set(d, 1.0F));
 #else
     return hn::Add(hn::Set(d, 1.0F), exponential(hn::Mul(hn::Set(d, -beta_), x)));
 #endif

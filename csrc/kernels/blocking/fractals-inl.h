@@ -52,7 +52,6 @@ class FractalMover {
   static constexpr int64_t kGroup = kSkews<T> ? 256 : 512;
   static constexpr int64_t kSamples = kSamplesInStep<T>;
   static constexpr int64_t kStepsAhead = 4;
-  static constexpr int64_t kStepSize = kSamples * kBlock;  // Elements of each position.
 
   // One block of channels for kSamples samples from n on.
   struct Step {
@@ -67,7 +66,7 @@ class FractalMover {
 
     HWY_INLINE T* operator()(int64_t position) const {
       T* const piece = first + offsets[position];
-      prefetch<kL2>(piece, kStepsAhead * kStepSize);
+      prefetch<kL2>(piece, kStepsAhead * kStepElements<T>);
       return piece;
     }
   };
@@ -103,7 +102,7 @@ class FractalMover {
     if (const OddMover move_odd = odd_mover(b_.positions)) {
       return move_odd(plain, sample_stride, pieces, offsets_.data(), steps, is_far(b_));
     }
-    for (; steps > 0; --steps, plain += kSamples * sample_stride, pieces += kStepSize) {
+    for (; steps > 0; --steps, plain += kSamples * sample_stride, pieces += kStepElements<T>) {
       prefetch_rows(plain, sample_stride, b_.positions);
       if (b_.positions >= kSide<T> || has_next_block) {
         move_squares(plain, sample_stride, pieces);
@@ -133,7 +132,7 @@ class FractalMover {
   template <int64_t kLength>
   static void move_odd_rows(T* plain, int64_t sample_stride, T* pieces, const int64_t* offsets,
                             int64_t steps, bool /*far*/) {
-    for (; steps > 0; --steps, plain += kSamples * sample_stride, pieces += kStepSize) {
+    for (; steps > 0; --steps, plain += kSamples * sample_stride, pieces += kStepElements<T>) {
       asm("" : "+r"(plain));  // Or the compiler keeps a pointer for each vector, and spills them.
       prefetch_rows(plain, sample_stride, kLength);
       if constexpr (kPack) {

@@ -20,6 +20,8 @@ namespace foothill::kernels::HWY_NAMESPACE::blocking {
 // A step is one block of channels, for as many samples as it takes to fill a vector.
 template <class T>
 inline constexpr int64_t kSamplesInStep = std::max<int64_t>(kWidth<T> / kBlock, 1);
+template <class T>
+inline constexpr int64_t kStepElements = kSamplesInStep<T> * kBlock;  // Of each position.
 
 // Where the blocks of a step's vector lie on the plain side.
 template <class T>
@@ -38,11 +40,11 @@ class StagedRows {
                    int64_t steps, bool far) {
     const BlockOffsets blocks = block_offsets<T>(sample_stride, kLength);
     alignas(kCacheLine) T stage[kLength * kPitch];
-    for (int64_t left = steps * kStepSize; left > 0; left -= kRunSize, pieces += kRunSize) {
+    for (int64_t left = steps * kStepElements<T>; left > 0; left -= kRunSize, pieces += kRunSize) {
       const int64_t count = std::min(left, kRunSize);
       if (!kPack) transfer_runs(stage, pieces, offsets, count);
 #pragma GCC unroll 1
-      for (int64_t i = 0; i < count; i += kStepSize, plain += kSamples * sample_stride) {
+      for (int64_t i = 0; i < count; i += kStepElements<T>, plain += kSamples * sample_stride) {
         if (kFewStreams && far) prefetch_runs(pieces + (kPack ? 0 : kRunSize), offsets, i);
         for (int64_t n = kSamplesAhead; n < kSamplesAhead + kSamples; ++n) {
           // The rows may start as late as a line's last block.
@@ -63,14 +65,14 @@ class StagedRows {
   static constexpr int64_t kSamples = kSamplesInStep<T>;
   static constexpr bool kFewStreams = kLength < 16;
   static constexpr int64_t kSamplesAhead = kFewStreams ? 8 : 4;
-  static constexpr int64_t kStepSize = kSamples * kBlock;
   // A few streams of wide elements come from memory faster in shorter runs.
   static constexpr int64_t kRunSize = (kFewStreams && sizeof(T) > 1 ? kRun / 2 : kRun) / sizeof(T);
   static constexpr int64_t kPitch = kRunSize + kCacheLine / sizeof(T);  // Spreads over the sets.
 
   // The step at `done` fetches its share of the runs.
   static HWY_INLINE void prefetch_runs(const T* pieces, const int64_t* offsets, int64_t done) {
-    for (int64_t p = done * kLength / kRunSize; p < (done + kStepSize) * kLength / kRunSize; ++p) {
+    for (int64_t p = done * kLength / kRunSize; p < (done + kStepElements<T>)*kLength / kRunSize;
+         ++p) {
       prefetch<kL2>(pieces, offsets[p], kRunSize);
     }
   }

@@ -138,8 +138,7 @@ class Worker {
       return;
     }
     // A broadcast block is still there from the previous job.
-    Block source = block;
-    if (p_.b.matrix != nullptr && p_.b.matrix->batch_stride == 0) source.batch = 0;
+    const Block source = p_.b.identity_of(block);
     if (source == packed_block_) return;
     packed_block_ = source;
     // The spare row keeps the panels from sharing cache sets.

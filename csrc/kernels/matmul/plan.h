@@ -32,6 +32,11 @@ struct Source {
   }
   // Whether whole vectors of neighbours can be loaded from it.
   bool has_lines() const { return reader != nullptr || has_unit_stride(); }
+  // The same for blocks that differ only in a batch that is broadcast.
+  Block identity_of(Block block) const {
+    if (matrix != nullptr && matrix->batch_stride == 0) block.batch = 0;
+    return block;
+  }
   bool has_packed_floats() const { return packed != nullptr && !packed->has_terms(); }
   bool has_packed_terms() const { return packed != nullptr && packed->has_terms(); }
 };

@@ -105,8 +105,7 @@ void TermWorker::load_b(const Block& block) {
     return;
   }
   // A broadcast block is still there from the previous job.
-  Block source = block;
-  if (p_.b.matrix != nullptr && p_.b.matrix->batch_stride == 0) source.batch = 0;
+  const Block source = p_.b.identity_of(block);
   if (source == packed_block_) return;
   packed_block_ = source;
   const int64_t terms = terms_of(p_.b.precision);
