@@ -145,10 +145,31 @@ TEST_P(QuantConv, Int8IsExactOnManyChannels) {
   }
 }
 
+// Odd sizes leave half of a tile over, and tiles run on from row to row and from image to image.
+TEST_P(QuantConv, Int8IsExactInWinogradTiles) {
+  Dice dice(9);
+  const auto axis = [&](int64_t longest) {
+    const int64_t padding = dice.between(0, 4);
+    return ConvAxis{dice.between(padding == 0 ? 3 : 1, longest), 3, 1, padding};
+  };
+  for (int trial = 0; trial < 60 && !HasFailure(); ++trial) {
+    SCOPED_TRACE(trial);
+    const QuantConvShape shape = {dice.between(1, 3),
+                                  1 + (trial % 5 == 0),
+                                  dice.between(16, 23),
+                                  dice.between(1, 17),
+                                  axis(9),
+                                  axis(trial % 10 == 0 ? 300 : 20)};
+    ASSERT_TRUE(shape.suits_winograd());
+    random_case(dice, shape, trial % 2 == 0).check(1 + trial % 3);
+  }
+}
+
 TEST_P(QuantConv, Int8IsExactAcrossStripsAndThreads) {
   Dice dice(4);
   const QuantConvShape shapes[] = {{2, 1, 8, 20, {30, 3, 1, 1}, {31, 3, 1, 1}},
                                    {1, 1, 300, 70, {7, 3, 1, 1}, {7, 3, 1, 1}},
+                                   {1, 1, 300, 70, {7, 3, 1, 2, 2}, {7, 3, 1, 2, 2}},
                                    {1, 1, 64, 37, {14}, {14}},
                                    {3, 2, 130, 9, {15, 3, 2, 1}, {15, 3, 2, 1}},
                                    {9, 1, 70, 9, {4, 3, 2, 1}, {6, 3, 2, 1}},
@@ -169,9 +190,10 @@ TEST_P(QuantConv, Int8IsExactAcrossStripsAndThreads) {
   }
 }
 
-// The bias cancels the sum, so that the last unit of a huge one is seen. 16384 channels wrap.
+// The bias cancels the sum, so that the last unit of a huge one is seen. 3640 channels are the most
+// for Winograd's tiles, and 16384 wrap.
 TEST_P(QuantConv, Int8IsExactAtTheExtremes) {
-  for (const int64_t channels : {1, 4099, 16384}) {
+  for (const int64_t channels : {1, 3640, 3641, 16384}) {
     for (const auto& [x, w] : {std::pair<int8_t, int8_t>{-128, -128}, {127, -128}, {127, 127}}) {
       const QuantConvShape shape = {1, 1, channels, 2, {2, 3, 1, 1}, {3, 3, 1, 1}};
       Int8Case test = {
@@ -189,6 +211,7 @@ TEST_P(QuantConv, Int8IsExactOnMixedExtremes) {
   Dice dice(7);
   const QuantConvShape shapes[] = {{1, 1, 4, 1100, {3}, {3}},
                                    {1, 1, 203, 1030, {1}, {70}},
+                                   {2, 2, 15, 50, {5, 3, 1, 1}, {9, 3, 1, 1}},
                                    {2, 2, 23, 50, {5, 3, 1, 1}, {9, 3, 1, 1}}};
   for (const QuantConvShape& shape : shapes) {
     Int8Case test = random_case(dice, shape, false);

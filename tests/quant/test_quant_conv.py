@@ -75,6 +75,15 @@ def test_int8_keeps_the_last_unit_of_a_huge_sum(isa):
     ]
 
 
+def test_one_weight_serves_geometries_that_pack_it_differently(isa):
+    x, weight, scale = integers(2, 18, 9, 11), integers(7, 18, 3, 3), torch.rand(7) / 100
+    kept = weight.npu()
+    for stride, dilation in [(1, 1), (2, 1), (1, 2), (1, 1)]:
+        geometry = (stride, stride), (1, 1), (dilation, dilation)
+        expected = reference(x, weight, scale, None, *geometry).half()
+        assert torch.equal(conv(x, kept, scale, *geometry), expected)
+
+
 def test_strided_and_empty_tensors():
     x, weight, scale = integers(2, 9, 7, 6), integers(3, 3, 6, 8), torch.rand(4) / 50
     views = [lambda t: t.permute(0, 3, 1, 2)[..., 1:], lambda t: t.permute(3, 2, 0, 1)[::2]]

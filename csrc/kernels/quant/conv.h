@@ -16,7 +16,7 @@ struct ConvAxis {
   int64_t stride = 1;
   int64_t padding = 0;
   int64_t dilation = 1;
-  int64_t fixed_outputs = 0;  // Only for shifted_taps.h: the padding at the end is made to fit.
+  int64_t fixed_outputs = 0;  // If not 0, the padding at the end is made to fit.
 
   int64_t outputs() const {
     if (fixed_outputs != 0) return fixed_outputs;
@@ -53,6 +53,16 @@ struct QuantConvShape {
     return channels == 1 && filters <= kMostDepthwiseFilters && taps() <= 1024 && compact(y) &&
            compact(x);
   }
+
+  // Whether int8_winograd-inl.h is exact, and repays its transforms. The image's size has no say,
+  // or a weight that serves several sizes would be kept in two forms.
+  bool suits_winograd() const {
+    constexpr int64_t kMostChannels = INT32_MAX / (4 * 9 * 128 * 128);
+    const auto fits = [](const ConvAxis& axis) {
+      return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
+    };
+    return fits(y) && fits(x) && channels >= 16 && channels <= kMostChannels;
+  }
 };
 
 // Sums are exact, and wrap if they leave int32.
@@ -66,8 +76,8 @@ struct Int8Conv {
   Float16* output = nullptr;
 };
 
-// The packed form depends on the weight's shape, the groups, is_depthwise() and the instruction
-// set. It needs the alignment of int32.
+// The packed form depends on the weight's shape, the groups, is_depthwise(), suits_winograd() and
+// the instruction set. It needs the alignment of int32.
 int64_t packed_int8_conv_bytes(const QuantConvShape& shape);
 void pack_int8_conv(const QuantConvShape& shape, const int8_t* weight, void* packed,
                     const Threads& threads = {});

@@ -16,6 +16,7 @@
 #include "kernels/quant/int8_depthwise-inl.h"
 #include "kernels/quant/int8_flips-inl.h"
 #include "kernels/quant/int8_panels-inl.h"
+#include "kernels/quant/int8_winograd-inl.h"
 #include "kernels/quant/window-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -34,26 +35,15 @@ TileSpan filters_of(const QuantConvShape& shape, TileSpan panels) {
   return {panels.begin * kTileRows, std::min(panels.end * kTileRows, shape.filters)};
 }
 
-// `vectors` counts through the output positions of each group in turn.
 void convolve_share(const Int8Conv& conv, TileSpan panels, TileSpan vectors) {
-  const QuantConvShape& shape = conv.shape;
-  const int64_t positions = shape.batch * shape.output_plane();
-  const int64_t group_vectors = divide_up(positions, kLanes);
-  const int64_t width = Product::strip_columns(depth_of(shape));
-  const auto memory = scratch_words(round_up(width, kTileColumns) * depth_of(shape));
-  const Columns columns{memory.get(), kTileColumns, kTileColumns * depth_of(shape)};
-  Window windows[kStripColumns / kLanes];
-  Product product(conv, filters_of(shape, panels));
-  for (int64_t next = vectors.begin; next < vectors.end;) {
-    const int64_t group = next / group_vectors;
-    const int64_t first = next % group_vectors * kLanes;
-    const int64_t left = std::min(positions - first, (vectors.end - next) * kLanes);
-    const int64_t count = Product::next_strip(left, width);
-    next += divide_up(count, kLanes);
-    open_windows(shape, first, count, windows);
-    ColumnGatherer(conv, group, windows, columns).gather(divide_up(count, kLanes));
-    product.multiply({group, first, count, columns, windows});
-  }
+  const int64_t depth = depth_of(conv.shape);
+  const int64_t width = Product::strip_columns(depth);
+  const auto memory = scratch_words(round_up(width, kTileColumns) * depth);
+  Product product(conv, filters_of(conv.shape, panels));
+  for_each_strip(
+      conv, vectors, {memory.get(), kTileColumns, kTileColumns * depth},
+      [width](int64_t left) { return Product::next_strip(left, width); },
+      [&](const Strip& strip) { product.multiply(strip); });
 }
 
 }  // namespace
@@ -62,6 +52,8 @@ int64_t int8_conv_bytes(const QuantConvShape& shape) {
   if (shape.is_depthwise()) return 4 * shape.weight_size();
 #if FOOTHILL_AMX
   if (uses_amx()) return 4 * shape.groups * AmxConv::packed_words(shape);
+#elif FOOTHILL_WINOGRAD
+  if (shape.suits_winograd()) return 4 * shape.groups * WinogradConv::packed_words(shape);
 #endif
   return 4 * shape.groups * Product::packed_words(shape);
 }
@@ -73,6 +65,8 @@ void pack_int8_filters(const QuantConvShape& shape, const int8_t* weight, int32_
   }
 #if FOOTHILL_AMX
   if (uses_amx()) return AmxConv::pack(shape, weight, packed, threads);
+#elif FOOTHILL_WINOGRAD
+  if (shape.suits_winograd()) return WinogradConv::pack(shape, weight, packed, threads);
 #endif
   const int64_t panels = divide_up(shape.filters, kTileRows);
   const int64_t grain = (1 << 13) / panel_words(depth_of(shape));
@@ -99,6 +93,8 @@ void convolve_int8(const Int8Conv& conv, const Threads& threads) {
   }
 #if FOOTHILL_AMX
   if (uses_amx()) return AmxConv::run(conv, threads);
+#elif FOOTHILL_WINOGRAD
+  if (shape.suits_winograd()) return WinogradConv::run(conv, threads);
 #endif
   const TileGrid grid = {
       .rows = divide_up(shape.filters, kTileRows),

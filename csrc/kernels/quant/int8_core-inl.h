@@ -191,10 +191,11 @@ struct StripSums {
   const int32_t* row(int64_t index) const { return values + index * kStripColumns; }
 };
 
-// Multiplies `rows` rows of one panel by `count` columns, which lie in consecutive panels.
+// Multiplies `rows` rows of one panel by `count` columns, which lie in consecutive panels. The
+// rows of `sums` are kStripColumns apart.
 template <int kRows = kTileRows, class Word>
 void multiply_strip(const int32_t* panel, int64_t rows, const Word* columns, int64_t count,
-                    int64_t depth, StripSums& sums) {
+                    int64_t depth, int32_t* sums) {
   if constexpr (kRows > 1) {
     constexpr int kFewer = kRows > 4 ? 4 : kRows / 2;
     if (rows <= kFewer) {
@@ -205,8 +206,7 @@ void multiply_strip(const int32_t* panel, int64_t rows, const Word* columns, int
     for (; count % kLanes != 0 && count % kLanes <= kLanes / 4; --count) {
       const int64_t within = (count - 1) % kTileColumns;
       multiply_column(hn::CappedTag<int32_t, 8>(), panel,
-                      columns + (count - 1 - within) * depth + within, depth,
-                      sums.values + count - 1);
+                      columns + (count - 1 - within) * depth + within, depth, sums + count - 1);
     }
   }
   for (int64_t first = 0; first < count; first += kTileColumns) {
@@ -214,7 +214,7 @@ void multiply_strip(const int32_t* panel, int64_t rows, const Word* columns, int
     const auto multiply = vectors == 1   ? store_tile<kRows, 1, Word>
                           : vectors == 2 ? store_tile<kRows, 2, Word>
                                          : store_tile<kRows, kTileVectors, Word>;
-    multiply(panel, columns + first * depth, depth, sums.values + first);
+    multiply(panel, columns + first * depth, depth, sums + first);
   }
 }
 

@@ -103,7 +103,7 @@ class VectorRows {
 
   void multiply(const int32_t* panel, int64_t rows, const NarrowWord* columns, int64_t count,
                 int64_t depth) {
-    multiply_strip(panel, rows, columns, count, depth, sums_);
+    multiply_strip(panel, rows, columns, count, depth, sums_.values);
   }
 
   const int32_t* sums(int64_t row) const { return sums_.row(row); }

@@ -59,7 +59,7 @@ class PanelProduct {
       }
       if (fused == strip.count) continue;
       multiply_strip(panel, rows, strip.columns.data + fused * depth_, strip.count - fused, depth_,
-                     sums_);
+                     sums_.values);
       (fused == 0 ? all : rest).finish(sums_.values, kStripColumns, filter, rows);
     }
   }

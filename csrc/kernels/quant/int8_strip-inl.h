@@ -25,6 +25,26 @@ struct Strip {
   const Window* windows;
 };
 
+// Gathers each strip of some vectors into `columns`, and calls body(Strip). The vectors count
+// through the output positions of each group in turn. next_strip(positions left) says how many to
+// take.
+template <class NextStrip, class Body>
+void for_each_strip(const Int8Conv& conv, TileSpan vectors, const Columns& columns,
+                    const NextStrip& next_strip, const Body& body) {
+  const int64_t positions = conv.shape.batch * conv.shape.output_plane();
+  const int64_t group_vectors = divide_up(positions, kLanes);
+  Window windows[kStripColumns / kLanes];
+  for (int64_t next = vectors.begin; next < vectors.end;) {
+    const int64_t group = next / group_vectors;
+    const int64_t first = next % group_vectors * kLanes;
+    const int64_t count = next_strip(std::min(positions - first, (vectors.end - next) * kLanes));
+    next += divide_up(count, kLanes);
+    open_windows(conv.shape, first, count, windows);
+    ColumnGatherer(conv, group, windows, columns).gather(divide_up(count, kLanes));
+    body(Strip{group, first, count, columns, windows});
+  }
+}
+
 // Fetches what the next strip will read, a few channels before each piece of work on this one. The
 // hardware does not foresee such short runs of many planes.
 class InputPrefetcher {

@@ -187,7 +187,7 @@ void convolve(const ConvArguments& a, const kernels::QuantConvShape& shape, cons
   const Tensor scale = a.scale.contiguous();
   const Tensor bias = dense(a.bias);
   const std::vector<int64_t> key = {kernels::int8_layout(), a.groups, shape.is_depthwise(),
-                                    a.is_hifloat8()};
+                                    int8 && shape.suits_winograd(), a.is_hifloat8()};
   const auto packed = runtime::cached_image(a.weight, key, [&] {
     const Tensor weight = a.weight.contiguous();
     c10::DataPtr memory =
