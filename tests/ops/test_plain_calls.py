@@ -28,6 +28,11 @@ def test_lists_of_integers(x, sizes):
     assert torch_npu.npu_broadcast(x, sizes).shape == (2, 3, 16)
 
 
+@pytest.mark.parametrize("dtype", [torch.half, 5, torch_npu.float16], ids=repr)
+def test_a_dtype_counts_as_its_number(x, dtype):
+    assert_close(torch_npu.npu_dtype_cast(x, dtype), x.half(), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -37,6 +42,7 @@ def test_lists_of_integers(x, sizes):
         lambda x: NORM(x, x[0], eps=0.5),
         lambda x: NORM(x, x[0], "0.5"),
         lambda x: torch_npu.npu_swiglu(x, 1 << 70),
+        lambda x: NORM(x, x[0], torch.half),
         lambda x: torch_npu.npu_broadcast(x, [3, "16"]),
         lambda x: torch_npu.npu_fused_infer_attention_score(x, x, x, None),
     ],

@@ -1,4 +1,4 @@
-// A quick way from Python into an operator, for arguments of exactly the types in its schema.
+// A quick way from Python into an operator, for arguments that plainly have their types.
 //
 // PyTorch's binding makes and hashes a string for every argument that a call leaves out, which for
 // attention takes longer than a short decoding step. It still gets every call that is not plain, so
@@ -7,6 +7,7 @@
 
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/Dtype.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include <algorithm>
@@ -27,8 +28,9 @@ bool is_integer(const c10::Type& type) {
   return type.kind() == TypeKind::IntType || type.kind() == TypeKind::SymIntType;
 }
 
+// Formats and Ascend's dtypes are enumerations, which derive from int.
 std::optional<int64_t> read_integer(PyObject* object) {
-  if (!PyLong_CheckExact(object)) return std::nullopt;
+  if (!PyLong_Check(object) || PyBool_Check(object)) return std::nullopt;
   int overflow = 0;
   const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
   return overflow == 0 ? std::optional(value) : std::nullopt;
@@ -64,6 +66,9 @@ bool read(PyObject* object, const c10::Type& type, IValue& to) {
   } else if (kind == TypeKind::StringType && PyUnicode_CheckExact(object) &&
              PyUnicode_IS_ASCII(object)) {
     to = py::cast<std::string>(object);
+  } else if ((kind == TypeKind::IntType || kind == TypeKind::ScalarTypeType) &&
+             THPDtype_Check(object)) {
+    to = reinterpret_cast<THPDtype*>(object)->scalar_type;
   } else if (const auto integer = is_integer(type) ? read_integer(object) : std::nullopt) {
     to = *integer;
   } else {
