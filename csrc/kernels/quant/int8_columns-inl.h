@@ -10,6 +10,7 @@
 #include <array>
 #include <cstdint>
 
+#include "kernels/cache.h"
 #include "kernels/quant/conv.h"
 #include "kernels/quant/grid.h"
 #include "kernels/quant/int8_core-inl.h"
@@ -118,9 +119,25 @@ class ColumnGatherer {
     gather_with_masks({done, vectors});
   }
 
+#if FOOTHILL_BYTE_COLUMNS
+  // Whether the vectors are one unbroken stretch of each plane, which a product can read itself.
+  bool is_one_stretch(int64_t vectors) const {
+    return is_pointwise() && adjacent_windows({0, vectors}) == vectors;
+  }
+
+  // A word of four vectors of such a stretch, from v on.
+  HWY_INLINE std::array<Words, 4> read_stretch(int64_t v, int64_t word) const {
+    const uint8_t* const from = input_ + windows_[v].origin[0];
+    const Planes planes = planes_of(word);
+    for (const int64_t plane : planes) prefetch<kL1>(from, plane + kChannelsAhead * plane_);
+    return column_words(from, planes.data());
+  }
+#endif
+
  private:
   using Planes = std::array<int64_t, kChannelsInWord>;
 
+  static constexpr int64_t kChannelsAhead = 16;  // The hardware does not foresee many planes.
   static constexpr int64_t kPatchWords = 5 << 10;
   static constexpr int64_t kMadeAtOnce = kChannelsInWord * kLanes;
 
@@ -185,7 +202,8 @@ class ColumnGatherer {
   // A few channels at a time, so that all taps find their input in the first-level cache.
   template <class Reader>
   HWY_NOINLINE void gather_from_image(TileSpan vectors, const Reader read) const {
-    constexpr int64_t kChunk = 16 / kChannelsInWord;
+    constexpr int64_t kChunk = kChannelsAhead / kChannelsInWord;
+    const int64_t ahead = kChannelsAhead * plane_;
     const QuantConvShape shape = shape_;
     const Words padding = padding_word();
     const int64_t stride = row_stride();
@@ -193,6 +211,7 @@ class ColumnGatherer {
       Planes planes[kChunk];
       for (int64_t i = 0; i < kChunk; ++i) planes[i] = planes_of(first + i);
       const auto read_word = [&](int64_t position, int64_t word) HWY_ATTR {
+        for (const int64_t plane : planes[word]) prefetch<kL2>(input_, position + plane + ahead);
         return column_word([&](int i) HWY_ATTR { return read(position + planes[word][i]); });
       };
       for (int64_t v = vectors.begin; v < vectors.end; ++v) {

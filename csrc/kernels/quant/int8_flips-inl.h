@@ -84,6 +84,9 @@ class FlipProduct {
         scratch_(scratch_words(kMostSteps * kStepWords + (chunk_ + 1) * kColumns)) {}
 
   void multiply(const Strip& strip) {
+    reads_planes_ =
+        strip.count % kColumns == 0 && strip.gatherer(conv_).is_one_stretch(strip.vectors());
+    if (!reads_planes_) strip.gather(conv_);
     InputPrefetcher next_input(conv_, strip,
                                divide_up(strip.count, kColumns) *
                                    divide_up(layout_.depth, layout_.steps) *
@@ -187,20 +190,36 @@ class FlipProduct {
     return add_block<kCount>;
   }
 
-  // The strip's bytes are stored plus 128, which this also undoes.
-  void make_table(const Strip& strip, TileSpan vectors, int64_t top, int32_t* table) const {
+  // A column word's bytes are stored plus 128, which this also undoes.
+  template <size_t kCount>
+  static HWY_INLINE void store_forms(const std::array<Words, kCount>& words, int32_t* to) {
     constexpr uint32_t kFlips[] = {0x80808080, 0x80807F80, 0x7F808080, 0x7F807F80};
-    const WordTag d;
+#pragma GCC unroll 4
+    for (int64_t form = 0; form < 4; ++form) {
+#pragma GCC unroll 4
+      for (size_t v = 0; v < kCount; ++v) {
+        hn::Store(hn::Xor(words[v], splat_word(static_cast<int32_t>(kFlips[form]))), WordTag(),
+                  to + form * kColumns + v * kLanes);
+      }
+    }
+  }
+
+  void make_table(const Strip& strip, TileSpan vectors, int64_t top, int32_t* table) const {
     const int64_t steps = layout_.steps_from(top);
+    if (reads_planes_) {
+      // The stores take so long that interleaving the channels on the way is free.
+      const ColumnGatherer gatherer = strip.gatherer(conv_);
+      for (int64_t step = 0; step < steps; ++step, table += kStepWords) {
+        for (int64_t v = 0; v < kVectors; v += 4) {
+          store_forms(gatherer.read_stretch(vectors.begin + v, top + step), table + v * kLanes);
+        }
+      }
+      return;
+    }
     for (int64_t v = vectors.begin; v < vectors.end; ++v, table += kLanes) {
       const int32_t* from = strip.columns.at(v, top);
       for (int64_t step = 0; step < steps; ++step, from += kTileColumns) {
-        const Words word = hn::Load(d, from);
-#pragma GCC unroll 4
-        for (int64_t form = 0; form < 4; ++form) {
-          hn::Store(hn::Xor(word, splat_word(static_cast<int32_t>(kFlips[form]))), d,
-                    table + step * kStepWords + form * kColumns);
-        }
+        store_forms<1>({hn::Load(WordTag(), from)}, table + step * kStepWords);
       }
     }
   }
@@ -240,6 +259,7 @@ class FlipProduct {
   Layout layout_;
   int64_t chunk_;  // Filters that share a table.
   hwy::AlignedFreeUniquePtr<int32_t[]> scratch_;
+  bool reads_planes_ = false;  // Instead of this strip's columns.
 };
 
 }  // namespace foothill::kernels::HWY_NAMESPACE::int8

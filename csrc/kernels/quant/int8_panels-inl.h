@@ -40,6 +40,7 @@ class PanelProduct {
       : conv_(conv), filters_(filters), depth_(depth_of(conv.shape)) {}
 
   void multiply(const Strip& strip) {
+    strip.gather(conv_);
     const int32_t* const packed =
         static_cast<const int32_t*>(conv_.packed_weight) + strip.group * packed_words(conv_.shape);
     const OutputStage all(conv_, strip, {0, strip.count});

@@ -16,18 +16,21 @@
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE::int8 {
 
-// The gathered columns of `count` output positions of one group, from `first` on.
+// `count` output positions of one group, from `first` on, and room for their columns.
 struct Strip {
   int64_t group;
   int64_t first;
   int64_t count;
   Columns columns;
   const Window* windows;
+
+  int64_t vectors() const { return divide_up(count, kLanes); }
+  ColumnGatherer gatherer(const Int8Conv& conv) const { return {conv, group, windows, columns}; }
+  void gather(const Int8Conv& conv) const { gatherer(conv).gather(vectors()); }
 };
 
-// Gathers each strip of some vectors into `columns`, and calls body(Strip). The vectors count
-// through the output positions of each group in turn. next_strip(positions left) says how many to
-// take.
+// Calls body(Strip) on some vectors, which count through the output positions of each group in
+// turn. next_strip(positions left) says how many to take.
 template <class NextStrip, class Body>
 void for_each_strip(const Int8Conv& conv, TileSpan vectors, const Columns& columns,
                     const NextStrip& next_strip, const Body& body) {
@@ -40,7 +43,6 @@ void for_each_strip(const Int8Conv& conv, TileSpan vectors, const Columns& colum
     const int64_t count = next_strip(std::min(positions - first, (vectors.end - next) * kLanes));
     next += divide_up(count, kLanes);
     open_windows(conv.shape, first, count, windows);
-    ColumnGatherer(conv, group, windows, columns).gather(divide_up(count, kLanes));
     body(Strip{group, first, count, columns, windows});
   }
 }

@@ -141,7 +141,8 @@ class WinogradConv {
     const Columns columns{inputs_.get(), kTileColumns, kTileColumns * depth_of(tiling_.shape)};
     const auto next_strip = [this](int64_t left) { return std::min(left, width_); };
     for_each_strip(tiling_, vectors, columns, next_strip, [&](const Strip& strip) {
-      for (int64_t v = 0; v * kLanes < strip.count; ++v) transform_inputs(columns, v);
+      strip.gather(tiling_);
+      for (int64_t v = 0; v < strip.vectors(); ++v) transform_inputs(columns, v);
       const int32_t* const packed =
           static_cast<const int32_t*>(conv_.packed_weight) + strip.group * packed_words(shape);
       for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
