@@ -1,3 +1,4 @@
+#include "kernels/matmul/matrix.h"
 #include "kernels/quant/conv.h"
 #include "kernels/quant/packed_scale.h"
 #include "quant_reference.h"
@@ -280,6 +281,28 @@ TEST_P(QuantConv, Float8IsExactWhereItsSumsAre) {
       const float expected = (sum + (bias.empty() ? 0 : bias[filter])) * scale_of(scale[filter]);
       ASSERT_EQ(y[i], rounded_to(precision, expected)) << "output " << i;
       ASSERT_EQ(value_of(Code::kHiFloat8, y_codes[i]), nearest_hifloat8(expected));
+    }
+  }
+}
+
+// Such a result is written past the caches where its runs are whole lines, as in the first shape.
+TEST_P(QuantConv, Float8IsExactOnALargeResult) {
+  Dice dice(10);
+  for (const int64_t width : {528, 531}) {
+    const QuantConvShape shape = {2, 1, 2, 8, {513}, {width}};
+    std::vector<float> x;
+    std::vector<float> w;
+    const auto x_codes = coarse_codes(dice, Code::kHiFloat8, shape.input_size(), x);
+    const auto w_codes = coarse_codes(dice, Code::kHiFloat8, shape.weight_size(), w);
+    const std::vector scale(shape.filters, pack_scale(1));
+    std::vector<float> packed(packed_float8_conv_bytes(shape) / 4);
+    pack_float8_conv(shape, {w_codes.data(), Code::kHiFloat8}, packed.data());
+    const AlignedFloats y = allocate_floats(output_size(shape));
+    float8_conv(
+        {shape, {x_codes.data(), Code::kHiFloat8}, packed.data(), nullptr, scale.data(), {y.get()}},
+        test_threads(2));
+    for (int64_t i = 0; i < output_size(shape); ++i) {
+      ASSERT_EQ(y[i], reference_sum(shape, x.data(), w.data(), 0.0F, i)) << "output " << i;
     }
   }
 }

@@ -33,6 +33,23 @@ struct Cursor {
       : image(column / volume(grid)),
         at{column / (grid[2] * grid[1]) % grid[0], column / grid[2] % grid[1], column % grid[2]} {}
 
+  // Of this window's origin, in its channel 0.
+  int64_t offset(const Windows& w) const {
+    const int64_t z = image * w.groups * w.channels * w.extent[0] + at[0] * w.step[0];
+    return (z * w.extent[1] + at[1] * w.step[1]) * w.extent[2] + at[2] * w.step[2];
+  }
+
+  // Whether the next `count` windows are in one row, and clear of the padding.
+  bool is_clear(const Windows& w, int64_t count) const {
+    const Extent last = {at[0], at[1], at[2] + count - 1};
+    bool clear = last[2] < w.grid[2];
+    for (int axis = 0; axis < 3; ++axis) {
+      clear &= at[axis] * w.step[axis] + w.taps.front()[axis] >= 0 &&
+               last[axis] * w.step[axis] + w.taps.back()[axis] < w.extent[axis];
+    }
+    return clear;
+  }
+
   void advance_in_row(const Extent& grid, int64_t count) {
     at[2] += count;
     for (int axis = 2; axis >= 0 && at[axis] == grid[axis]; --axis) {
@@ -51,7 +68,6 @@ struct Lanes {
   HWY_INLINE Lanes(const Windows& w, Cursor& cursor, int64_t count) {
     const IntTag di;
     const Ints lane_index = hn::Iota(di, 0);
-    const int64_t image_size = w.groups * w.channels * volume(w.extent);
     for (Ints& axis : origin) axis = hn::Zero(di);
     for (int64_t lane = 0, length = 0; lane < count; lane += length) {
       length = std::min(count - lane, w.grid[2] - cursor.at[2]);
@@ -64,7 +80,7 @@ struct Lanes {
       origin[2] =
           hn::IfThenElse(in_row, hn::Add(ints(x), hn::Mul(lane_index, ints(w.step[2]))), origin[2]);
 
-      const int64_t offset = cursor.image * image_size + (z * w.extent[1] + y) * w.extent[2] + x;
+      const int64_t offset = cursor.offset(w) - lane * w.step[2];
       const Floats mask = hn::BitCast(FloatTag(), hn::VecFromMask(di, in_row));
       if (runs > 0 && offsets[runs - 1] == offset) {
         members[runs - 1] = hn::Or(members[runs - 1], mask);
@@ -84,12 +100,6 @@ struct Lanes {
     };
     const auto all = hn::And(within(0), hn::And(within(1), within(2)));
     return hn::BitCast(FloatTag(), hn::VecFromMask(du, all));
-  }
-
-  HWY_INLINE bool need_no_mask(const Extent& extent, const Extent& least,
-                               const Extent& most) const {
-    const Floats used = hn::And(members[0], hn::And(inside(extent, least), inside(extent, most)));
-    return hn::AllTrue(FloatTag(), hn::MaskFromVec(used));
   }
 };
 
@@ -153,15 +163,16 @@ struct Fibre {
   }
 };
 
-// One vector of each row, from `tap` of the channel at `offset` on.
-template <int kStep, class T>
-HWY_INLINE void copy_rows(const T* data, int64_t offset, int64_t plane,
-                          std::span<const int64_t> shifts, int64_t tap, int64_t rows, float* to,
-                          int64_t stride) {
+// kVectors of each row, from `tap` of the channel at `offset` on.
+template <int kStep, int kVectors, class T>
+void copy_rows(const T* data, int64_t offset, int64_t plane, std::span<const int64_t> shifts,
+               int64_t tap, int64_t rows, float* to, int64_t stride) {
   for (; rows > 0; tap = 0, offset += plane) {
     const int64_t count = std::min(rows, std::ssize(shifts) - tap);
     for (const int64_t shift : shifts.subspan(tap, count)) {
-      hn::StoreU(load_stepping<kStep>(data + (offset + shift)), FloatTag(), to);
+      for (int64_t i = 0; i < kVectors * kLanes; i += kLanes) {
+        hn::StoreU(load_stepping<kStep>(data + (offset + shift + i * kStep)), FloatTag(), to + i);
+      }
       to += stride;
     }
     rows -= count;
@@ -197,16 +208,28 @@ void read_windows_of(const Windows& w, const Block block, float* to, int64_t str
   const int64_t most_offset = fibre.size - kStep * kLanes - last_plane - shifts[taps - 1];
 
   Cursor cursor(w.grid, block.column);
+  // Most windows of a large image need no mask. Two vectors at once halve the walk over the taps.
+  const auto clear_vectors = [&](int64_t columns) {
+    int64_t vectors = kStep == 0 || taps == 1 ? 0 : std::min<int64_t>(columns / kLanes, 2);
+    while (vectors > 0 && !(cursor.is_clear(w, vectors * kLanes) &&
+                            cursor.offset(w) + (vectors - 1) * kStep * kLanes <= most_offset)) {
+      --vectors;
+    }
+    return vectors;
+  };
   for (int64_t column = 0; column < block.columns; column += kLanes) {
+    if (const int64_t vectors = clear_vectors(block.columns - column); vectors > 0) {
+      const auto copy = vectors == 2 ? copy_rows<kStep, 2, T> : copy_rows<kStep, 1, T>;
+      copy(fibre.data, first_plane + cursor.offset(w), plane, w.shifts, first_tap, block.rows,
+           to + column, stride);
+      cursor.advance_in_row(w.grid, vectors * kLanes);
+      column += (vectors - 1) * kLanes;
+      continue;
+    }
     const Lanes lanes(w, cursor, std::min(kLanes, block.columns - column));
     // With few channels, the loop over runs and its checks would cost more than the copying.
     const int64_t offset = lanes.offsets[0];
     if (kStep != 0 && lanes.runs == 1 && offset >= least_offset && offset <= most_offset) {
-      if (taps > 1 && lanes.need_no_mask(extent, w.taps.front(), w.taps.back())) {
-        copy_rows<kStep>(fibre.data, first_plane + offset, plane, w.shifts, first_tap, block.rows,
-                         to + column, stride);
-        continue;
-      }
       for_each_tap(to + column, [&](const Extent& tap, int64_t shift, int64_t channels,
                                     float* place) HWY_ATTR {
         const Floats mask = hn::And(lanes.inside(extent, tap), lanes.members[0]);

@@ -1,9 +1,12 @@
 // The floating-point matmul does the work: decoded filters are its rows, and its columns are
 // windows of the input. That is decoded a few images at a time, or in bands if an image is large.
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <memory>
 
+#include "kernels/cache.h"
 #include "kernels/convolution/windows.h"
 #include "kernels/matmul/matmul.h"
 #include "kernels/quant/conv.h"
@@ -24,12 +27,17 @@ constexpr int64_t kMostDecoded = 2 << 20;  // Elements.
 
 // The output stage, for `count` results of one filter.
 void scale_sums(const Float8Conv& conv, const float* sums, int64_t count, int64_t filter,
-                int64_t at) {
+                int64_t at, bool streams = false) {
   const FloatTag d;
   const Floats bias = hn::Set(d, conv.bias == nullptr ? 0 : conv.bias[filter]);
   const Floats scale = hn::Set(d, scale_of(conv.scale[filter]));
   const auto write = [&](const float* from, auto* to, int64_t length) HWY_ATTR {
     const auto result = [&](Floats sum) HWY_ATTR { return hn::Mul(hn::Add(sum, bias), scale); };
+    if (streams && starts_line(to) && starts_line(to + length)) {
+      for (int64_t i = 0; i < length; i += kLanes)
+        store_or_stream(true, result(load(d, from + i)), to + i);
+      return;
+    }
     if (length < kLanes) return store(result(load(d, from, length)), d, to, length);
     for (int64_t i = 0; i < length - kLanes; i += kLanes)
       store(result(load(d, from + i)), d, to + i);
@@ -52,6 +60,9 @@ void multiply_filters(const Float8Conv& conv, int64_t first, const Windows& wind
                       const Threads& threads) {
   const QuantConvShape& shape = conv.shape;
   const int64_t plane = shape.output_plane();
+  const bool streams =
+      conv.hifloat8_output == nullptr && conv.output.precision == Precision::kFloat32 &&
+      outgrows_cache(shape.batch * shape.groups * shape.filters * plane * int64_t{sizeof(float)});
   const auto read = [&](const Block& block, float* to, int64_t stride) {
     read_windows(windows, block, to, stride);
   };
@@ -62,9 +73,10 @@ void multiply_filters(const Float8Conv& conv, int64_t first, const Windows& wind
                     at += (image * shape.groups * shape.filters + top) * plane;
                     for (int64_t row = 0; row < block.rows; ++row) {
                       scale_sums(conv, sums + row * stride + done, length, top + row,
-                                 at + row * plane);
+                                 at + row * plane, streams);
                     }
                   });
+    if (streams) hwy::FlushStream();
   };
   const Input weights = {conv.packed_weight, filter_precision(shape)};
   const int64_t stride = filter_stride(shape);
