@@ -165,6 +165,8 @@ struct LaggingStep {
 // With the stores last, the compiler is free to interleave the four long chains of swish.
 template <class T, bool kSwish>
 HWY_INLINE void add_four(const LaggingStep<T, kSwish>& step, int64_t at, VectorSums (&sums)[4]) {
+  // The hardware's own prefetching stops at each page.
+  prefetch<kL2>(step.deviations.x, at + 4096 / int64_t{sizeof(T)}, 4 * kLanes);
   add_four(step.deviations, at, sums);
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (std::is_same_v<T, BFloat16>) {
