@@ -31,4 +31,5 @@ def get_cmake_dir() -> str:
 def __getattr__(name: str) -> Any:
     if name not in _ON_DEMAND:
         raise AttributeError(f"module 'foothill' has no attribute '{name}'")
-    return getattr(importlib.import_module(_ON_DEMAND[name]), name)
+    found = globals()[name] = getattr(importlib.import_module(_ON_DEMAND[name]), name)
+    return found

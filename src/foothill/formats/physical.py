@@ -1,5 +1,6 @@
 """A tensor's bytes in the card's order, for preparing weights offline and for writing kernels."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -50,12 +51,13 @@ def from_physical(
 
 def _number(format: int | str) -> int:
     if not isinstance(format, str):
-        return format.value if isinstance(format, Format) else format
+        return int(format) if isinstance(format, Format) else format
     if format.upper() not in Format.__members__:
         raise ValueError(f"unknown format '{format}'; choose from {', '.join(Format.__members__)}")
     return Format[format.upper()]
 
 
+@functools.cache  # The device stays once it is there, and a failure is not remembered.
 def _require_device(name: str) -> None:
     if not _activation.is_enabled():
         raise RuntimeError(f"foothill.{name} needs the device: call foothill.enable() first")
