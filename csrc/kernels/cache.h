@@ -29,6 +29,11 @@ constexpr bool outgrows_cache(int64_t bytes) {
   return bytes > int64_t{16} << 20;
 }
 
+template <class T>
+int64_t elements_before_line(const T* address) {
+  return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(address) % kCacheLine / sizeof(T));
+}
+
 // As streaming stores need.
 inline bool starts_line(const void* address) {
   return reinterpret_cast<uintptr_t>(address) % kCacheLine == 0;

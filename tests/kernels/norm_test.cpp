@@ -4,6 +4,7 @@
 #include <random>
 
 #include "harness.h"
+#include "kernels/cache.h"
 #include "kernels/norm/batch_norm.h"
 #include "kernels/norm/group_norm.h"
 
@@ -249,6 +250,38 @@ TEST_P(Norm, EachGroupIsMeasuredBesideTheOneBefore) {
     check.x.set(3000, special);
     check.run();
   }
+}
+
+// 33 channels of an odd length end at every lane, and 64 is the shortest that is written in lines.
+TEST_P(Norm, ChannelsEndAnywhereInALine) {
+  for (const Precision precision : kPrecisions) {
+    for (const int64_t positions : {64, 65, 72, 95}) {
+      check_variants({.batch = 1,
+                      .channels = 132,
+                      .positions = positions,
+                      .groups = 4,
+                      .precision = precision});
+    }
+  }
+}
+
+// The whole batch is written past the caches, and one sample is not.
+TEST_P(Norm, StreamedResultsEqualStoredOnes) {
+  GroupNorm norm{4, 24, 22003, 8};
+  const int64_t sample = norm.channels * norm.positions;
+  const Array x = random_array(Precision::kFloat32, norm.batch * sample, 1, 1);
+  ASSERT_TRUE(outgrows_cache(2 * x.size() * int64_t{sizeof(float)}));
+  std::vector<float> statistics(2 * norm.batch * norm.groups);
+  const auto run = [&](int64_t at, std::vector<float>& y) {
+    group_norm(norm, kEps, x.input() + at, {&y[at]}, statistics.data(),
+               &statistics[statistics.size() / 2]);
+  };
+  std::vector<float> streamed(x.size());
+  std::vector<float> stored(x.size());
+  run(0, streamed);
+  norm.batch = 1;
+  for (int64_t at = 0; at < x.size(); at += sample) run(at, stored);
+  EXPECT_TRUE(streamed == stored);
 }
 
 // Threads take groups as they come free, which decides the loop that each goes through.

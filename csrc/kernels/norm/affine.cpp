@@ -13,6 +13,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/exponential-inl.h"
+#include "kernels/norm/group_writer-inl.h"
 #include "kernels/norm/loops-inl.h"
 #include "kernels/norm/moments-inl.h"
 #include "kernels/simd-inl.h"
@@ -34,13 +35,6 @@ struct AffineLanes {
         scale(channels(affine.scale)),
         shift(channels(affine.shift)),
         swish(swish) {}
-
-  // BFloat16Pairs would round a NaN whose payload is all ones to zero.
-  HWY_INLINE void drop_nan_payloads() {
-    const Floats nan = hn::Set(FloatTag(), NAN);
-    scale = hn::IfThenElse(hn::IsNaN(scale), nan, scale);
-    shift = hn::IfThenElse(hn::IsNaN(shift), nan, shift);
-  }
 
   HWY_INLINE Floats forward(Floats x) const {
     const Floats z = hn::MulAdd(hn::Sub(x, centre), scale, shift);
@@ -147,63 +141,52 @@ HWY_NOINLINE void sum_block(const ChannelBlock& block, const Pass& pass, Gradien
   }
 }
 
-// Gives the deviations of one run, and meanwhile normalises another.
-template <class T, bool kSwish>
-struct LaggingStep {
-  typename Deviations<T>::Step deviations;
-  typename Forward<T, kSwish>::Step forward;
-  T* y;
-  bool streams;
-
-  HWY_INLINE Terms operator()(int64_t at) const {
-    const Terms terms = deviations(at);
-    store_or_stream(streams, forward(at), y + at);
-    return terms;
-  }
+// Gives the deviations of one group, and meanwhile lets a writer normalise another.
+template <class T, class Writer>
+struct LaggingStep : Deviations<T>::Step {
+  Writer& writer;
 };
 
-// With the stores last, the compiler is free to interleave the four long chains of swish.
-template <class T, bool kSwish>
-HWY_INLINE void add_four(const LaggingStep<T, kSwish>& step, int64_t at, VectorSums (&sums)[4]) {
+// Two sums in place of four leave the writer its registers.
+template <class T, class Writer>
+HWY_INLINE void add_four(const LaggingStep<T, Writer>& step, int64_t at, VectorSums (&sums)[4]) {
   // The hardware's own prefetching stops at each page.
-  prefetch<kL2>(step.deviations.x, at + 4096 / int64_t{sizeof(T)}, 4 * kLanes);
-  add_four(step.deviations, at, sums);
-#if HWY_TARGET != HWY_SCALAR
-  if constexpr (std::is_same_v<T, BFloat16>) {
-    const auto& [x, lanes] = step.forward;
-    const BFloat16Pairs first(x + at);
-    const BFloat16Pairs second(x + at + 2 * kLanes);
-    const Floats pairs[] = {lanes.forward(first.even()), lanes.forward(first.odd()),
-                            lanes.forward(second.even()), lanes.forward(second.odd())};
-    BFloat16Pairs::store(pairs[0], pairs[1], step.y + at);
-    return BFloat16Pairs::store(pairs[2], pairs[3], step.y + at + 2 * kLanes);
-  }
-#endif
-  const Floats results[] = {step.forward(at), step.forward(at + kLanes),
-                            step.forward(at + 2 * kLanes), step.forward(at + 3 * kLanes)};
-  const auto put = [&](bool streams) HWY_ATTR {
-    for (int64_t i = 0; i < 4; ++i) store_or_stream(streams, results[i], step.y + at + i * kLanes);
+  prefetch<kL2>(step.x, at + 4096 / int64_t{sizeof(T)}, 4 * kLanes);
+  for (int64_t i = 0; i < 4; ++i) sums[i % 2].add(step(at + i * kLanes));
+  step.writer.advance();
+}
+
+struct IdleWriter {
+  void advance() {}
+};
+
+template <class T, class Writer>
+HWY_INLINE void measure_beside(Writer& writer, const T* x, int64_t size, Moments& moments) {
+  const auto sum = [&](const ChannelBlock& piece, int64_t offset, Deviations<T> deviations,
+                       PieceSums& sums) HWY_ATTR {
+    Writer copy = writer;  // No store can touch this one, so it stays in registers.
+    const LaggingStep<T, Writer> step{deviations.bind(OneChannel{0}), copy};
+    sum_runs(
+        piece.with_rows(1), offset, [&](int64_t /*row*/) HWY_ATTR -> const auto& { return step; },
+        sums.plain[0], sums.products[0]);
+    writer = copy;
   };
-  step.streams ? put(true) : put(false);
+  add_pieces(x, {1, 1, size, 0, 0}, moments, sum);
+}
+
+template <class T>
+HWY_NOINLINE void measure_elements(const T* x, int64_t size, Moments& moments) {
+  IdleWriter writer;
+  measure_beside(writer, x, size, moments);
 }
 
 template <class T, bool kSwish>
 HWY_NOINLINE void normalize_and_measure_elements(const T* x, const ChannelBlock block,
                                                  const Affine& affine, T* y, Moments& next) {
-  const Forward<T, kSwish> forward{x, affine};
-  const bool streams = affine.streams && block.length % kLanes == 0 && starts_line(y);
-  const auto sum = [&](const ChannelBlock& piece, int64_t offset, Deviations<T> deviations,
-                       PieceSums& sums) HWY_ATTR {
-    const int64_t first = offset / block.length;
-    const auto step_of = [=](int64_t row) HWY_ATTR {
-      auto step = forward.bind(OneChannel{first + row});
-      if constexpr (std::is_same_v<T, BFloat16>) step.lanes.drop_nan_payloads();
-      return LaggingStep<T, kSwish>{deviations.bind(OneChannel{0}), step, y, streams};
-    };
-    sum_runs(piece, offset, step_of, sums.plain[0], sums.products[0]);
-  };
-  add_pieces(x + block.size(), as_one_channel(block), next, sum);
-  if (streams) hwy::FlushStream();
+  GroupWriter<T, kSwish> writer(x, block, affine, y);
+  measure_beside(writer, x + block.size(), block.size(), next);
+  writer.finish();
+  if (affine.streams) hwy::FlushStream();
 }
 
 // Calls body(T, std::bool_constant<kSwish>).
@@ -218,6 +201,10 @@ void normalize_block(Input x, const ChannelBlock& block, const Affine& affine, O
   with_variant(x.precision, affine, [&]<class T, class Swishes>(T, Swishes) {
     map_block(block, Forward<T, Swishes::value>{x.as<T>(), affine}, y.as<T>(), affine.streams);
   });
+}
+
+void measure_block(Input x, int64_t size, Moments& moments) {
+  with_element_type(x.precision, [&]<class T>(T) { measure_elements(x.as<T>(), size, moments); });
 }
 
 void normalize_and_measure_block(Input x, const ChannelBlock& block, const Affine& affine, Output y,
@@ -249,6 +236,7 @@ HWY_AFTER_NAMESPACE();
 namespace foothill::kernels {
 
 HWY_EXPORT(normalize_block);
+HWY_EXPORT(measure_block);
 HWY_EXPORT(normalize_and_measure_block);
 HWY_EXPORT(add_block_gradients);
 HWY_EXPORT(block_input_gradient);
@@ -316,6 +304,10 @@ void normalize(Input x, const ChannelBlock& block, const Affine& affine, Output 
     HWY_DYNAMIC_DISPATCH(normalize_block)(x + offset, part, part_affine, y + offset);
   };
   map_shares(block, threads, body, affine);
+}
+
+void measure_group(Input x, int64_t size, Moments& moments) {
+  HWY_DYNAMIC_DISPATCH(measure_block)(x, size, moments);
 }
 
 void normalize_and_measure_next(Input x, const ChannelBlock& block, const Affine& affine, Output y,

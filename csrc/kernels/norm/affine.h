@@ -66,8 +66,11 @@ struct NormGradients {
 void normalize(Input x, const ChannelBlock& block, const Affine& affine, Output y,
                const Threads& threads);
 
-// For a contiguous block of one row of long runs. The same loop adds the like block that follows x
-// to `next`, as_one_channel(), so that reading it overlaps the arithmetic and the writing.
+// Adds a contiguous group to `moments`, by the same arithmetic as normalize_and_measure_next().
+void measure_group(Input x, int64_t size, Moments& moments);
+
+// For a contiguous group whose channels have 4 * kShortestRun elements or more. The same loop
+// measures the group that follows x, so that reading it overlaps the arithmetic and the writing.
 void normalize_and_measure_next(Input x, const ChannelBlock& block, const Affine& affine, Output y,
                                 Moments& next);
 

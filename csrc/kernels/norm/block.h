@@ -51,11 +51,6 @@ struct ChannelBlock {
   }
 };
 
-// The channels of a block of one row, as the rows of one channel.
-inline ChannelBlock as_one_channel(const ChannelBlock& block) {
-  return {block.channels, 1, block.length, block.channel_stride, 0};
-}
-
 // Cuts a block into one share for each thread. Every share has part of every channel.
 class Shares {
  public:

@@ -113,14 +113,14 @@ class Forward {
   // A group's second pass is also the first of the next, if this thread gets that. Either way the
   // arithmetic is the same. Groups are counted through all samples.
   void run_overlapped(SharedWork& work, int64_t part) const {
-    const ChannelBlock runs = as_one_channel(block_of(norm_, 1).with_channels(group_width(norm_)));
+    const int64_t size = group_width(norm_) * norm_.positions;
     Moments moments;
     std::optional<int64_t> measured;
     work.take(part, [&](int64_t group, int64_t end) {
       for (; group < end; measured = group++) {
         const bool follows = measured == group - 1;
         if (measured) finish(*measured, moments, follows);
-        if (!follows) add_moments(x_ + group * runs.size(), runs, moments);
+        if (!follows) measure_group(x_ + group * size, size, moments);
       }
     });
     if (measured) finish(*measured, moments, false);

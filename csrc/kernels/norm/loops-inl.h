@@ -42,6 +42,24 @@ struct ChannelPerLane {
 template <class T>
 inline constexpr int64_t kStoresAhead = 1024 / sizeof(T);
 
+// Streams the whole cache lines of [begin, end), and stores the rest.
+template <class Step, class T>
+HWY_INLINE void stream_run(const Step& step, int64_t begin, int64_t end, int64_t ahead, T* to) {
+  constexpr int64_t kLine = kCacheLine / sizeof(T);
+  const FloatTag d;
+  const int64_t first = begin + elements_before_line(to + begin);
+  const int64_t last = end - (end - first) % kLine;
+  for (int64_t at = begin; at < first; at += kLanes) store(step(at), d, to + at);
+  for (int64_t at = first; at < last; at += kLanes) {
+    step.fetch(at + ahead);
+    store_or_stream(true, step(at), to + at);
+  }
+  for (int64_t at = last; at < end; at += kLanes) {
+    const int64_t place = std::min(at, end - kLanes);
+    store(step(place), d, to + place);
+  }
+}
+
 // Stores what each step returns. The step's fetch(offset) may be given any offset.
 template <class Pass, class T>
 HWY_NOINLINE void map_block(const ChannelBlock block, const Pass pass, T* to,
@@ -54,14 +72,9 @@ HWY_NOINLINE void map_block(const ChannelBlock block, const Pass pass, T* to,
       for (int64_t channel = 0; channel < block.channels; ++channel) {
         const auto step = pass.bind(OneChannel{channel});
         const int64_t start = row * block.row_stride + channel * block.channel_stride;
-        if constexpr (std::is_same_v<T, float>) {
-          if (streams && block.length % kLanes == 0 && starts_line(to + start)) {
-            for (int64_t at = start; at < start + block.length; at += kLanes) {
-              step.fetch(at + next_tile);
-              hn::Stream(step(at), d, to + at);
-            }
-            continue;
-          }
+        if (streams && std::is_same_v<T, float> && block.length >= 4 * kShortestRun) {
+          stream_run(step, start, start + block.length, next_tile, to);
+          continue;
         }
         // The last vector overlaps the one before. Tensors often start at the same place in their
         // pages, so a load after that one's store would seem to depend on it, and stall.
