@@ -219,8 +219,15 @@ TEST_P(Matmul, BFloat16RowsOfWholeVectors) {
 TEST_P(Matmul, SmallSidesInEveryLayout) {
   for (const Precision precision : kPrecisions) {
     for (int layouts = 0; layouts < 9; ++layouts) {
-      for (const MatmulShape& shape :
-           {MatmulShape{3, 16, 16, 16}, {2, 32, 16, 32}, {2, 5, 31, 17}, {2, 25, 8, 8}}) {
+      for (const MatmulShape& shape : {MatmulShape{3, 16, 16, 16},
+                                       {2, 32, 16, 32},
+                                       {2, 5, 31, 17},
+                                       {2, 25, 8, 8},
+                                       {2, 9, 13, 11},
+                                       {2, 18, 21, 17},
+                                       {2, 31, 9, 29},
+                                       {2, 20, 3, 20},
+                                       {2, 6, 1, 9}}) {
         Product p = product(shape, precision, layouts / 3, layouts % 3);
         p.a.scale(precision == kBF16 && layouts % 2 == 0 ? 0x1p-128 : 1);
         p.run();

@@ -178,7 +178,7 @@ bool is_small(const Problem& p) {
                      to.c.column_stride == 1 && to.alpha == 1 && !to.has_addend();
   // Parts of vectors are slow without AVX-512's masks, and wide float32 tiles need no packing.
   const int64_t lanes = tile_geometry().lanes;
-  return plain && (lanes == kMaxLanes || (rows | depth | columns) % lanes == 0) &&
+  return plain && (lanes == kMaxLanes || columns >= lanes) &&
          (columns < kMaxSmallSide || !has_float_rows(p.b.matrix)) && !suits_matrix_unit(p);
 }
 
