@@ -203,6 +203,19 @@ TEST_P(Matmul, FewRowsTimesShortColumns) {
   }
 }
 
+// A column's last vector also loads other elements, which must count neither twice nor as NaN.
+TEST_P(Matmul, ColumnsThatEndInMidVector) {
+  for (const Precision precision : kPrecisions) {
+    for (const int64_t depth : {1, 3, 7, 9, 15, 37}) {
+      Product p = product({2, 1 + depth % 4, depth, 45}, precision, kRowMajor, kColumnMajor);
+      p.b.set(0, 0, 5, std::nan(""));
+      p.b.set(1, depth / 2, 20, HUGE_VAL);
+      p.run();
+      p.verify();
+    }
+  }
+}
+
 TEST_P(Matmul, BFloat16RowsOfWholeVectors) {
   for (const double scale : {1.0, 0x1p-115}) {
     for (const int64_t columns : {16, 32, 48, 64, 112}) {

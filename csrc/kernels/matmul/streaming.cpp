@@ -16,18 +16,20 @@ namespace foothill::kernels::HWY_NAMESPACE {
 constexpr int64_t kBytesAhead = 2048;
 [[maybe_unused]] constexpr int64_t kShortDepth = 256;
 
-// sums += a[:, k : k + kSteps] * b[k : k + kSteps, :], for a `b` with contiguous rows.
+// sums += a[:, steps] * b[steps, :], for a `b` with contiguous rows. The steps start at k, and are
+// `spacing` apart.
 template <int kRows, int kSteps, class T>
-HWY_INLINE void add_scaled_rows(const Strip strip, int64_t k, const T* b, int64_t b_stride) {
+HWY_INLINE void add_scaled_rows(const Strip strip, int64_t k, int64_t spacing, const T* b,
+                                int64_t b_stride) {
   const FloatTag d;
   Floats scales[kRows * kSteps];
   unrolled<kRows * kSteps>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
-    scales[i] = hn::Set(d, strip.a[i / kSteps * strip.a_stride + k + i % kSteps]);
+    scales[i] = hn::Set(d, strip.a[i / kSteps * strip.a_stride + k + i % kSteps * spacing]);
   });
   const auto add_vector = [&](int64_t at, int64_t count) FOOTHILL_INLINE_LAMBDA {
     Floats partial[kRows];
     unrolled<kSteps>([&](int64_t step) FOOTHILL_INLINE_LAMBDA {
-      const T* from = b + (k + step) * b_stride + at;
+      const T* from = b + (k + step * spacing) * b_stride + at;
       if constexpr (kRows > 2) prefetch<kL2>(from, kSteps * b_stride);
       const Floats right = count == kLanes ? load(d, from) : load(d, from, count);
       unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
@@ -49,10 +51,17 @@ template <int kRows, class T>
 void stream_rows(const Strip& strip, const T* b, int64_t b_stride) {
   constexpr int kSteps = kRows == 1 ? 8 : 4;
   int64_t k = 0;
-  for (; k + kSteps <= strip.depth; k += kSteps) {
-    add_scaled_rows<kRows, kSteps>(strip, k, b, b_stride);
+  if constexpr (kRows == 1 && !kHas32Registers) {
+    // Memory sees four long streams, which is a tenth quicker on Zen 3.
+    const int64_t quarter = strip.depth / 4;
+    for (; k < quarter; ++k) add_scaled_rows<kRows, 4>(strip, k, quarter, b, b_stride);
+    k = 4 * quarter;
+  } else {
+    for (; k + kSteps <= strip.depth; k += kSteps) {
+      add_scaled_rows<kRows, kSteps>(strip, k, 1, b, b_stride);
+    }
   }
-  for (; k < strip.depth; ++k) add_scaled_rows<kRows, 1>(strip, k, b, b_stride);
+  for (; k < strip.depth; ++k) add_scaled_rows<kRows, 1>(strip, k, 1, b, b_stride);
 }
 
 #if HWY_TARGET != HWY_SCALAR
@@ -81,26 +90,40 @@ HWY_INLINE void add_sums_of_lanes(const Floats* v, float* to, int64_t step) {
 }
 
 // Adds the dot products for kColumns columns that are `spacing` apart, and each contiguous in `b`.
+// `overruns` lets a column that is shorter than a vector be loaded with those that follow it.
 template <int kRows, int kColumns, class T>
 HWY_INLINE void add_dot_products(const Strip& strip, int64_t column, int64_t spacing, const T* b,
-                                 int64_t b_stride) {
+                                 int64_t b_stride, bool overruns) {
   const FloatTag d;
   Floats dots[kRows * kColumns];
   unrolled<kRows * kColumns>([&](int64_t i) FOOTHILL_INLINE_LAMBDA { dots[i] = hn::Zero(d); });
-  const auto add_vector = [&](int64_t k, int64_t count) FOOTHILL_INLINE_LAMBDA {
+  const auto add_vector = [&](int64_t k, const auto& read) FOOTHILL_INLINE_LAMBDA {
     unrolled<kColumns>([&](int64_t c) FOOTHILL_INLINE_LAMBDA {
       const T* from = b + (column + c * spacing) * b_stride + k;
       prefetch<kL2>(from, kBytesAhead / sizeof(T));
-      const Floats right = count == kLanes ? load(d, from) : load(d, from, count);
+      const Floats right = read(from);
       unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
-        const Floats left = hn::LoadU(d, strip.a + r * strip.a_stride + k);
+        const Floats left = read(strip.a + r * strip.a_stride + k);
         dots[r * kColumns + c] = hn::MulAdd(left, right, dots[r * kColumns + c]);
       });
     });
   };
   int64_t k = 0;
-  for (; k + kLanes <= strip.depth; k += kLanes) add_vector(k, kLanes);
-  if (k < strip.depth) add_vector(k, strip.depth - k);
+  for (; k + kLanes <= strip.depth; k += kLanes) {
+    add_vector(k, [&](const auto* from) FOOTHILL_INLINE_LAMBDA { return load(d, from); });
+  }
+  if (const int64_t rest = strip.depth - k; rest > 0 && k > 0) {
+    // Part of a vector is slow to load, so the last overlaps the one before.
+    add_vector(strip.depth - kLanes, [&](const auto* from) FOOTHILL_INLINE_LAMBDA {
+      return hn::IfThenZeroElse(hn::FirstN(d, kLanes - rest), load(d, from));
+    });
+  } else if (overruns) {
+    add_vector(0, [&](const auto* from) FOOTHILL_INLINE_LAMBDA {
+      return hn::IfThenElseZero(hn::FirstN(d, rest), load(d, from));
+    });
+  } else if (rest > 0) {
+    add_vector(0, [&](const auto* from) FOOTHILL_INLINE_LAMBDA { return load(d, from, rest); });
+  }
   unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
     add_sums_of_lanes<kColumns>(dots + r * kColumns, strip.sums + r * strip.sums_stride + column,
                                 spacing);
@@ -112,12 +135,14 @@ HWY_INLINE void add_dot_products(const Strip& strip, int64_t column, int64_t spa
 template <int kRows, class T>
 void stream_columns(const Strip strip, const T* b, int64_t b_stride) {
   constexpr int kColumns = kHas32Registers || kRows <= 3 ? 4 : 2;
-  const int64_t spacing = strip.columns / kColumns;
+  const bool overruns =
+      strip.depth > 0 && strip.depth < kLanes && b_stride == strip.depth && strip.columns > kLanes;
+  const int64_t spacing = (strip.columns - (overruns ? kLanes : 0)) / kColumns;
   for (int64_t column = 0; column < spacing; ++column) {
-    add_dot_products<kRows, kColumns>(strip, column, spacing, b, b_stride);
+    add_dot_products<kRows, kColumns>(strip, column, spacing, b, b_stride, overruns);
   }
   for (int64_t column = spacing * kColumns; column < strip.columns; ++column) {
-    add_dot_products<kRows, 1>(strip, column, 0, b, b_stride);
+    add_dot_products<kRows, 1>(strip, column, 0, b, b_stride, false);
   }
 }
 
