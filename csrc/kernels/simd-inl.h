@@ -33,11 +33,37 @@ using FloatTag = hn::ScalableTag<float>;
 using Floats = hn::Vec<FloatTag>;
 inline constexpr int64_t kLanes = hn::MaxLanes(FloatTag());
 
+// Up to eight bytes from `at` on, of `size` in all, as a little-endian number.
+HWY_INLINE int64_t bytes_at(const void* bytes, int64_t at, int64_t size) {
+  const auto read = [&]<class Piece>(Piece piece, int64_t offset) {
+    __builtin_memcpy(&piece, static_cast<const char*>(bytes) + at + offset, sizeof(piece));
+    return static_cast<int64_t>(uint64_t{piece} << 8 * offset);
+  };
+  const int64_t count = size - at;
+  if (count >= 8) return read(uint64_t{}, 0);
+  if (count >= 4) return read(uint32_t{}, 0) | read(uint32_t{}, count - 4);
+  if (count >= 2) return read(uint16_t{}, 0) | read(uint16_t{}, count - 2);
+  return count == 1 ? read(uint8_t{}, 0) : 0;
+}
+
 // The first `count` lanes, and zero in the others. No memory beyond them is touched.
 template <class D>
 HWY_INLINE hn::Vec<D> load_first(D d, const hn::TFromD<D>* from, int64_t count) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   return hn::MaskedLoad(hn::FirstN(d, count), d, from);
+#elif HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  // In registers, because a load must wait long for several smaller stores.
+  constexpr int64_t kSize = sizeof(*from);
+  if constexpr (hn::MaxLanes(D()) * kSize > 16) {
+    const hn::Half<D> half;
+    constexpr int64_t kHalf = 16 / kSize;
+    if (count < kHalf) return hn::ZeroExtendVector(d, load_first(half, from, count));
+    return hn::Combine(d, load_first(half, from + kHalf, count - kHalf), hn::LoadU(half, from));
+  } else {
+    const int64_t size = HWY_MIN(count, int64_t{hn::MaxLanes(d)}) * kSize;
+    const __m128i words = _mm_set_epi64x(bytes_at(from, 8, size), bytes_at(from, 0, size));
+    return hn::BitCast(d, hn::Vec<hn::Repartition<uint8_t, D>>{words});
+  }
 #else
   HWY_ALIGN hn::TFromD<D> lanes[hn::MaxLanes(d)] = {};
   for (int64_t i = 0; i < HWY_MIN(count, int64_t{hn::MaxLanes(d)}); ++i) lanes[i] = from[i];
