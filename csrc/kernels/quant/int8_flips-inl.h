@@ -149,12 +149,14 @@ class FlipProduct {
     const int32_t* starts;  // Null where the sums go on from an earlier block.
     int64_t steps;
     int64_t filters;
+    const OutputStage* output;  // If not null, it takes the sums straight from the registers.
+    int64_t first_filter;
   };
 
   template <int64_t kCount>
   static HWY_NOINLINE void add_block(const Block& block, int32_t* HWY_RESTRICT sums) {
     const WordTag d;
-    auto [table, words, selectors, starts, steps, filters] = block;
+    auto [table, words, selectors, starts, steps, filters, output, first_filter] = block;
     for (int64_t filter = 0; filter < filters; ++filter, sums += kColumns) {
       Words totals[kCount];
 #pragma GCC unroll 8
@@ -176,6 +178,10 @@ class FlipProduct {
               : "+v"(totals[v].raw), "=&v"(pairs.raw)
               : "v"(magnitudes.raw), "m"(inputs[v].raw), "v"(signs.raw));
         }
+      }
+      if (output != nullptr) {
+        output->finish_row(totals, first_filter + filter);
+        continue;
       }
 #pragma GCC unroll 8
       for (int64_t v = 0; v < kCount; ++v) hn::Store(totals[v], d, sums + v * kLanes);
@@ -232,6 +238,7 @@ class FlipProduct {
     const TileSpan vectors{columns.begin / kLanes, divide_up(columns.end, kLanes)};
     const auto add = block_adder(vectors.end - vectors.begin);
     const OutputStage output(conv_, strip, columns);
+    const bool is_whole = output.adjacent() == (vectors.end - vectors.begin) * kLanes;
     int32_t* const table = scratch_.get();
     int64_t top = 0;
     do {
@@ -246,9 +253,10 @@ class FlipProduct {
         next_input.advance();
         if (is_last) output.prefetch_rows(filter, rows);
         add({table, packed + layout_.magnitudes() + at, selectors + at,
-             top == 0 ? packed + filter : nullptr, layout_.steps_from(top), rows},
+             top == 0 ? packed + filter : nullptr, layout_.steps_from(top), rows,
+             is_last && is_whole ? &output : nullptr, filter},
             sums);
-        if (is_last) output.finish(sums, kColumns, filter, rows);
+        if (is_last && !is_whole) output.finish(sums, kColumns, filter, rows);
       }
       top += layout_.steps;
     } while (top < layout_.depth);

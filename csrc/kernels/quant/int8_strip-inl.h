@@ -86,17 +86,30 @@ HWY_INLINE Words load_sums(const float* sums) {
   return hn::NearestInt(hn::LoadU(FloatTag(), sums));
 }
 
+// Takes one filter's sums to its results.
+class Dequantizer {
+ public:
+  HWY_INLINE Dequantizer(const Int8Conv& conv, int64_t filter)
+      : bias_(splat_word(conv.bias == nullptr ? 0 : conv.bias[filter])),
+        scale_(hn::Set(FloatTag(), scale_of(conv.scale[filter]))) {}
+
+  HWY_INLINE Floats operator()(Words sums) const {
+    return hn::Mul(hn::ConvertTo(FloatTag(), hn::Add(sums, bias_)), scale_);
+  }
+
+ private:
+  Words bias_;
+  Floats scale_;
+};
+
 // Writes `count` results of one filter. It may read a whole vector of sums where it needs fewer.
 template <class Sum>
 HWY_INLINE void dequantize_sums(const Int8Conv& conv, const Sum* sums, int64_t count,
                                 int64_t filter, int64_t at) {
   const FloatTag d;
-  const Words bias = splat_word(conv.bias == nullptr ? 0 : conv.bias[filter]);
-  const Floats scale = hn::Set(d, scale_of(conv.scale[filter]));
+  const Dequantizer dequantize(conv, filter);
   Float16* to = conv.output + at;
-  const auto result = [&](int64_t i) HWY_ATTR {
-    return hn::Mul(hn::ConvertTo(d, hn::Add(load_sums(sums + i), bias)), scale);
-  };
+  const auto result = [&](int64_t i) HWY_ATTR { return dequantize(load_sums(sums + i)); };
   if (count < kLanes) return store(result(0), d, to, count);
   for (int64_t i = 0; i < count - kLanes; i += kLanes) store(result(i), d, to + i);
   store(result(count - kLanes), d, to + count - kLanes);
@@ -125,6 +138,15 @@ class OutputStage {
 
   HWY_INLINE void prefetch_rows(int64_t filter, int64_t rows) const {
     for (int64_t i = 0; i < rows; ++i) prefetch<kL1>(row(filter + i), 0, adjacent() + 31);
+  }
+
+  // For columns that are all adjacent, and fill the vectors.
+  template <size_t kCount>
+  HWY_INLINE void finish_row(const Words (&sums)[kCount], int64_t filter) const {
+    const Dequantizer dequantize(conv_, first_filter_ + filter);
+    Float16* const to = row(filter);
+#pragma GCC unroll 8
+    for (size_t v = 0; v < kCount; ++v) store(dequantize(sums[v]), FloatTag(), to + v * kLanes);
   }
 
   HWY_INLINE void finish(const int32_t* sums, int64_t pitch, int64_t filter, int64_t rows) const {
