@@ -211,9 +211,9 @@ void read_windows_of(const Windows& w, const Block block, float* to, int64_t str
   // Most windows of a large image need no mask. Two vectors at once halve the walk over the taps.
   const auto clear_vectors = [&](int64_t columns) {
     int64_t vectors = kStep == 0 || taps == 1 ? 0 : std::min<int64_t>(columns / kLanes, 2);
-    while (vectors > 0 && !(cursor.is_clear(w, vectors * kLanes) &&
-                            cursor.offset(w) + (vectors - 1) * kStep * kLanes <= most_offset)) {
-      --vectors;
+    for (; vectors > 0; --vectors) {
+      const int64_t last = cursor.offset(w) + (vectors - 1) * kStep * kLanes;
+      if (last <= most_offset && cursor.is_clear(w, vectors * kLanes)) break;
     }
     return vectors;
   };
