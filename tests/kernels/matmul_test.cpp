@@ -250,6 +250,16 @@ TEST_P(Matmul, SmallSidesInEveryLayout) {
   }
 }
 
+TEST_P(Matmul, OneRowTimesLongRows) {
+  for (const Precision precision : kPrecisions) {
+    for (const int64_t depth : {3, 16, 47}) {
+      Product p = product({2, 1, depth, 515}, precision, kRowMajor, kPaddedRows);
+      p.run();
+      p.verify();
+    }
+  }
+}
+
 TEST_P(Matmul, FewRowsTimesLargeMatrices) {
   for (const Precision precision : kPrecisions) {
     for (const int layout : {kPaddedRows, kColumnMajor}) {

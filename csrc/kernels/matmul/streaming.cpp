@@ -52,14 +52,13 @@ void stream_rows(const Strip& strip, const T* b, int64_t b_stride) {
   constexpr int kSteps = kRows == 1 ? 8 : 4;
   int64_t k = 0;
   if constexpr (kRows == 1 && !kHas32Registers) {
-    // Memory sees four long streams, which is a tenth quicker on Zen 3.
-    const int64_t quarter = strip.depth / 4;
+    // Four long streams are a tenth quicker on Zen 3. Short rows are one stream as they are.
+    const int64_t quarter = strip.columns >= 512 ? strip.depth / 4 : 0;
     for (; k < quarter; ++k) add_scaled_rows<kRows, 4>(strip, k, quarter, b, b_stride);
     k = 4 * quarter;
-  } else {
-    for (; k + kSteps <= strip.depth; k += kSteps) {
-      add_scaled_rows<kRows, kSteps>(strip, k, 1, b, b_stride);
-    }
+  }
+  for (; k + kSteps <= strip.depth; k += kSteps) {
+    add_scaled_rows<kRows, kSteps>(strip, k, 1, b, b_stride);
   }
   for (; k < strip.depth; ++k) add_scaled_rows<kRows, 1>(strip, k, 1, b, b_stride);
 }
