@@ -166,9 +166,7 @@ HWY_INLINE void measure_beside(Writer& writer, const T* x, int64_t size, Moments
                        PieceSums& sums) HWY_ATTR {
     Writer copy = writer;  // No store can touch this one, so it stays in registers.
     const LaggingStep<T, Writer> step{deviations.bind(OneChannel{0}), copy};
-    sum_runs(
-        piece.with_rows(1), offset, [&](int64_t /*row*/) HWY_ATTR -> const auto& { return step; },
-        sums.plain[0], sums.products[0]);
+    sum_runs(piece.with_rows(1), offset, step, sums.plain[0], sums.products[0]);
     writer = copy;
   };
   add_pieces(x, {1, 1, size, 0, 0}, moments, sum);

@@ -205,18 +205,17 @@ HWY_INLINE void add_four(const Step& step, int64_t at, VectorSums (&sums)[4]) {
   sums[3].add(step(at + 3 * kLanes));
 }
 
-// Sums one channel of a piece with long runs, which starts at `offset`. step_of(row) gives a step,
-// which may be called twice for the elements near the end of a run.
-template <class StepOf>
-HWY_INLINE void sum_runs(const ChannelBlock piece, int64_t offset, const StepOf step_of,
-                         float& plain, float& products) {
+// Sums one channel of a piece with long runs, which starts at `offset`. The step may be
+// called twice for the elements near the end of a run.
+template <class Step>
+HWY_INLINE void sum_runs(const ChannelBlock piece, int64_t offset, const Step& step, float& plain,
+                         float& products) {
   const FloatTag d;
   const VectorSums zero{hn::Zero(d), hn::Zero(d)};
   VectorSums sums[] = {zero, zero, zero, zero};
   const int64_t tail = piece.length % kLanes;
   const auto counted = hn::FirstN(d, kLanes - tail);
   for (int64_t row = 0; row < piece.rows; ++row) {
-    const auto& step = step_of(row);
     int64_t at = offset + row * piece.row_stride;
     const int64_t end = at + piece.length;
     for (; at + 4 * kLanes <= end; at += 4 * kLanes) add_four(step, at, sums);
@@ -264,10 +263,8 @@ HWY_INLINE void sum_piece(const ChannelBlock piece, int64_t offset, const Pass p
   if (piece.has_long_runs()) {
     for (int64_t channel = 0; channel < piece.channels; ++channel) {
       const auto step = pass.bind(OneChannel{channel});
-      sum_runs(
-          piece, offset + channel * piece.channel_stride,
-          [&](int64_t /*row*/) HWY_ATTR -> const auto& { return step; }, sums.plain[channel],
-          sums.products[channel]);
+      sum_runs(piece, offset + channel * piece.channel_stride, step, sums.plain[channel],
+               sums.products[channel]);
     }
     return;
   }

@@ -51,7 +51,7 @@ def from_physical(
 
 def _number(format: int | str) -> int:
     if not isinstance(format, str):
-        return int(format) if isinstance(format, Format) else format
+        return format
     if format.upper() not in Format.__members__:
         raise ValueError(f"unknown format '{format}'; choose from {', '.join(Format.__members__)}")
     return Format[format.upper()]
