@@ -146,6 +146,22 @@ TEST_P(QuantConv, Int8IsExactOnManyChannels) {
   }
 }
 
+// Strips of every width start anywhere in a row, and the last loads would pass the input's end.
+TEST_P(QuantConv, Int8IsExactOnPointwiseKernels) {
+  Dice dice(11);
+  for (int trial = 0; trial < 200 && !HasFailure(); ++trial) {
+    SCOPED_TRACE(trial);
+    const int64_t longest = trial % 3 == 0 ? 70 : 15;
+    const QuantConvShape shape = {.batch = dice.between(1, 4),
+                                  .groups = 1 + (trial % 5 == 0),
+                                  .channels = dice.between(2, trial % 3 == 0 ? 9 : 150),
+                                  .filters = dice.between(1, trial % 7 == 0 ? 40 : 4),
+                                  .y = {dice.between(1, 15), 1, trial % 4 < 2 ? 1 : trial % 3 + 1},
+                                  .x = {dice.between(1, longest), 1, dice.between(1, 2)}};
+    random_case(dice, shape, trial % 2 == 0).check(dice.between(1, 3));
+  }
+}
+
 // Odd sizes leave half of a tile over, and tiles run on from row to row and from image to image.
 TEST_P(QuantConv, Int8IsExactInWinogradTiles) {
   Dice dice(9);
@@ -178,7 +194,7 @@ TEST_P(QuantConv, Int8IsExactAcrossStripsAndThreads) {
                                    {2, 1, 5, 8, {8}, {16}},
                                    {2, 1, 6, 8, {40}, {40}},
                                    {2, 2, 101, 9, {16}, {48}},
-                                   {1, 1, 5, 520, {8}, {16}},
+                                   {1, 1, 5, 1030, {8}, {16}},
                                    {70, 2, 33, 9, {1}, {1}},
                                    {2, 20, 1, 1, {30, 3, 1, 1}, {31, 3, 1, 1}},
                                    {1, 2, 1, 2, {70, 3, 2, 1}, {150, 2, 1, 1}},

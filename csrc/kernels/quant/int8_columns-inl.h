@@ -70,15 +70,17 @@ HWY_INLINE std::array<Words, 4> interleave_channels(Bytes a, Bytes b, Bytes c, B
   const WordTag d;
   const ByteTag d8;
   const hn::Repartition<uint16_t, WordTag> d16;
-  for (Bytes* bytes : {&a, &b, &c, &e}) *bytes = hn::Xor(*bytes, splat_byte(0x80));
   const auto ab_low = hn::BitCast(d16, hn::InterleaveLower(d8, a, b));
   const auto ab_high = hn::BitCast(d16, hn::InterleaveUpper(d8, a, b));
   const auto ce_low = hn::BitCast(d16, hn::InterleaveLower(d8, c, e));
   const auto ce_high = hn::BitCast(d16, hn::InterleaveUpper(d8, c, e));
-  return {hn::BitCast(d, hn::InterleaveLower(d16, ab_low, ce_low)),
-          hn::BitCast(d, hn::InterleaveUpper(d16, ab_low, ce_low)),
-          hn::BitCast(d, hn::InterleaveLower(d16, ab_high, ce_high)),
-          hn::BitCast(d, hn::InterleaveUpper(d16, ab_high, ce_high))};
+  const auto word = [d](auto halves) HWY_ATTR {
+    return hn::Xor(hn::BitCast(d, halves), splat_word(static_cast<int32_t>(0x80808080)));
+  };
+  return {word(hn::InterleaveLower(d16, ab_low, ce_low)),
+          word(hn::InterleaveUpper(d16, ab_low, ce_low)),
+          word(hn::InterleaveLower(d16, ab_high, ce_high)),
+          word(hn::InterleaveUpper(d16, ab_high, ce_high))};
 }
 
 // The same from a vector of each run's bytes.
@@ -118,21 +120,6 @@ class ColumnGatherer {
 #endif
     gather_with_masks({done, vectors});
   }
-
-#if FOOTHILL_BYTE_COLUMNS
-  // Whether the vectors are one unbroken stretch of each plane, which a product can read itself.
-  bool is_one_stretch(int64_t vectors) const {
-    return is_pointwise() && adjacent_windows({0, vectors}) == vectors;
-  }
-
-  // A word of four vectors of such a stretch, from v on.
-  HWY_INLINE std::array<Words, 4> read_stretch(int64_t v, int64_t word) const {
-    const uint8_t* const from = input_ + windows_[v].origin[0];
-    const Planes planes = planes_of(word);
-    for (const int64_t plane : planes) prefetch<kL1>(from, plane + kChannelsAhead * plane_);
-    return column_words(from, planes.data());
-  }
-#endif
 
  private:
   using Planes = std::array<int64_t, kChannelsInWord>;

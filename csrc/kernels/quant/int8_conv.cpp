@@ -37,12 +37,12 @@ TileSpan filters_of(const QuantConvShape& shape, TileSpan panels) {
 
 void convolve_share(const Int8Conv& conv, TileSpan panels, TileSpan vectors) {
   const int64_t depth = depth_of(conv.shape);
-  const int64_t width = Product::strip_columns(depth);
+  const int64_t width = Product::most_columns(depth);
   const auto memory = scratch_words(round_up(width, kTileColumns) * depth);
   Product product(conv, filters_of(conv.shape, panels));
   for_each_strip(
       conv, vectors, {memory.get(), kTileColumns, kTileColumns * depth},
-      [width](int64_t left) { return Product::next_strip(left, width); },
+      [depth](int64_t left) { return std::min(left, Product::strip_columns(depth, left)); },
       [&](const Strip& strip) { product.multiply(strip); });
 }
 
@@ -96,13 +96,16 @@ void convolve_int8(const Int8Conv& conv, const Threads& threads) {
 #elif FOOTHILL_WINOGRAD
   if (shape.suits_winograd()) return WinogradConv::run(conv, threads);
 #endif
+  const int64_t vectors = shape.groups * divide_up(shape.batch * shape.output_plane(), kLanes);
   const TileGrid grid = {
       .rows = divide_up(shape.filters, kTileRows),
-      .columns = shape.groups * divide_up(shape.batch * shape.output_plane(), kLanes),
+      .columns = vectors,
       .row_cost = 0.3,
       .column_cost = 1,
       .grain = 2048 / (depth_of(shape) + 4),
-      .strip = Product::strip_columns(depth_of(shape)) / kLanes};
+      .strip =
+          Product::strip_columns(depth_of(shape), divide_up(vectors, threads.count()) * kLanes) /
+          kLanes};
   split_grid(grid, threads,
              [&](TileSpan panels, TileSpan vectors) { convolve_share(conv, panels, vectors); });
 }

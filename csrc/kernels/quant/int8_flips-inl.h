@@ -20,7 +20,9 @@
 #include <array>
 #include <cstdint>
 #include <cstdlib>
+#include <span>
 
+#include "kernels/quant/int8_pointwise-inl.h"
 #include "kernels/quant/int8_strip-inl.h"
 
 #if FOOTHILL_BYTE_COLUMNS && !FOOTHILL_VNNI
@@ -29,9 +31,11 @@ namespace foothill::kernels::HWY_NAMESPACE::int8 {
 
 class FlipProduct {
  public:
+  static int64_t most_columns(int64_t /*depth*/) { return kColumns; }
+
   static int64_t packed_words(const QuantConvShape& shape) {
     const int64_t words = shape.filters * depth_of(shape);
-    return shape.filters + words + divide_up(words, 4);
+    return shape.filters + words + words / 4 + 1;  // One selector is read ahead.
   }
 
   // Packs some filters of one group.
@@ -57,7 +61,7 @@ class FlipProduct {
           const int low = (w[0] ^ w[1]) < 0;
           const int high = (w[2] ^ w[3]) < 0;
           start -= low * w[1] + high * w[3];
-          selectors[at] = (low + 2 * high) * kSelectorsOfForm + (w[0] < 0) + 2 * (w[2] < 0);
+          selectors[at] = (low + 2 * high) * kNarrowPitch + (w[0] < 0) + 2 * (w[2] < 0);
           if (channel >= shape.channels) channel = 0, ++tap;
         }
       }
@@ -65,15 +69,11 @@ class FlipProduct {
     }
   }
 
-  static int64_t strip_columns(int64_t depth) {
-    const int64_t tiles = 2 * kBlockBytes / (std::max<int64_t>(depth, 1) * kColumns * 4);
-    return std::clamp(tiles * kColumns, kColumns, kStripColumns);
-  }
-
-  // A narrow tile is slow, so the last two strips share a short remainder.
-  static int64_t next_strip(int64_t left, int64_t width) {
-    if (left <= width || left > width + kColumns / 2) return std::min(left, width);
-    return round_up(divide_up(left, 2), kLanes);
+  // The next strip's width, with so many columns to go. A narrow strip is slow, so a few share the
+  // columns evenly. Many are 96 wide, which suits both cache lines and interleaving.
+  static int64_t strip_columns(int64_t /*depth*/, int64_t left) {
+    const int64_t vectors = divide_up(left, kLanes);
+    return vectors > 8 * kVectors ? 96 : even_part(vectors, kVectors) * kLanes;
   }
 
   FlipProduct(const Int8Conv& conv, TileSpan filters)
@@ -81,43 +81,43 @@ class FlipProduct {
         filters_(filters),
         layout_(conv.shape),
         chunk_(even_part(filters.end - filters.begin, kMostFilters)),
-        scratch_(scratch_words(kMostSteps * kStepWords + (chunk_ + 1) * kColumns)) {}
+        rows_(std::clamp<int64_t>(chunk_ / 8, 8, 32)),
+        scratch_(scratch_words(kTableWords + (chunk_ + 1) * kColumns)) {}
 
   void multiply(const Strip& strip) {
-    reads_planes_ =
-        strip.count % kColumns == 0 && strip.gatherer(conv_).is_one_stretch(strip.vectors());
-    if (!reads_planes_) strip.gather(conv_);
-    InputPrefetcher next_input(conv_, strip,
-                               divide_up(strip.count, kColumns) *
-                                   divide_up(layout_.depth, layout_.steps) *
-                                   divide_up(filters_.end - filters_.begin, kRows));
-    for (int64_t first = filters_.begin; first < filters_.end; first += chunk_) {
-      const TileSpan filters{first, std::min(first + chunk_, filters_.end)};
-      for (int64_t done = 0, count; done < strip.count; done += count) {
-        const int64_t vectors = even_part(divide_up(strip.count - done, kLanes), kVectors);
-        count = std::min(vectors * kLanes, strip.count - done);
-        multiply_tile(strip, filters, {done, done + count}, next_input);
-      }
+    if (Pointwise::suits(conv_.shape)) {
+      Pointwise input(conv_, strip);
+      return multiply(strip, &input);
     }
+    strip.gather(conv_);
+    multiply(strip, nullptr);
   }
 
  private:
-  // A table of 24 KB stays in the first-level cache while the filters' sums stream past it.
-  static constexpr int64_t kColumns = 64;
-  static constexpr int64_t kVectors = kColumns / kLanes;
-  static constexpr int64_t kMostSteps = 24;
-  static constexpr int64_t kStepWords = 4 * kColumns;
-  static constexpr int64_t kMostFilters = 512;
-  static constexpr int64_t kRows = 8;  // Filters between two calls of the output stage.
+  // Each step has a cost of its own, so a filter's sums fill all but three registers of AVX2. A
+  // table of 28 KB stays in the first-level cache while the filters' sums stream past it.
+  static constexpr int64_t kVectors = 13 * 8 / kLanes;
+  static constexpr int64_t kColumns = kVectors * kLanes;
+  static constexpr int64_t kMostSteps = 16;
+  static constexpr int64_t kMostFilters = 1024;
 
-  // A selector is its form's offset in units of 8 bytes, plus a bit for each pair's sign.
-  static constexpr int64_t kSelectorsOfForm = kColumns / 2;
+  // The words from one form to the next. A narrow strip's table takes half as much cache.
+  static constexpr int64_t kNarrowPitch = 56;
+  static constexpr int64_t kTableWords = kMostSteps * 4 * 2 * kNarrowPitch;
+  static constexpr int64_t pitch_of(int64_t vectors) {
+    return kNarrowPitch % kLanes == 0 && vectors * kLanes <= kNarrowPitch ? kNarrowPitch
+                                                                          : 2 * kNarrowPitch;
+  }
+
+  // A selector is its form's offset at the narrow pitch, plus a bit for each pair's sign.
   static constexpr auto kSigns = [] {
-    std::array<int32_t, 4 * kSelectorsOfForm> signs{};
+    std::array<int32_t, 4 * kNarrowPitch> signs{};
     for (size_t i = 0; i < signs.size(); ++i)
       signs[i] = (i & 1 ? 0xFFFF : 1) + (i & 2 ? -65536 : 65536);
     return signs;
   }();
+
+  using Pointwise = PointwiseInput<kColumns, 4 * kMostSteps>;
 
   // The size of each of the fewest even parts that are no larger than `most`.
   static constexpr int64_t even_part(int64_t whole, int64_t most) {
@@ -157,21 +157,26 @@ class FlipProduct {
   static HWY_NOINLINE void add_block(const Block& block, int32_t* HWY_RESTRICT sums) {
     const WordTag d;
     auto [table, words, selectors, starts, steps, filters, output, first_filter] = block;
-    for (int64_t filter = 0; filter < filters; ++filter, sums += kColumns) {
+    constexpr int64_t kPitch = pitch_of(kCount);
+    // Loaded a step early, or the inputs' loads would fill the processor's queue waiting for it.
+    size_t selector = *selectors++;
+    for (int64_t filter = 0; filter < filters; ++filter, sums += kCount * kLanes) {
       Words totals[kCount];
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int64_t v = 0; v < kCount; ++v) {
         totals[v] = starts ? splat_word(starts[filter]) : hn::Load(d, sums + v * kLanes);
       }
       const int32_t* forms = table;
 #pragma GCC unroll 2
-      for (int64_t step = 0; step < steps; ++step, forms += kStepWords) {
-        const size_t selector = *selectors++;
+      for (int64_t step = 0; step < steps; ++step, forms += 4 * kPitch) {
         const Words magnitudes = splat_word(*words++);
         const Words signs = splat_word(kSigns[selector]);
-        const auto* inputs = reinterpret_cast<const Words*>(forms + (selector & ~size_t{3}) * 2);
-        asm("" : "+r"(inputs));  // Intel splits a load from an indexed address off its product.
-#pragma GCC unroll 8
+        const size_t form = (selector & ~size_t{3}) * (kPitch / kNarrowPitch);
+        const auto* inputs = reinterpret_cast<const Words*>(forms + form);
+        selector = *selectors++;
+        // Intel splits a load from an indexed address off its product.
+        asm("" : "+r"(inputs), "+r"(selector));
+#pragma GCC unroll 16
         for (int64_t v = 0; v < kCount; ++v) {
           Words pairs;
           asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
@@ -183,7 +188,7 @@ class FlipProduct {
         output->finish_row(totals, first_filter + filter);
         continue;
       }
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int64_t v = 0; v < kCount; ++v) hn::Store(totals[v], d, sums + v * kLanes);
     }
   }
@@ -197,77 +202,106 @@ class FlipProduct {
   }
 
   // A column word's bytes are stored plus 128, which this also undoes.
-  template <size_t kCount>
-  static HWY_INLINE void store_forms(const std::array<Words, kCount>& words, int32_t* to) {
+  static HWY_INLINE void store_forms(std::span<const Words> words, int32_t* to, int64_t pitch) {
     constexpr uint32_t kFlips[] = {0x80808080, 0x80807F80, 0x7F808080, 0x7F807F80};
 #pragma GCC unroll 4
     for (int64_t form = 0; form < 4; ++form) {
 #pragma GCC unroll 4
-      for (size_t v = 0; v < kCount; ++v) {
+      for (size_t v = 0; v < words.size(); ++v) {
         hn::Store(hn::Xor(words[v], splat_word(static_cast<int32_t>(kFlips[form]))), WordTag(),
-                  to + form * kColumns + v * kLanes);
+                  to + form * pitch + v * kLanes);
       }
     }
   }
 
-  void make_table(const Strip& strip, TileSpan vectors, int64_t top, int32_t* table) const {
-    const int64_t steps = layout_.steps_from(top);
-    if (reads_planes_) {
-      // The stores take so long that interleaving the channels on the way is free.
-      const ColumnGatherer gatherer = strip.gatherer(conv_);
-      for (int64_t step = 0; step < steps; ++step, table += kStepWords) {
-        for (int64_t v = 0; v < kVectors; v += 4) {
-          store_forms(gatherer.read_stretch(vectors.begin + v, top + step), table + v * kLanes);
+  // The stores take so long that interleaving the channels on the way is free.
+  static HWY_NOINLINE void make_table(Pointwise::Rows rows, int64_t vectors, int64_t steps,
+                                      int32_t* table) {
+    const int64_t pitch = pitch_of(vectors);
+    const int64_t channels[] = {0, rows.pitch, 2 * rows.pitch, 3 * rows.pitch};
+    for (int64_t step = 0; step < steps; ++step, table += 4 * pitch) {
+      const uint8_t* const from = rows.data + 4 * step * rows.pitch;
+      for (int64_t v = 0; v < vectors; v += 4) {
+        const auto words = column_words(from + v * kLanes, channels);
+        if (v + 4 <= vectors) {
+          store_forms(words, table + v * kLanes, pitch);
+          continue;
+        }
+#pragma GCC unroll 3
+        for (int64_t i = 0; i < 3; ++i) {
+          if (v + i < vectors) store_forms({&words[i], 1}, table + (v + i) * kLanes, pitch);
         }
       }
-      return;
     }
-    for (int64_t v = vectors.begin; v < vectors.end; ++v, table += kLanes) {
+  }
+
+  static void make_table(const Strip& strip, int64_t top, int64_t steps, int32_t* table) {
+    const int64_t pitch = pitch_of(strip.vectors());
+    for (int64_t v = 0; v < strip.vectors(); ++v, table += kLanes) {
       const int32_t* from = strip.columns.at(v, top);
       for (int64_t step = 0; step < steps; ++step, from += kTileColumns) {
-        store_forms<1>({hn::Load(WordTag(), from)}, table + step * kStepWords);
+        const Words word = hn::Load(WordTag(), from);
+        store_forms({&word, 1}, table + step * 4 * pitch, pitch);
       }
     }
   }
 
-  void multiply_tile(const Strip& strip, TileSpan filters, TileSpan columns,
-                     InputPrefetcher& next_input) {
+  // `input` is null if the strip's columns are gathered.
+  void multiply(const Strip& strip, Pointwise* input) {
+    const OutputStage output(conv_, strip, {0, strip.count});
+    for (int64_t first = filters_.begin; first < filters_.end; first += chunk_) {
+      int64_t top = 0;
+      do {
+        const int64_t steps = layout_.steps_from(top);
+        if (input != nullptr) {
+          make_table(input->read(4 * top, 4 * steps), strip.vectors(), steps, scratch_.get());
+        } else {
+          make_table(strip, top, steps, scratch_.get());
+        }
+        multiply_table(strip, {first, std::min(first + chunk_, filters_.end)}, top, input, output);
+        top += layout_.steps;
+      } while (top < layout_.depth);
+    }
+  }
+
+  void multiply_table(const Strip& strip, TileSpan filters, int64_t top, const Pointwise* input,
+                      const OutputStage& output) {
     const int32_t* const packed =
         static_cast<const int32_t*>(conv_.packed_weight) + strip.group * packed_words(conv_.shape);
     const auto* const selectors = reinterpret_cast<const uint8_t*>(packed + layout_.selectors());
-    const TileSpan vectors{columns.begin / kLanes, divide_up(columns.end, kLanes)};
-    const auto add = block_adder(vectors.end - vectors.begin);
-    const OutputStage output(conv_, strip, columns);
-    const bool is_whole = output.adjacent() == (vectors.end - vectors.begin) * kLanes;
-    int32_t* const table = scratch_.get();
-    int64_t top = 0;
-    do {
-      const bool is_last = top + layout_.steps >= layout_.depth;
-      make_table(strip, vectors, top, table);
-      for (int64_t filter = filters.begin; filter < filters.end; filter += kRows) {
-        const int64_t rows = std::min(kRows, filters.end - filter);
-        const int64_t at = layout_.offset(top, filter);
-        // A lone block leaves no sums behind, so all filters can use the same rows.
-        int32_t* const sums = table + kMostSteps * kStepWords +
-                              (is_last && top == 0 ? 0 : filter - filters.begin) * kColumns;
-        next_input.advance();
-        if (is_last) output.prefetch_rows(filter, rows);
-        add({table, packed + layout_.magnitudes() + at, selectors + at,
-             top == 0 ? packed + filter : nullptr, layout_.steps_from(top), rows,
-             is_last && is_whole ? &output : nullptr, filter},
-            sums);
-        if (is_last && !is_whole) output.finish(sums, kColumns, filter, rows);
+    const auto add = block_adder(strip.vectors());
+    const int64_t columns = strip.vectors() * kLanes;
+    const int64_t steps = layout_.steps_from(top);
+    const bool is_last = top + steps == layout_.depth;
+    const bool is_whole = output.adjacent() == columns;
+    const int64_t at_once = divide_up(4 * layout_.steps * rows_, filters.end - filters.begin);
+    TileSpan next_channels{4 * (top + steps), 4 * (top + steps + layout_.steps)};
+    for (int64_t filter = filters.begin; filter < filters.end; filter += rows_) {
+      const int64_t rows = std::min(rows_, filters.end - filter);
+      const int64_t at = layout_.offset(top, filter);
+      // A lone block leaves no sums behind, so all filters can use the same rows.
+      int32_t* const sums = scratch_.get() + kTableWords +
+                            (is_last && top == 0 ? 0 : filter - filters.begin) * columns;
+      if (input != nullptr) {
+        const int64_t count = std::min(at_once, next_channels.end - next_channels.begin);
+        input->fetch(next_channels.begin, count);
+        next_channels.begin += count;
       }
-      top += layout_.steps;
-    } while (top < layout_.depth);
+      if (is_last) output.prefetch_rows(filter, rows);
+      add({scratch_.get(), packed + layout_.magnitudes() + at, selectors + at,
+           top == 0 ? packed + filter : nullptr, steps, rows,
+           is_last && is_whole ? &output : nullptr, filter},
+          sums);
+      if (is_last && !is_whole) output.finish(sums, columns, filter, rows);
+    }
   }
 
   const Int8Conv& conv_;
   TileSpan filters_;
   Layout layout_;
   int64_t chunk_;  // Filters that share a table.
+  int64_t rows_;   // Filters between two rounds of prefetching and output.
   hwy::AlignedFreeUniquePtr<int32_t[]> scratch_;
-  bool reads_planes_ = false;  // Instead of this strip's columns.
 };
 
 }  // namespace foothill::kernels::HWY_NAMESPACE::int8

@@ -18,6 +18,8 @@ namespace foothill::kernels::HWY_NAMESPACE::int8 {
 // Spans of filters start at multiples of kTileRows.
 class PanelProduct {
  public:
+  static int64_t most_columns(int64_t depth) { return strip_width<int32_t>(depth); }
+
   static int64_t packed_words(const QuantConvShape& shape) {
     return divide_up(shape.filters, kTileRows) * panel_words(depth_of(shape));
   }
@@ -32,9 +34,7 @@ class PanelProduct {
     }
   }
 
-  static int64_t strip_columns(int64_t depth) { return strip_width<int32_t>(depth); }
-
-  static int64_t next_strip(int64_t left, int64_t width) { return std::min(left, width); }
+  static int64_t strip_columns(int64_t depth, int64_t /*left*/) { return most_columns(depth); }
 
   PanelProduct(const Int8Conv& conv, TileSpan filters)
       : conv_(conv), filters_(filters), depth_(depth_of(conv.shape)) {}

@@ -145,7 +145,7 @@ class OutputStage {
   HWY_INLINE void finish_row(const Words (&sums)[kCount], int64_t filter) const {
     const Dequantizer dequantize(conv_, first_filter_ + filter);
     Float16* const to = row(filter);
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (size_t v = 0; v < kCount; ++v) store(dequantize(sums[v]), FloatTag(), to + v * kLanes);
   }
 
