@@ -162,6 +162,19 @@ TEST_P(QuantConv, Int8IsExactOnPointwiseKernels) {
   }
 }
 
+// A last column alone in its vector has a product of its own, whatever the depth.
+TEST_P(QuantConv, Int8IsExactOnALoneColumn) {
+  Dice dice(12);
+  for (int64_t width = 1; width <= 217 && !HasFailure(); width += 8) {
+    SCOPED_TRACE(width);
+    const int64_t height = dice.between(1, 3);
+    const QuantConvShape shape = {
+        1,      dice.between(1, 2), dice.between(30, 140), dice.between(1, 20), {height, height},
+        {width}};
+    for (const bool small : {false, true}) random_case(dice, shape, small).check(1 + small);
+  }
+}
+
 // Odd sizes leave half of a tile over, and tiles run on from row to row and from image to image.
 TEST_P(QuantConv, Int8IsExactInWinogradTiles) {
   Dice dice(9);

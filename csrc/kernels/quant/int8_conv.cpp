@@ -14,7 +14,7 @@
 #include "kernels/quant/int8_amx_conv-inl.h"
 #include "kernels/quant/int8_columns-inl.h"
 #include "kernels/quant/int8_depthwise-inl.h"
-#include "kernels/quant/int8_flips-inl.h"
+#include "kernels/quant/int8_flip_product-inl.h"
 #include "kernels/quant/int8_panels-inl.h"
 #include "kernels/quant/int8_winograd-inl.h"
 #include "kernels/quant/window-inl.h"
@@ -26,7 +26,7 @@ namespace {
 using namespace int8;
 
 #if FOOTHILL_BYTE_COLUMNS && !FOOTHILL_VNNI
-using Product = FlipProduct;
+using Product = flips::FlipProduct;
 #else
 using Product = PanelProduct;
 #endif

@@ -15,6 +15,37 @@
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE::int8 {
 
+// Fetches what the next strip will read, a few channels before each piece of work on this one. The
+// hardware does not foresee such short runs of many planes.
+class InputPrefetcher {
+ public:
+  // Only a 1x1 kernel does little enough with its input to wait for it.
+  InputPrefetcher(const Int8Conv& conv, const Strip& strip, int64_t pieces)
+      : input_(conv.input), plane_(conv.shape.input_plane()), length_(strip.count) {
+    const QuantConvShape& shape = conv.shape;
+    if (shape.taps() * shape.x.stride * shape.y.stride > 1) return;
+    const Window& last = strip.windows[(strip.count - 1) / kLanes];
+    next_ = std::max<int64_t>(last.origin[last.runs - 1] + kLanes, 0) +
+            strip.group * shape.channels * plane_;
+    end_ = std::min(next_ + shape.channels * plane_, shape.input_size() - length_);
+    channels_at_once_ = divide_up(shape.channels, std::max<int64_t>(pieces, 1));
+  }
+
+  HWY_INLINE void advance() {
+    for (int64_t i = 0; i < channels_at_once_ && next_ < end_; ++i, next_ += plane_) {
+      prefetch<kL2>(input_, next_, length_);
+    }
+  }
+
+ private:
+  const int8_t* input_;
+  int64_t plane_;
+  int64_t length_;
+  int64_t next_ = 0;
+  int64_t end_ = 0;
+  int64_t channels_at_once_ = 0;
+};
+
 // Spans of filters start at multiples of kTileRows.
 class PanelProduct {
  public:

@@ -71,9 +71,9 @@ class PointwiseInput {
 
   // The hardware does not foresee such short runs of many planes. Channels beyond the last stand
   // for the first ones of the next strip.
-  HWY_INLINE void fetch(int64_t first, int64_t count) const {
+  HWY_INLINE void fetch(TileSpan channels) const {
     const int64_t next_strip = pieces_[count_].from - pieces_[0].from - channels_ * plane_;
-    for (int64_t channel = first; channel < first + count; ++channel) {
+    for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
       const int64_t origin = channel * plane_ + (channel < channels_ ? 0 : next_strip);
       for (int64_t i = 0; i < count_; i += kCacheLine / kByteLanes) {
         prefetch<kL2>(input_, origin + pieces_[i].from);
