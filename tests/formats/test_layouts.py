@@ -203,3 +203,14 @@ def test_documented_sizes(shape, dtype, format, options, physical):
 def test_bad_arguments(call, message):
     with pytest.raises((RuntimeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("device", ["cpu", "npu"])
+def test_bytes_have_no_gradient(device):
+    weight = torch.randn(20, 3, 2, 2, device=device).mT.requires_grad_()
+    physical = foothill.to_physical(weight, Format.FRACTAL_Z)
+    assert not physical.requires_grad
+    restored = foothill.from_physical(physical.requires_grad_(), weight.shape, Format.FRACTAL_Z)
+    assert not restored.requires_grad
+    assert restored.cpu().equal(weight.cpu())
+    assert not foothill.to_physical(restored.requires_grad_()).requires_grad

@@ -37,7 +37,8 @@ class PlaneMover {
   static constexpr int64_t kLine = kCacheLine / kSize;
   static constexpr int64_t kAhead = 3072 / kSize;  // In a stream.
   static constexpr int64_t kAheadInRow = 4 * kLine;
-  static constexpr int64_t kChunkBytes = 16 << 10;  // Half of a first-level cache.
+  // Half of a first-level cache. Bytes have the most rows in use, and leave more room for them.
+  static constexpr int64_t kChunkBytes = kSize == 1 ? 8 << 10 : 16 << 10;
   static constexpr int64_t kShortPlane = 1024 / kSize;
 
   // Calls body<count>() with the most lanes, from a square's side up, that are within `limit`.

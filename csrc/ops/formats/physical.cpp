@@ -153,6 +153,10 @@ TORCH_LIBRARY_FRAGMENT(foothill, m) {
     m.impl("to_physical", key, TORCH_FN(values_to_physical));
     m.impl("from_physical", key, TORCH_FN(from_physical));
   }
+  // Bytes have no gradient.
+  for (const char* name : {"storage_to_physical", "to_physical", "from_physical"}) {
+    m.impl(name, c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
+  }
 }
 
 }  // namespace foothill::ops

@@ -1,7 +1,7 @@
 """A tensor's bytes in the card's order, for preparing weights offline and for writing kernels."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -20,14 +20,12 @@ def to_physical(
             the result is the tensor's whole storage as the card holds it, the same for every view.
         c0: FRACTAL_NZ's block length, if not the usual one for the dtype.
     """
-    _require_device("to_physical")
-    if format is None and (tensor.device.type != "npu" or c0 is not None):
+    pack = _operator("to_physical")
+    if format is not None:
+        return pack(tensor, _number(format), c0)
+    if tensor.device.type != "npu" or c0 is not None:
         raise ValueError("to_physical: a format is needed with a CPU tensor, and with c0")
-    result: torch.Tensor = (
-        torch.ops.foothill.storage_to_physical(tensor.detach())
-        if format is None
-        else torch.ops.foothill.to_physical(tensor.detach(), _number(format), c0)
-    )
+    result: torch.Tensor = torch.ops.foothill.storage_to_physical(tensor)
     return result
 
 
@@ -42,11 +40,7 @@ def from_physical(
         format: By number or name. The result has it even where internal formats are off.
         c0: FRACTAL_NZ's block length, if not the usual one for the dtype.
     """
-    _require_device("from_physical")
-    result: torch.Tensor = torch.ops.foothill.from_physical(
-        data.detach(), list(shape), _number(format), c0
-    )
-    return result
+    return _operator("from_physical")(data, tuple(shape), _number(format), c0)
 
 
 def _number(format: int | str) -> int:
@@ -58,7 +52,10 @@ def _number(format: int | str) -> int:
 
 
 @functools.cache  # The device stays once it is there, and a failure is not remembered.
-def _require_device(name: str) -> None:
+def _operator(name: str) -> Callable[..., torch.Tensor]:
     if not _activation.is_enabled():
         raise RuntimeError(f"foothill.{name} needs the device: call foothill.enable() first")
     _activation.autoload()
+    # A large call empties the caches, after which each layer of Python costs microseconds.
+    binding: Callable[..., torch.Tensor] = getattr(torch.ops.foothill, name)._op
+    return binding
