@@ -85,9 +85,16 @@ void write_rows(const Destination& to, const Block& block, const float* sums, in
   const int64_t row_stride = to.c.row_stride;
   const bool quickly = std::is_same_v<T, BFloat16> && writer.step == 1 && rounds_in_hardware();
   for (int64_t left = block.rows; left > 0; --left, sums += stride, c += row_stride) {
-    int64_t at = quickly ? writer.write_quickly(sums, addend, c, columns) : 0;
-    for (; at + kLanes <= columns; at += kLanes) writer.write(sums, addend, c, at, kLanes);
-    if (at < columns) writer.write(sums, addend, c, at, columns - at);
+    if (columns < kLanes) {
+      writer.write(sums, addend, c, 0, columns);
+    } else {
+      // The last vector overlaps the one before. It is read first, as the addend may be `c`.
+      const int64_t last = columns - kLanes;
+      const Floats end = writer.value(sums, addend, last, kLanes);
+      int64_t at = quickly ? writer.write_quickly(sums, addend, c, columns) : 0;
+      for (; at < last; at += kLanes) writer.write(sums, addend, c, at, kLanes);
+      if (at < columns) store_strided(end, c + last * writer.step, writer.step, kLanes);
+    }
     if constexpr (!std::is_void_v<Addend>) addend += to.addend.row_stride;
   }
 }

@@ -35,6 +35,8 @@ struct Widened {
     return kWhole ? load(FloatTag(), from) : load(FloatTag(), from, length - at);
   }
   int64_t whole_length() const { return length; }
+  // Whether a whole vector from a line's last element ends before the last line does.
+  bool can_overrun(int64_t line) const { return (lines - 1 - line) * line_stride >= kLanes; }
 };
 
 template <class T>
@@ -101,11 +103,12 @@ HWY_INLINE void lines_to_columns(Source& source, const Panels<float> to) {
         hn::StoreU(square[i], d, column + (at + i) * to.row_stride);
       });
     }
-    // With masked loads a short end is as quick.
-    if (kHasMasks && lines == kLanes && at < source.length) {
+    // A short end is as quick, if its loads are masked or can be whole.
+    if (lines == kLanes && at < source.length &&
+        (kHasMasks || source.can_overrun(line + kLanes - 1))) {
       Floats square[kLanes];
       unrolled<kLanes>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
-        square[i] = source.template words<false>(line + i, at);
+        square[i] = source.template words<!kHasMasks>(line + i, at);
       });
       transpose(square);
       const int64_t count = source.length - at;
@@ -219,6 +222,7 @@ struct Pairs {
     }
   }
 
+  static bool can_overrun(int64_t /*line*/) { return false; }
   int64_t whole_length() const { return kAlongLines ? element_length / 2 : length; }
 };
 
