@@ -223,22 +223,30 @@ void run_jobs(const Problem& p, const Plan& plan, const Threads& threads) {
   const int64_t column_blocks = divide_up(shape.columns, plan.block_columns);
   const int64_t jobs = shape.batch * column_blocks * row_blocks;
   const int64_t parts = std::min(plan.threads, jobs);
+  // Blocks differ by a panel at most. A narrow last one would leave its thread idle.
+  const int64_t width = plan.tile.panel_width;
+  const int64_t panels = divide_up(shape.columns, width);
+  const auto start_of_block = [&](int64_t index) {
+    if (index == 0 || index == column_blocks) return index == 0 ? 0 : shape.columns;
+    return panels * index / column_blocks * width;
+  };
   SharedWork work(jobs, parts);
   threads.run(parts, [&](int64_t part) {
     AnyWorker worker(p, plan);
     work.take(part, [&](int64_t first, int64_t end) {
+      int64_t across = first / row_blocks % column_blocks;
       Block job{first / row_blocks / column_blocks, first % row_blocks * plan.block_rows,
-                first / row_blocks % column_blocks * plan.block_columns};
+                start_of_block(across)};
       for (int64_t left = end - first; left > 0; --left) {
         job.rows = std::min(plan.block_rows, shape.rows - job.row);
-        job.columns = std::min(plan.block_columns, shape.columns - job.column);
+        job.columns = start_of_block(across + 1) - job.column;
         worker.run(job);
         job.row += job.rows;
         if (job.row < shape.rows) continue;
         job.row = 0;
         job.column += job.columns;
-        if (job.column < shape.columns) continue;
-        job.column = 0;
+        if (++across < column_blocks) continue;
+        job.column = across = 0;
         ++job.batch;
       }
     });

@@ -95,6 +95,19 @@ void cut_into_jobs(const MatmulShape& shape, int64_t row_blocks, int64_t column_
   plan.block_columns = piece_size(columns, column_blocks, width);
 }
 
+// With one slice, a thread keeps its packed block from job to job. Shorter jobs then cost nothing,
+// and let a fast thread help a slow one.
+void shorten_jobs(const MatmulShape& shape, Plan& plan) {
+  constexpr int64_t kFewestRows = 96;
+  constexpr int64_t kJobsForEach = 8;
+  const int64_t across = shape.batch * divide_up(shape.columns, plan.block_columns);
+  int64_t down = divide_up(shape.rows, plan.block_rows);
+  while (across * down < kJobsForEach * plan.threads && plan.block_rows >= 2 * kFewestRows) {
+    down *= 2;
+    plan.block_rows = piece_size(shape.rows, down, kTileRows);
+  }
+}
+
 Plan make_term_plan(const Problem& p, const Threads& threads) {
   const auto [batch, rows, depth, columns] = p.shape;
   Plan plan{};
@@ -227,6 +240,7 @@ Plan make_vector_plan(const Problem& p, const Threads& threads) {
   }
 
   cut_into_jobs(p.shape, row_blocks, column_blocks, kTileRows, threads, plan);
+  if (slices == 1 && plan.threads > 1) shorten_jobs(p.shape, plan);
   return plan;
 }
 

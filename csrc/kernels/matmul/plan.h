@@ -60,7 +60,7 @@ struct Plan {
   bool rounds_in_place;  // It can do so for half precision, wherever it multiplies pairs or terms.
   int64_t slice;         // In elements of depth.
   int64_t block_rows;
-  int64_t block_columns;
+  int64_t block_columns;  // At most.
   int64_t threads;
 };
 
