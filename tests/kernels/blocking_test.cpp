@@ -114,6 +114,17 @@ TEST_P(Layouts, FractalsOfEveryShortKernel) {
   }
 }
 
+TEST_P(Layouts, FractalsOfLongKernels) {
+  for (const int64_t size : kElementSizes) {
+    expect_round_trip(fractals(size, 38, 35, 1, 49));
+    expect_round_trip(fractals(size, 27, 16, 2, 128));
+  }
+}
+
+TEST_P(Layouts, FractalsLargerThanTheCache) {
+  expect_round_trip(fractals(4, 301, 270, 3, 9));
+}
+
 TEST_P(Layouts, PlanesShortAndLong) {
   for (const int64_t size : kElementSizes) {
     for (const int64_t plane : {1, 7, 16, 33, 49, 65, 1024, 1100}) {

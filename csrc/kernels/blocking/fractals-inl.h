@@ -10,8 +10,9 @@
 #include <vector>
 
 #include "kernels/blocking/odd_rows-inl.h"
-#include "kernels/blocking/squares-inl.h"
+#include "kernels/blocking/square_rows-inl.h"
 #include "kernels/blocking/staged_rows-inl.h"
+#include "kernels/blocking/steps-inl.h"
 #include "kernels/blocking/strip-inl.h"
 #include "kernels/matmul/tile-inl.h"
 
@@ -51,24 +52,11 @@ class FractalMover {
   // A task leaves the last line of each sample half used, so the next must find it in the cache.
   static constexpr int64_t kGroup = kSkews<T> ? 256 : 512;
   static constexpr int64_t kSamples = kSamplesInStep<T>;
-  static constexpr int64_t kStepsAhead = 4;
 
   // One block of channels for kSamples samples from n on.
   struct Step {
     int64_t n;
     int64_t block;
-  };
-
-  // Where a step's piece of each position lies.
-  struct Pieces {
-    T* first;
-    const int64_t* offsets;
-
-    HWY_INLINE T* operator()(int64_t position) const {
-      T* const piece = first + offsets[position];
-      prefetch<kL2>(piece, kStepsAhead * kStepElements<T>);
-      return piece;
-    }
   };
 
   int64_t plain_offset(Step step) const {
@@ -79,7 +67,7 @@ class FractalMover {
   // The rows of a later step, which lie too far apart for the processor to foresee.
   static HWY_INLINE void prefetch_rows(const T* plain, int64_t sample_stride, int64_t length) {
     for (int64_t i = 0; i < kSamples; ++i) {
-      prefetch<kL2>(plain, (kStepsAhead / 2 * kSamples + i) * sample_stride, kBlock * length);
+      prefetch<kL2>(plain, (2 * kSamples + i) * sample_stride, kBlock * length);
     }
   }
 
@@ -99,17 +87,22 @@ class FractalMover {
 
   void move_vectors(T* plain, T* pieces, int64_t steps, bool has_next_block) const {
     const int64_t sample_stride = b_.channels * b_.positions;
-    if (const OddMover move_odd = odd_mover(b_.positions)) {
+    // Squares of four lanes waste little of a long row, and they work while memory is awaited.
+    const bool avoids_stage = kSkews<T> && sizeof(T) == 4 && b_.positions >= 15 && is_far(b_);
+    if (const OddMover move_odd = avoids_stage ? nullptr : odd_mover(b_.positions)) {
       return move_odd(plain, sample_stride, pieces, offsets_.data(), steps, is_far(b_));
+    }
+    if (b_.positions >= kSide<T> || has_next_block) {
+      return squares(sample_stride).move(plain, pieces, steps);
     }
     for (; steps > 0; --steps, plain += kSamples * sample_stride, pieces += kStepElements<T>) {
       prefetch_rows(plain, sample_stride, b_.positions);
-      if (b_.positions >= kSide<T> || has_next_block) {
-        move_squares(plain, sample_stride, pieces);
-      } else {
-        move_through_copy(plain, sample_stride, pieces);
-      }
+      move_through_copy(plain, sample_stride, pieces);
     }
+  }
+
+  SquareRows<T, kPack> squares(int64_t sample_stride) const {
+    return {b_.positions, sample_stride, offsets_.data(), is_far(b_)};
   }
 
   using OddMover = void (*)(T*, int64_t, T*, const int64_t*, int64_t, bool);
@@ -129,6 +122,18 @@ class FractalMover {
   }
 
 #if FOOTHILL_ODD_ROWS
+  // Where a step's piece of each position lies.
+  struct Pieces {
+    T* first;
+    const int64_t* offsets;
+
+    HWY_INLINE T* operator()(int64_t position) const {
+      T* const piece = first + offsets[position];
+      prefetch<kL2>(piece, 4 * kStepElements<T>);
+      return piece;
+    }
+  };
+
   template <int64_t kLength>
   static void move_odd_rows(T* plain, int64_t sample_stride, T* pieces, const int64_t* offsets,
                             int64_t steps, bool /*far*/) {
@@ -144,37 +149,16 @@ class FractalMover {
   }
 #endif
 
-  // A row shorter than a square is overrun. That is harmless as far as the next block of
-  // channels, if this thread is yet to write that.
-  HWY_NOINLINE void move_squares(T* plain, int64_t sample_stride, T* pieces) const {
-    const hn::CappedTag<T, kWidth<T>> d;
-    const int64_t row = b_.positions;
-    const int64_t count = std::min(row, kSide<T>);
-    const BlockOffsets blocks = block_offsets<T>(sample_stride, row);
-    for (int64_t next = 0; next < row; next += kSide<T>) {
-      const int64_t p = std::min(next, row - count);
-      for (int64_t c = 0; c < kBlock; c += kWidth<T>) {
-        const Pieces whole{pieces + c, offsets_.data() + p};
-        const Rows<T> rows{plain + c * row + p, row};
-        if constexpr (kPack) {
-          gather_transposed(d, whole, rows, blocks, count);
-        } else {
-          scatter_transposed(d, whole, rows, blocks, count);
-        }
-      }
-    }
-  }
-
   // For short rows that must not be overrun.
   void move_through_copy(T* plain, int64_t sample_stride, T* pieces) const {
     constexpr int64_t kPitch = kBlock * kSide<T>;
     T copy[kSamples * kPitch] = {};
-    if (!kPack) move_squares(copy, kPitch, pieces);
+    if (!kPack) squares(kPitch).move(copy, pieces, 1);
     for (int64_t i = 0; i < kSamples; ++i) {
       transfer<kPack>(plain + i * sample_stride, copy + i * kPitch,
                       kBlock * b_.positions * sizeof(T));
     }
-    if (kPack) move_squares(copy, kPitch, pieces);
+    if (kPack) squares(kPitch).move(copy, pieces, 1);
   }
 
   // A sample in the padding has no channels, and packs as zeros.
