@@ -131,6 +131,19 @@ TEST_P(QuantConv, Int8IsExactOnWideKernelsAndPadding) {
   }
 }
 
+// Several taps then share a word, and the last word may hold any number of them.
+TEST_P(QuantConv, Int8IsExactOnFewChannels) {
+  Dice dice(13);
+  for (int64_t channels = 1; channels <= 3; ++channels) {
+    for (const int64_t taps : {2, 3, 4, 5, 8, 9, 23, 49}) {
+      SCOPED_TRACE(testing::Message() << channels << " channels, " << taps << " taps");
+      const ConvAxis x = {dice.between(taps, 130), taps, dice.between(1, 2), taps / 2};
+      const QuantConvShape shape = {2, dice.between(1, 2), channels, dice.between(5, 20), {3}, x};
+      for (const bool small : {false, true}) random_case(dice, shape, small).check(1 + small);
+    }
+  }
+}
+
 // The matrix unit shares columns between taps where channels fill its squares of 64.
 TEST_P(QuantConv, Int8IsExactOnManyChannels) {
   Dice dice(8);

@@ -50,6 +50,9 @@ class FlipProduct {
       return multiply(strip, &input);
     }
     strip.gather(conv_);
+    if (layout_.tap_bytes == 1) close_gaps<1>(strip, conv_.shape.taps());
+    if (layout_.tap_bytes == 2) close_gaps<2>(strip, conv_.shape.taps());
+    if (layout_.tap_bytes == 3) close_gaps<3>(strip, conv_.shape.taps());
     multiply(strip, nullptr);
   }
 
@@ -58,6 +61,34 @@ class FlipProduct {
   static constexpr int64_t kMostFilters = 1024;
 
   using Pointwise = PointwiseInput<kMostColumns, kChannelsInWord * kMostSteps>;
+
+  // Gathering gives each tap a word. This turns every four into kChannels full ones, in place.
+  template <int kChannels>
+  static HWY_NOINLINE void close_gaps(const Strip& strip, int64_t taps) {
+    const hn::RebindToUnsigned<WordTag> d;
+    const auto used = hn::Set(d, (1U << 8 * kChannels) - 1);
+    for (int64_t v = 0; v < strip.vectors(); ++v) {
+      auto* const words = reinterpret_cast<uint32_t*>(strip.columns.at(v, 0));
+      uint32_t* to = words;
+      for (int64_t first = 0; first < taps; first += 4) {
+        hn::Vec<decltype(d)> full[kChannels];
+        std::ranges::fill(full, hn::Zero(d));
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; ++i) {
+          const auto tap =
+              hn::And(hn::Load(d, words + std::min(first + i, taps - 1) * kTileColumns), used);
+          const int word = i * kChannels / 4;
+          const int bit = i * kChannels % 4 * 8;
+          full[word] = hn::Or(full[word], hn::ShiftLeftSame(tap, bit));
+          if (bit + 8 * kChannels > 32) full[word + 1] = hn::ShiftRightSame(tap, 32 - bit);
+        }
+#pragma GCC unroll 3
+        for (int i = 0; i < kChannels; ++i, to += kTileColumns) {
+          if (first + i < taps) hn::Store(full[i], d, to);
+        }
+      }
+    }
+  }
 
   // The stores take so long that interleaving the channels on the way is free.
   static HWY_NOINLINE void make_table(Pointwise::Rows rows, int64_t vectors, int64_t steps,

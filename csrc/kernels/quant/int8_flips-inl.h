@@ -63,10 +63,14 @@ constexpr int64_t even_part(int64_t whole, int64_t most) {
 // word. Both are in the order of use: [block of steps][filter][step]. Loads may run a block ahead.
 struct Layout {
   int64_t filters;
+  int64_t tap_bytes;  // A tap is whole words, unless it has too few channels to fill one.
   int64_t depth;
   int64_t steps = even_part(depth, kMostSteps);
 
-  explicit Layout(const QuantConvShape& shape) : filters(shape.filters), depth(depth_of(shape)) {}
+  explicit Layout(const QuantConvShape& shape)
+      : filters(shape.filters),
+        tap_bytes(shape.channels < 4 ? shape.channels : round_up(shape.channels, 4)),
+        depth(divide_up(shape.taps() * tap_bytes, 4)) {}
 
   int64_t magnitudes() const { return filters; }
   int64_t selectors() const { return filters + filters * depth; }
@@ -93,15 +97,15 @@ inline void pack(const QuantConvShape& shape, const int8_t* weight, TileSpan fil
       const int64_t begin = layout.offset(top, filter);
       for (int64_t at = begin; at < begin + layout.steps_from(top); ++at) {
         int32_t w[4] = {};
-        for (int64_t i = 0; i < 4; ++i, ++channel) {
-          if (channel < shape.channels) w[i] = int32_t{from[channel * taps + tap]};
+        for (int64_t i = 0; i < 4; ++i) {
+          if (channel < shape.channels && tap < taps) w[i] = int32_t{from[channel * taps + tap]};
           magnitudes[4 * at + i] = static_cast<uint8_t>(std::abs(w[i]));
+          if (++channel == layout.tap_bytes) channel = 0, ++tap;
         }
         const int low = (w[0] ^ w[1]) < 0;
         const int high = (w[2] ^ w[3]) < 0;
         start -= low * w[1] + high * w[3];
         selectors[at] = (low + 2 * high) * kNarrowPitch + (w[0] < 0) + 2 * (w[2] < 0);
-        if (channel >= shape.channels) channel = 0, ++tap;
       }
     }
     packed[filter] = static_cast<int32_t>(start);
