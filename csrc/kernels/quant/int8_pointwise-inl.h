@@ -73,8 +73,19 @@ class PointwiseInput {
   // for the first ones of the next strip.
   HWY_INLINE void fetch(TileSpan channels) const {
     const int64_t next_strip = pieces_[count_].from - pieces_[0].from - channels_ * plane_;
+    const auto origin_of = [&](int64_t channel) {
+      return channel * plane_ + (channel < channels_ ? 0 : next_strip);
+    };
+    if (is_one_run_) {
+      // The strip before has fetched the line in which this one starts.
+      const int64_t end = pieces_[0].from + pieces_[count_].to;
+      for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
+        prefetch<kL2>(input_, origin_of(channel) + end - kCacheLine, 2 * kCacheLine);
+      }
+      return;
+    }
     for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
-      const int64_t origin = channel * plane_ + (channel < channels_ ? 0 : next_strip);
+      const int64_t origin = origin_of(channel);
       for (int64_t i = 0; i < count_; i += kCacheLine / kByteLanes) {
         prefetch<kL2>(input_, origin + pieces_[i].from);
       }
