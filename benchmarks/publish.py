@@ -159,18 +159,30 @@ def rewritten(page, blocks):
     return page
 
 
+def median_of(values):
+    """Of each number in some results of one case. Other fields come from the last."""
+    last = values[-1]
+    if isinstance(last, dict):
+        return {key: median_of([value[key] for value in values]) for key in last}
+    return statistics.median(values) if isinstance(last, float) else last
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "files", nargs="+", type=Path, help="a later file replaces an earlier one's cases"
     )
+    parser.add_argument("--median", action="store_true", help="take the files' median instead")
     parser.add_argument("--page", type=Path, default=PAGE, help="the chart is written beside it")
     options = parser.parse_args()
     runs = [json.loads(path.read_text()) for path in options.files]
     if len(machines := {run["machine"] for run in runs}) > 1:
         parser.error(f"the files are from different machines: {'; '.join(sorted(machines))}")
-    latest = {(r["family"], r["name"]): r for run in runs for r in run["results"]}
-    results = list(latest.values())
+    cases = defaultdict(list)
+    for run in runs:
+        for result in run["results"]:
+            cases[result["family"], result["name"]].append(result)
+    results = [median_of(found) if options.median else found[-1] for found in cases.values()]
     if missing := set(SUITES) - {result["suite"] for result in results}:
         parser.error(f"no results for {', '.join(sorted(missing))}")
 
