@@ -248,30 +248,8 @@ void read_windows_of(const Windows& w, const Block block, float* to, int64_t str
   }
 }
 
-// Whether each of the block's rows is whole vectors, in one unbroken stretch of a plane.
-bool is_stretch(const Windows& w, const Block& block) {
-  const int64_t plane = volume(w.extent);
-  return plane > 0 && w.taps.size() == 1 && w.taps[0] == Extent{} && w.step == Extent{1, 1, 1} &&
-         w.grid == w.extent && block.columns % kLanes == 0 &&
-         block.column % plane + block.columns <= plane;
-}
-
-template <class T>
-void read_stretch(const Windows& w, const Block block, float* to, int64_t stride) {
-  const FloatTag d;
-  const int64_t plane = volume(w.extent);
-  const int64_t channel = (block.column / plane * w.groups + block.batch) * w.channels + block.row;
-  const T* const from = w.images.as<T>() + channel * plane + block.column % plane;
-  for (int64_t row = 0; row < block.rows; ++row, to += stride) {
-    for (int64_t i = 0; i < block.columns; i += kLanes) {
-      hn::StoreU(load(d, from + row * plane + i), d, to + i);
-    }
-  }
-}
-
 void read_any_windows(const Windows& windows, const Block& block, float* to, int64_t stride) {
   with_element_type(windows.images.precision, [&]<class T>(T) {
-    if (is_stretch(windows, block)) return read_stretch<T>(windows, block, to, stride);
     if (windows.step[2] == 1) return read_windows_of<1, T>(windows, block, to, stride);
     if (windows.step[2] == 2) return read_windows_of<2, T>(windows, block, to, stride);
     read_windows_of<0, T>(windows, block, to, stride);
@@ -285,6 +263,17 @@ HWY_AFTER_NAMESPACE();
 namespace foothill::kernels {
 
 HWY_EXPORT(read_any_windows);
+
+namespace {
+
+// Whether each of the block's rows is one unbroken stretch of a plane.
+bool is_stretch(const Windows& w, const Block& block) {
+  const int64_t plane = volume(w.extent);
+  return plane > 0 && w.taps.size() == 1 && w.taps[0] == Extent{} && w.step == Extent{1, 1, 1} &&
+         w.grid == w.extent && block.column % plane + block.columns <= plane;
+}
+
+}  // namespace
 
 std::vector<int64_t> offsets_in(const Extent& extent, const std::vector<Extent>& places) {
   std::vector<int64_t> offsets;
@@ -304,7 +293,13 @@ Windows forward_windows(const ConvolutionShape& s, Input input) {
 }
 
 void read_windows(const Windows& windows, const Block& block, float* to, int64_t stride) {
-  HWY_DYNAMIC_DISPATCH(read_any_windows)(windows, block, to, stride);
+  if (!is_stretch(windows, block)) {
+    return HWY_DYNAMIC_DISPATCH(read_any_windows)(windows, block, to, stride);
+  }
+  const int64_t plane = volume(windows.extent);
+  const int64_t matrix = block.column / plane * windows.groups + block.batch;
+  read_block({windows.images, plane, 1, windows.channels * plane},
+             {matrix, block.row, block.column % plane, block.rows, block.columns}, to, stride);
 }
 
 }  // namespace foothill::kernels
