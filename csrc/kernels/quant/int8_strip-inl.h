@@ -25,8 +25,9 @@ struct Strip {
   const Window* windows;
 
   int64_t vectors() const { return divide_up(count, kLanes); }
-  ColumnGatherer gatherer(const Int8Conv& conv) const { return {conv, group, windows, columns}; }
-  void gather(const Int8Conv& conv) const { gatherer(conv).gather(vectors()); }
+  void gather(const Int8Conv& conv) const {
+    ColumnGatherer(conv, group, windows, columns).gather(vectors());
+  }
 };
 
 // Calls body(Strip) on some vectors, which count through the output positions of each group in
