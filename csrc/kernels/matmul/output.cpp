@@ -74,8 +74,9 @@ struct RowWriter {
 };
 
 template <class T, class Addend>
-void write_rows(const Destination& to, const Block& block, const float* sums, int64_t stride) {
-  const RowWriter<T, Addend> writer{to.alpha, to.beta, to.c.column_stride, to.addend.column_stride};
+HWY_INLINE void write_rows(const Destination& to, const Block& block, const float* sums,
+                           int64_t stride, int64_t step, int64_t addend_step) {
+  const RowWriter<T, Addend> writer{to.alpha, to.beta, step, addend_step};
   const int64_t columns = block.columns;
   T* c = to.c.from(block.batch, block.row, block.column).data.as<T>();
   const Addend* addend = nullptr;
@@ -83,6 +84,7 @@ void write_rows(const Destination& to, const Block& block, const float* sums, in
     addend = to.addend.from(block.batch, block.row, block.column).data.as<Addend>();
   }
   const int64_t row_stride = to.c.row_stride;
+  const int64_t addend_stride = to.addend.row_stride;
   const bool quickly = std::is_same_v<T, BFloat16> && writer.step == 1 && rounds_in_hardware();
   for (int64_t left = block.rows; left > 0; --left, sums += stride, c += row_stride) {
     if (columns < kLanes) {
@@ -95,8 +97,19 @@ void write_rows(const Destination& to, const Block& block, const float* sums, in
       for (; at < last; at += kLanes) writer.write(sums, addend, c, at, kLanes);
       if (at < columns) store_strided(end, c + last * writer.step, writer.step, kLanes);
     }
-    if constexpr (!std::is_void_v<Addend>) addend += to.addend.row_stride;
+    if constexpr (!std::is_void_v<Addend>) addend += addend_stride;
   }
+}
+
+// The usual steps are passed as constants, which takes the branches out of the loops.
+template <class T, class Addend>
+HWY_NOINLINE void write_rows(const Destination& to, const Block& block, const float* sums,
+                             int64_t stride) {
+  const int64_t step = to.c.column_stride;
+  const int64_t addend_step = std::is_void_v<Addend> ? 0 : to.addend.column_stride;
+  if (step == 1 && addend_step == 0) return write_rows<T, Addend>(to, block, sums, stride, 1, 0);
+  if (step == 1 && addend_step == 1) return write_rows<T, Addend>(to, block, sums, stride, 1, 1);
+  write_rows<T, Addend>(to, block, sums, stride, step, addend_step);
 }
 
 void write_any_block(const Destination& to, const Block& block, const float* sums, int64_t stride) {
