@@ -103,15 +103,24 @@ struct Lanes {
   }
 };
 
-// A vector of elements that lie kStep apart. It reads as far as kStep * kLanes.
+// A vector of elements that lie `step` apart. It reads as far as step * kLanes. Here and below,
+// kStep is the step if that is 1, 2 or 4, and otherwise 0.
 template <int kStep, class T>
-HWY_INLINE Floats load_stepping(const T* from) {
+HWY_INLINE Floats load_stepping(const T* from, int64_t step) {
   const FloatTag d;
+  if constexpr (kStep == 0) {
+    T lanes[kLanes];
+#pragma GCC unroll 16
+    for (int64_t lane = 0; lane < kLanes; ++lane) lanes[lane] = from[lane * step];
+    return load(d, lanes);
+  }
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (kStep == 2 && std::is_same_v<T, BFloat16>) {
     return BFloat16Pairs(from).even();
-  } else if constexpr (kStep == 2) {
-    return hn::ConcatEven(d, load(d, from + kLanes), load(d, from));
+  } else if constexpr (kStep > 1) {
+    constexpr int kHalf = kStep / 2;
+    return hn::ConcatEven(d, load_stepping<kHalf>(from + kHalf * kLanes, kHalf),
+                          load_stepping<kHalf>(from, kHalf));
   }
 #endif
   return load(d, from);
@@ -131,12 +140,12 @@ struct Fibre {
   HWY_INLINE void copy_vectors(int64_t offset, int64_t channels, Floats mask, float* to) const {
     const FloatTag d;
     for (const T* from = data + offset; channels > 0; --channels, from += plane, to += to_stride) {
-      const Floats v = hn::And(load_stepping<kStep>(from), mask);
+      const Floats v = hn::And(load_stepping<kStep>(from, step), mask);
       hn::StoreU(kMerge ? hn::Or(v, hn::LoadU(d, to)) : v, d, to);
     }
   }
 
-  // For any step, and for the two ends of the data.
+  // For the two ends of the data.
   HWY_INLINE void copy_lanes(int64_t offset, Floats mask, bool merge, float* to) const {
     const FloatTag d;
     T lanes[kLanes];
@@ -147,14 +156,12 @@ struct Fibre {
     hn::StoreU(merge ? hn::Or(v, hn::LoadU(d, to)) : v, d, to);
   }
 
-  // kStep is the step if that is 1 or 2, and otherwise 0.
   template <int kStep>
   HWY_INLINE void copy(int64_t offset, int64_t channels, Floats mask, bool merge, float* to) const {
-    for (; channels > 0 && (kStep == 0 || offset < 0);
-         --channels, offset += plane, to += to_stride) {
+    for (; channels > 0 && offset < 0; --channels, offset += plane, to += to_stride) {
       copy_lanes(offset, mask, merge, to);
     }
-    while (channels > 0 && offset + (channels - 1) * plane + kStep * kLanes > size) {
+    while (channels > 0 && offset + (channels - 1) * plane + step * kLanes > size) {
       --channels;
       copy_lanes(offset + channels * plane, mask, merge, to + channels * to_stride);
     }
@@ -165,13 +172,16 @@ struct Fibre {
 
 // kVectors of each row, from `tap` of the channel at `offset` on.
 template <int kStep, int kVectors, class T>
-void copy_rows(const T* data, int64_t offset, int64_t plane, std::span<const int64_t> shifts,
-               int64_t tap, int64_t rows, float* to, int64_t stride) {
-  for (; rows > 0; tap = 0, offset += plane) {
+void copy_rows(const Fibre<T>& fibre, int64_t offset, std::span<const int64_t> shifts, int64_t tap,
+               int64_t rows, float* to, int64_t stride) {
+  const T* const data = fibre.data;
+  const int64_t step = kStep == 0 ? fibre.step : kStep;
+  for (; rows > 0; tap = 0, offset += fibre.plane) {
     const int64_t count = std::min(rows, std::ssize(shifts) - tap);
     for (const int64_t shift : shifts.subspan(tap, count)) {
       for (int64_t i = 0; i < kVectors * kLanes; i += kLanes) {
-        hn::StoreU(load_stepping<kStep>(data + (offset + shift + i * kStep)), FloatTag(), to + i);
+        hn::StoreU(load_stepping<kStep>(data + (offset + shift + i * step), step), FloatTag(),
+                   to + i);
       }
       to += stride;
     }
@@ -184,7 +194,8 @@ void read_windows_of(const Windows& w, const Block block, float* to, int64_t str
   const Extent extent = w.extent;
   const int64_t plane = volume(extent);
   const int64_t taps = std::ssize(w.taps);
-  const Fibre<T> fibre{w.images.as<T>(), w.batch * w.groups * w.channels * plane, w.step[2], plane,
+  const int64_t step = kStep == 0 ? w.step[2] : kStep;
+  const Fibre<T> fibre{w.images.as<T>(), w.batch * w.groups * w.channels * plane, step, plane,
                        taps * stride};
   const int64_t first_tap = block.row % taps;
   const int64_t first_plane = (block.batch * w.channels + block.row / taps) * plane;
@@ -205,14 +216,14 @@ void read_windows_of(const Windows& w, const Block block, float* to, int64_t str
   // The offsets at which a run's vectors are within the data at every tap and channel.
   const int64_t last_plane = first_plane + (first_tap + block.rows - 1) / taps * plane;
   const int64_t least_offset = -first_plane - shifts[0];
-  const int64_t most_offset = fibre.size - kStep * kLanes - last_plane - shifts[taps - 1];
+  const int64_t most_offset = fibre.size - step * kLanes - last_plane - shifts[taps - 1];
 
   Cursor cursor(w.grid, block.column);
   // Most windows of a large image need no mask. Two vectors at once halve the walk over the taps.
   const auto clear_vectors = [&](int64_t columns) {
-    int64_t vectors = kStep == 0 || taps == 1 ? 0 : std::min<int64_t>(columns / kLanes, 2);
+    int64_t vectors = taps == 1 ? 0 : std::min<int64_t>(columns / kLanes, 2);
     for (; vectors > 0; --vectors) {
-      const int64_t last = cursor.offset(w) + (vectors - 1) * kStep * kLanes;
+      const int64_t last = cursor.offset(w) + (vectors - 1) * step * kLanes;
       if (last <= most_offset && cursor.is_clear(w, vectors * kLanes)) break;
     }
     return vectors;
@@ -220,8 +231,8 @@ void read_windows_of(const Windows& w, const Block block, float* to, int64_t str
   for (int64_t column = 0; column < block.columns; column += kLanes) {
     if (const int64_t vectors = clear_vectors(block.columns - column); vectors > 0) {
       const auto copy = vectors == 2 ? copy_rows<kStep, 2, T> : copy_rows<kStep, 1, T>;
-      copy(fibre.data, first_plane + cursor.offset(w), plane, w.shifts, first_tap, block.rows,
-           to + column, stride);
+      copy(fibre, first_plane + cursor.offset(w), w.shifts, first_tap, block.rows, to + column,
+           stride);
       cursor.advance_in_row(w.grid, vectors * kLanes);
       column += (vectors - 1) * kLanes;
       continue;
@@ -229,7 +240,7 @@ void read_windows_of(const Windows& w, const Block block, float* to, int64_t str
     const Lanes lanes(w, cursor, std::min(kLanes, block.columns - column));
     // With few channels, the loop over runs and its checks would cost more than the copying.
     const int64_t offset = lanes.offsets[0];
-    if (kStep != 0 && lanes.runs == 1 && offset >= least_offset && offset <= most_offset) {
+    if (lanes.runs == 1 && offset >= least_offset && offset <= most_offset) {
       for_each_tap(to + column, [&](const Extent& tap, int64_t shift, int64_t channels,
                                     float* place) HWY_ATTR {
         const Floats mask = hn::And(lanes.inside(extent, tap), lanes.members[0]);
@@ -252,6 +263,7 @@ void read_any_windows(const Windows& windows, const Block& block, float* to, int
   with_element_type(windows.images.precision, [&]<class T>(T) {
     if (windows.step[2] == 1) return read_windows_of<1, T>(windows, block, to, stride);
     if (windows.step[2] == 2) return read_windows_of<2, T>(windows, block, to, stride);
+    if (windows.step[2] == 4) return read_windows_of<4, T>(windows, block, to, stride);
     read_windows_of<0, T>(windows, block, to, stride);
   });
 }
