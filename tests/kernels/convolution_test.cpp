@@ -141,6 +141,7 @@ TEST_P(Convolution, RandomGeometriesWithoutStride) {
   for (int trial = 0; trial < 60; ++trial) {
     SCOPED_TRACE(trial);
     ConvolutionShape s{up_to(3), up_to(2), up_to(5), 4 + up_to(12)};
+    if (trial % 4 == 0) std::swap(s.in_channels, s.out_channels);
     const int64_t rank = up_to(3);
     for (int64_t axis = 3 - rank; axis < 3; ++axis) {
       s.input[axis] = rank == 1 ? 1000 + up_to(900) : rank == 2 ? 30 + up_to(20) : 9 + up_to(3);
@@ -156,6 +157,40 @@ TEST_P(Convolution, ManyChannelsWithoutStride) {
   for (const Precision precision : {Precision::kFloat32, Precision::kBFloat16}) {
     check({1, 1, 133, 9, {1, 33, 32}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, precision, true, 2);
     check({1, 1, 5, 70, {1, 1, 1501}, {}, {1, 1, 4}, {1, 1, 1}, {0, 0, 1}}, precision, true, 3);
+  }
+}
+
+// Strides of 2 and 4 have loads of their own, and long rows need no masks.
+TEST_P(Convolution, EveryStrideOnLongRows) {
+  for (int64_t stride = 2; stride <= 7; ++stride) {
+    for (const Precision precision : kPrecisions) {
+      SCOPED_TRACE(stride);
+      const int64_t padding = stride % 3;
+      check({2, 1, 2, 3, {1, 9, 45 * stride}, {}, {1, 2, 5}, {1, 3, stride}, {0, 1, padding}},
+            precision, true, 2);
+    }
+  }
+}
+
+// Planes or rows so long that the taps across them are copied apart.
+TEST_P(Convolution, TapsFarApart) {
+  for (const Precision precision : {Precision::kFloat32, Precision::kBFloat16}) {
+    check({1, 1, 3, 8, {4, 40, 45}, {}, {3, 2, 3}, {1, 1, 1}, {1, 0, 1}}, precision, true, 2);
+    check({2, 1, 8, 3, {6, 31, 50}, {}, {2, 3, 3}, {1, 1, 1}, {1, 1, 2}, {2, 1, 1}}, precision,
+          false, 3);
+    check({1, 1, 3, 8, {1, 7, 1301}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, precision, true, 2);
+    check({1, 1, 8, 3, {4, 5, 1100}, {}, {2, 2, 4}, {1, 1, 1}, {0, 0, 1}}, precision, true, 1);
+  }
+}
+
+// The weights' gradient then takes its windows from the output's gradient.
+TEST_P(Convolution, FewFiltersOfManyChannels) {
+  for (const Precision precision : kPrecisions) {
+    check({1, 2, 19, 3, {1, 33, 35}, {}, {1, 3, 2}, {1, 1, 1}, {0, 1, 0}}, precision, true, 2);
+    check({2, 1, 8, 1, {1, 1, 900}, {}, {1, 1, 4}, {1, 1, 1}, {0, 0, 11}, {1, 1, 3}}, precision,
+          false, 3);
+    check({2, 1, 9, 2, {1, 30, 30}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, precision, false, 2,
+          HUGE_VAL);
   }
 }
 

@@ -66,9 +66,8 @@ class Correlation {
     float* const sums = scratch(1);
     const int64_t first = task * sweep_.length;
     const int64_t count = sweep_.places_in(task);
-    const float smallest =
-        read_patch(sweep_.grid, {source, sweep_.source, f_.groups, f_.channels, group}, f_.pairs,
-                   first - sweep_.lead, count + sweep_.halo, patch, sweep_.patch_pitch());
+    const float smallest = sweep_.read_slabs({source, sweep_.source, f_.groups, f_.channels, group},
+                                             f_.pairs, first, count, patch);
     const Arithmetic arithmetic =
         f_.pairs ? pair_arithmetic(smallest_weight_, smallest) : Arithmetic::kFloats;
     const Destination to{Images(result, sweep_.result, f_.groups, f_.count, group).planes,
@@ -76,7 +75,9 @@ class Correlation {
                          1,
                          {bias ? bias + group * f_.count : bias, 1, 0}};
     const int64_t depth = f_.depth();
-    const int64_t slice = divide_up(depth, divide_up(depth, kMaxSlice));
+    // Each row of the patch is a stream, and narrow panels leave less time to fetch them all.
+    const int64_t deepest = kMaxSlice * tile_geometry().panel_width / kMaxPanelWidth;
+    const int64_t slice = divide_up(depth, divide_up(depth, deepest));
     for (int64_t top = 0; top < f_.count; top += kFiltersAtOnce) {
       const int64_t rows = std::min(kFiltersAtOnce, f_.count - top);
       for (int64_t k = 0; k < depth; k += slice) {

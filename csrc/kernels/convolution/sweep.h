@@ -2,6 +2,7 @@
 //
 // A task copies its stretch of the padded grid, the *patch*, once for each channel. The rows of the
 // matrix of windows are then shifted views of the patch, which the microkernel finds by a table.
+// Taps that lie far apart get a *slab* each, so that the patch need not hold all between them.
 #pragma once
 
 #include <cstdint>
@@ -52,23 +53,29 @@ struct Images {
 float read_patch(const PaddedGrid& grid, const Images<const void>& images, bool pairs,
                  int64_t first, int64_t count, float* patch, int64_t pitch);
 
-enum class Pass { kOutput, kInputGradient, kWeightGradient };
+// The last takes windows of the output's gradient, as the second does, and not of the input.
+enum class Pass { kOutput, kInputGradient, kWeightGradient, kTurnedWeightGradient };
 
 // How the windows of a source give a result, and how the result's places are cut into tasks.
 struct Sweep {
   PaddedGrid grid;
   Extent source;
   Extent result;
-  std::vector<int64_t> shifts = {};  // Of each tap.
-  int64_t lead = 0;                  // From a window's corner to its result's own place.
-  int64_t halo = 0;                  // The largest shift.
+  std::vector<int64_t> slabs = {};   // Where each starts in the grid, from a result's own place.
+  std::vector<int64_t> shifts = {};  // Of each tap, in a row of the patch.
+  int64_t halo = 0;                  // The largest shift within a slab.
   int64_t parts = 1;                 // The threads worth waking.
   int64_t length = 0;                // Of a task.
   int64_t tasks = 0;                 // In a group.
 
   int64_t places() const { return grid.span(result); }
   int64_t places_in(int64_t task) const { return std::min(length, places() - task * length); }
-  int64_t patch_pitch() const { return pitch_of(length + halo); }
+  int64_t slab_pitch() const { return pitch_of(length + halo); }
+  int64_t patch_pitch() const { return std::ssize(slabs) * slab_pitch() | kMaxLanes; }
+
+  // The patch for `count` places from `first` on. It returns as pack_rows() does.
+  float read_slabs(const Images<const void>& images, bool pairs, int64_t first, int64_t count,
+                   float* patch) const;
 };
 
 // For patches of `rows` rows, and tasks of at most `longest` places. Empty where the matrix of
