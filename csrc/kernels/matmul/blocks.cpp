@@ -179,7 +179,8 @@ class Worker {
                 .a_stride = a_stride_,
                 .sums = scratch_.sums,
                 .sums_stride = round_up(block.columns, kMaxLanes),
-                .accumulate = k > 0};
+                .accumulate = k > 0,
+                .fetches_b = plan_.fetches_b};
     if (plan_.sums_in_place) {
       const OutputMatrix c = p_.destination->c.from(block.batch, block.row, block.column);
       strip.sums = c.data.as<float>();

@@ -52,6 +52,8 @@ struct Strip {
   float* sums;  // Written in whole vectors.
   int64_t sums_stride;
   bool accumulate;
+  // The rows of `b` lie in memory as plain rows, too many for the hardware to foresee.
+  bool fetches_b = false;
   // Only with Arithmetic::kPairs, and whole vectors: rows that take the results in place of `sums`.
   BFloat16* rounded = nullptr;
   int64_t rounded_stride = 0;

@@ -220,8 +220,11 @@ Plan make_vector_plan(const Problem& p, const Threads& threads) {
   plan.sums_in_place = can_sum_in_place(p, plan.tile);
 
   const bool shallow = per_word == 1 && is_bound_by_reading(p);
+  plan.fetches_b = shallow && plan.method == Method::kInPlacePanels;
+  // Rows that are read in place may share cache sets, and few rows of A do little to hide that.
+  const int64_t shallow_slice = plan.fetches_b && rows <= 32 ? kShallowSlice / 2 : kShallowSlice;
   const int64_t slice_limit = streaming ? kMaxStreamSlice
-                              : shallow ? kShallowSlice
+                              : shallow ? shallow_slice
                                         : kMaxSlice * per_word;
   const int64_t slices = pieces_within(depth, slice_limit, kMaxLanes * per_word);
   plan.slice = piece_size(depth, slices, kMaxLanes * per_word);

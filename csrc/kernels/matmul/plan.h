@@ -56,6 +56,7 @@ struct Plan {
   TileGeometry tile;
   Method method;
   bool a_in_place;
+  bool fetches_b;        // As in a Strip.
   bool sums_in_place;    // The microkernel writes to the destination itself.
   bool rounds_in_place;  // It can do so for half precision, wherever it multiplies pairs or terms.
   int64_t slice;         // In elements of depth.

@@ -11,6 +11,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 
+constexpr int64_t kColumnsAhead = 64;
+
 template <Arithmetic kArithmetic>
 HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
   if constexpr (kArithmetic == Arithmetic::kFloats) {
@@ -82,7 +84,14 @@ HWY_INLINE void multiply_tile(const Strip& strip, int64_t row, int64_t column, c
                    [&](int64_t r) FOOTHILL_INLINE_LAMBDA { return rows[r][k]; });
     }
   } else {
-    for (const float* end = a + strip.depth; a != end; ++a, b += b_stride) {
+    const float* const end = a + strip.depth;
+    if (kArithmetic == Arithmetic::kFloats && strip.fetches_b && row == 0) {
+      for (; a != end; ++a, b += b_stride) {
+        prefetch<kL2>(b, kColumnsAhead, kPanelWidth);
+        add_products(b, [&](int64_t r) FOOTHILL_INLINE_LAMBDA { return a[r * a_stride]; });
+      }
+    }
+    for (; a != end; ++a, b += b_stride) {
       add_products(b, [&](int64_t r) FOOTHILL_INLINE_LAMBDA { return a[r * a_stride]; });
     }
   }
