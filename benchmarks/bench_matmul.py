@@ -22,6 +22,8 @@ CONVOLUTIONS = [
     (256, 1024, 14, 1, 1),
     (512, 512, 7, 3, 1),
 ]
+# Channels, image side, kernel side, stride: layers of MobileNetV2 and ConvNeXt.
+DEPTHWISE = [(32, 112, 3, 1), (144, 56, 3, 2), (576, 14, 3, 1), (192, 28, 7, 1)]
 # Batch, heads, queries, keys, features.
 ATTENTION_SHAPES = [(1, 12, 256, 256, 64), (1, 4, 1024, 1024, 128), (4, 12, 1, 512, 64)]
 
@@ -104,6 +106,20 @@ def convolution_cases(label, dtype, batch=4):
         )
 
 
+def depthwise_cases(label, dtype, batch=4):
+    for channels, side, kernel, stride in DEPTHWISE:
+        x = torch.randn(batch, channels, side, side, dtype=dtype)
+        weight = torch.randn(channels, 1, kernel, kernel, dtype=dtype) / kernel
+        convolve = functools.partial(F.conv2d, stride=stride, padding=kernel // 2, groups=channels)
+        family = f"depthwise {label}"
+        name = f"{batch}x{channels}x{side}x{side}, {kernel}x{kernel} stride {stride}"
+        flops = 2 * batch * weight.numel() * (side // stride) ** 2
+        yield case(family, name, lambda *t, convolve=convolve: [convolve(*t)], [x, weight], flops)
+        yield case(
+            family, f"{name} with backward", with_gradients(convolve), [x, weight], 3 * flops
+        )
+
+
 def attention_cases(label, dtype):
     for batch, heads, queries, keys, features in ATTENTION_SHAPES:
         tensors = [
@@ -119,6 +135,6 @@ def attention_cases(label, dtype):
 
 
 def cases():
-    for family in (bmm_cases, linear_cases, convolution_cases, attention_cases):
+    for family in (bmm_cases, linear_cases, convolution_cases, depthwise_cases, attention_cases):
         for label, dtype in DTYPES.items():
             yield from family(label, dtype)

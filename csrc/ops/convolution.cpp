@@ -10,6 +10,7 @@
 #include <torch/library.h>
 
 #include "delegate/delegate.h"
+#include "kernels/convolution/depthwise.h"
 #include "ops/call.h"
 #include "ops/matrices.h"
 
@@ -96,16 +97,18 @@ enum class Route {
 
 Route choose_route(const kernels::ConvolutionShape& s, const Tensor& input, const Tensor& weight) {
   const at::ScalarType dtype = input.scalar_type();
-  // oneDNN reads channels-last tensors in place, and runs its vectors across depthwise groups.
-  const bool channels_last = input.suggest_memory_format() != at::MemoryFormat::Contiguous ||
-                             weight.suggest_memory_format() != at::MemoryFormat::Contiguous;
+  const bool has_planes = input.suggest_memory_format() == at::MemoryFormat::Contiguous;
+  if (has_planes && kernels::depthwise::suits(s)) return Route::kOwnKernel;
+  // oneDNN reads channels-last tensors in place.
+  const bool channels_last =
+      !has_planes || weight.suggest_memory_format() != at::MemoryFormat::Contiguous;
   if ((channels_last || dtype == at::kHalf) &&
       suits_pytorch_amx(dtype, s.out_channels, s.in_channels * kernels::volume(s.kernel),
                         s.batch * kernels::volume(s.output))) {
     return Route::kPyTorch;
   }
-  const bool depthwise = s.groups > 1 && s.in_channels == 1 && s.out_channels < 4;
-  if (!channels_last && !depthwise) return Route::kOwnKernel;
+  const bool has_thin_groups = s.groups > 1 && s.in_channels == 1 && s.out_channels < 4;
+  if (!channels_last && !has_thin_groups) return Route::kOwnKernel;
   return dtype == at::kFloat ? Route::kPyTorch : Route::kPyTorchInFloat32;
 }
 

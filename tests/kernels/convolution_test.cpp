@@ -4,6 +4,7 @@
 #include <random>
 
 #include "harness.h"
+#include "kernels/convolution/depthwise.h"
 
 namespace foothill::kernels {
 namespace {
@@ -191,6 +192,42 @@ TEST_P(Convolution, FewFiltersOfManyChannels) {
           false, 3);
     check({2, 1, 9, 2, {1, 30, 30}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, precision, false, 2,
           HUGE_VAL);
+  }
+}
+
+TEST_P(Convolution, DepthwiseOnRandomGeometries) {
+  std::mt19937 random(5);  // NOLINT(bugprone-random-generator-seed)
+  const auto up_to = [&](int limit) { return static_cast<int64_t>(1 + random() % limit); };
+  for (int trial = 0; trial < 200; ++trial) {
+    SCOPED_TRACE(trial);
+    ConvolutionShape s{up_to(3), 1 + up_to(trial % 4 == 0 ? 35 : 4)};
+    const int64_t rank = up_to(3);
+    for (int64_t axis = 3 - rank; axis < 3; ++axis) {
+      s.input[axis] = up_to(rank == 1 ? 70 : rank == 2 ? 20 : 6);
+      s.kernel[axis] = up_to(rank == 1 ? 21 : rank == 2 ? 5 : 3);
+      s.stride[axis] = up_to(2) == 1 ? 1 : up_to(4);
+      s.padding[axis] = up_to(trial % 5 == 0 ? 9 : 3) - 1;
+      s.dilation[axis] = up_to(3);
+    }
+    ASSERT_NO_FATAL_FAILURE(
+        check(s, kPrecisions[trial % 3], trial % 2 == 0, up_to(3), trial % 7 == 0 ? HUGE_VAL : 0));
+  }
+}
+
+// Each axis is cut into tiles, of which some lie wholly in the padding.
+TEST_P(Convolution, DepthwiseInSeveralTiles) {
+  const ConvolutionShape shapes[] = {
+      {2, 17, 1, 1, {1, 61, 50}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}},
+      {1, 3, 1, 1, {1, 101, 97}, {}, {1, 5, 3}, {1, 2, 3}, {0, 2, 0}},
+      {3, 2, 1, 1, {1, 1, 7001}, {}, {1, 1, 4}, {1, 1, 3}, {0, 0, 3}, {1, 1, 5}},
+      {1, 2, 1, 1, {1, 9, 1500}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}},
+      {1, 3, 1, 1, {21, 22, 23}, {}, {3, 2, 3}, {2, 1, 1}, {1, 1, 1}},
+      {2, 2, 1, 1, {1, 30, 30}, {}, {1, 3, 3}, {1, 1, 1}, {0, 31, 31}, {1, 31, 31}},
+      {1, 2, 1, 1, {1, 1, 5}, {}, {1, 1, 2}, {1, 1, 1}, {0, 0, 5000}}};
+  for (int64_t i = 0; i < std::ssize(shapes); ++i) {
+    SCOPED_TRACE(i);
+    ASSERT_TRUE(depthwise::suits(shapes[i]));
+    check(shapes[i], kPrecisions[i % 3], i % 2 == 0, 1 + i % 3);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "kernels/convolution/depthwise.h"
 #include "kernels/convolution/direct.h"
 #include "kernels/convolution/spread.h"
 #include "kernels/convolution/windows.h"
@@ -65,6 +66,7 @@ void multiply_windows(const InputMatrix& weights, const Windows& windows, int64_
 
 void convolve(const ConvolutionShape& s, Input input, Input weight, Input bias, Output output,
               const Threads& threads) {
+  if (depthwise::suits(s)) return depthwise::convolve(s, input, weight, bias, output, threads);
   if (is_plain_product(s)) {
     const int64_t positions = volume(s.input);
     return matmul({s.batch, s.out_channels, s.in_channels, positions},
@@ -79,6 +81,8 @@ void convolve(const ConvolutionShape& s, Input input, Input weight, Input bias, 
 
 void convolve_transposed(const ConvolutionShape& s, Input output, Input weight, Input bias,
                          Output input, const Threads& threads) {
+  if (depthwise::suits(s))
+    return depthwise::convolve_transposed(s, output, weight, bias, input, threads);
   const InputMatrix lone_tap{weight, 1, s.in_channels,
                              s.groups == 1 ? 0 : s.out_channels * s.in_channels};
   if (is_plain_product(s)) {
@@ -97,6 +101,8 @@ void convolve_transposed(const ConvolutionShape& s, Input output, Input weight, 
 
 void convolution_weight_gradient(const ConvolutionShape& s, Input input, Input grad_output,
                                  Output grad_weight, const Threads& threads) {
+  if (depthwise::suits(s))
+    return depthwise::weight_gradient(s, input, grad_output, grad_weight, threads);
   if (direct::weight_gradient(s, input, grad_output, grad_weight, threads)) return;
   const Windows windows = forward_windows(s, input);
   const int64_t positions = volume(s.output);
