@@ -357,11 +357,28 @@ TEST_P(Matmul, AddsToItsOwnDestination) {
   for (const Precision precision : kPrecisions) {
     for (const float beta : {1.0F, 0.5F}) {
       for (const MatmulShape& shape :
-           {MatmulShape{2, 7, 600, 32}, {1, 2, 40, 160}, {1, 9, 0, 16}}) {
+           {MatmulShape{2, 7, 600, 32}, {1, 2, 40, 160}, {1, 9, 0, 16}, {1, 70, 520, 261}}) {
         Product p = product(shape, precision);
         p.beta = beta;
         p.addend = &p.c;
         p.run();
+        p.verify();
+      }
+    }
+  }
+}
+
+// Whole panels are summed in the destination, and the last one apart.
+TEST_P(Matmul, WideResultsWithARaggedEnd) {
+  for (const int64_t columns : {257, 271, 319}) {
+    for (const int64_t depth : {0, 1, 600}) {
+      for (const Precision precision : {kF32, kBF16}) {
+        SCOPED_TRACE(testing::Message() << columns << " columns, depth " << depth);
+        Product p{{2, 7, depth, columns},
+                  {precision, 2, 7, depth},
+                  {precision, 2, depth, columns, kColumnMajor},
+                  {kF32, 2, 7, columns, kPaddedRows}};
+        p.run(3);
         p.verify();
       }
     }
@@ -447,6 +464,19 @@ TEST_P(Matmul, ReadsAndWritesThroughCallbacks) {
       matmul(shape, operand_of(p.a, forms / 3), operand_of(p.b, forms % 3), writer,
              test_threads(3));
       EXPECT_EQ(written, p.c.array().size());
+      p.verify();
+    }
+  }
+}
+
+TEST_P(Matmul, ReadsTheTransposeOfTheRightOperand) {
+  for (const MatmulShape& shape : {MatmulShape{2, 7, 131, 410}, {1, 5, 1100, 3}}) {
+    for (const Precision precision : {kF32, kBF16}) {
+      Product p = product(shape, precision, kRowMajor, kColumnMajor);
+      const BlockReader read = [&](const Block& block, float* to, int64_t stride) {
+        read_block(p.b.input().transposed(), block, to, stride);
+      };
+      matmul(shape, p.a.input(), TransposedReader{read, precision}, p.destination());
       p.verify();
     }
   }

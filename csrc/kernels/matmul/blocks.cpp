@@ -48,17 +48,29 @@ void for_each_panel(const Block& block, const Panels<float>& panels, const Body&
   }
 }
 
-// Calls body(matrix, k, rows) on rows [k, k + rows) of a panel that a reader gives transposed.
+// Calls body(matrix, its place in the block) on parts of a block that a reader gives transposed.
+// They are several panels wide, because a reader of windows prepares each of its columns anew.
 template <class Body>
-void for_each_transposed_chunk(const Source& b, const Block& panel, const Body& body) {
-  constexpr int64_t kChunk = 64;
-  constexpr int64_t kStride = kChunk + kMaxLanes;
-  alignas(64) float chunk[kMaxPanelWidth * kStride];
-  for (int64_t k = 0; k < panel.rows; k += kChunk) {
-    const int64_t rows = std::min(kChunk, panel.rows - k);
-    (*b.reader)({panel.batch, panel.column, panel.row + k, panel.columns, rows}, chunk, kStride);
-    body(InputMatrix{{chunk}, 1, kStride}, k, rows);
+void for_each_transposed_chunk(const Source& b, const Block& block, const Body& body) {
+  constexpr int64_t kDepth = 64;
+  constexpr int64_t kWidth = 3 * kMaxPanelWidth;
+  constexpr int64_t kStride = kDepth + kMaxLanes;
+  alignas(64) float chunk[kWidth * kStride];
+  for (int64_t column = 0; column < block.columns; column += kWidth) {
+    const int64_t columns = std::min(kWidth, block.columns - column);
+    for (int64_t k = 0; k < block.rows; k += kDepth) {
+      const int64_t rows = std::min(kDepth, block.rows - k);
+      (*b.reader)({block.batch, block.column + column, block.row + k, columns, rows}, chunk,
+                  kStride);
+      body(InputMatrix{{chunk}, 1, kStride}, Block{0, k, column, rows, columns});
+    }
   }
+}
+
+// The panels from a word on, which must be in a panel's first column.
+Panels<float> panels_from(Panels<float> panels, int64_t row, int64_t column) {
+  panels.data += column / panels.row_stride * panels.panel_stride + row * panels.row_stride;
+  return panels;
 }
 
 // These two return the smallest magnitude, as pack_pairs() does.
@@ -69,17 +81,20 @@ float pack_pair_panels(const Source& b, const Block& block, const Panels<float>&
   }
   const int64_t width = to.row_stride;
   float smallest = std::numeric_limits<float>::infinity();
-  for_each_panel(block, to, [&](Block part, float* panel) {
-    const auto pack = [&](const InputMatrix& from, int64_t k, int64_t rows) {
-      smallest = std::min(smallest, pack_pairs(from, rows, part.columns, Paired::kRows,
-                                               {panel + k / 2 * width, width, 0}));
-    };
-    if (b.reads_transpose) return for_each_transposed_chunk(b, part, pack);
+  const auto pack = [&](const InputMatrix& from, const Block& place) {
+    smallest = std::min(smallest, pack_pairs(from, place.rows, place.columns, Paired::kRows,
+                                             panels_from(to, place.row / 2, place.column)));
+  };
+  if (b.reads_transpose) {
+    for_each_transposed_chunk(b, block, pack);
+    return smallest;
+  }
+  for_each_panel(block, to, [&](Block part, float* /*panel*/) {
     for (int64_t k = 0; k < block.rows; k += kStagedDepth) {
       part.row = block.row + k;
       part.rows = std::min(kStagedDepth, block.rows - k);
       (*b.reader)(part, staged, width);
-      pack({{staged}, width}, k, part.rows);
+      pack({{staged}, width}, {0, k, part.column - block.column, part.rows, part.columns});
     }
   });
   return smallest;
@@ -186,6 +201,7 @@ class Worker {
       strip.sums = c.data.as<float>();
       strip.sums_stride = c.row_stride;
       strip.accumulate |= p_.destination->has_addend();
+      if (block.columns % plan_.tile.lanes != 0) return multiply_ragged(block, strip);
     } else if (plan_.rounds_in_place && arithmetic_ == Arithmetic::kPairs) {
       const OutputMatrix c = p_.destination->c.from(block.batch, block.row, block.column);
       strip.rounded = c.data.as<BFloat16>();
@@ -203,6 +219,25 @@ class Worker {
 
     if (plan_.sums_in_place || k + depth < p_.shape.depth) return;
     finish(p_, block, strip.sums, strip.sums_stride);
+  }
+
+  // Sums in place, but for the last panel, whose last vector would overrun the rows.
+  void multiply_ragged(Block block, Strip strip) const {
+    const int64_t width = plan_.tile.panel_width;
+    const int64_t panels = block.columns / width;
+    strip.columns = panels * width;
+    multiply_panels(strip, b_, arithmetic_);
+
+    const OutputMatrix& c = p_.destination->c;
+    const InputMatrix so_far{{c.data.data}, c.row_stride, 1, c.batch_stride};
+    const Destination to{c, 1, strip.accumulate ? 1.0F : 0.0F, so_far};
+    block.column += strip.columns;
+    strip.columns = block.columns -= strip.columns;
+    strip.sums = scratch_.sums;
+    strip.sums_stride = width;
+    strip.accumulate = false;
+    multiply_panels(strip, {b_.data + panels * b_.panel_stride, b_.row_stride, 0}, arithmetic_);
+    write_block(to, block, strip.sums, width);
   }
 
   const Problem& p_;
@@ -261,13 +296,12 @@ void pack_float_panels(const Source& b, const Block& block, const Panels<float>&
   if (b.matrix != nullptr) {
     return pack_floats(start_of(*b.matrix, block), block.rows, block.columns, to);
   }
+  if (b.reads_transpose) {
+    return for_each_transposed_chunk(b, block, [&](const InputMatrix& from, const Block& place) {
+      pack_floats(from, place.rows, place.columns, panels_from(to, place.row, place.column));
+    });
+  }
   for_each_panel(block, to, [&](const Block& part, float* panel) {
-    if (b.reads_transpose) {
-      return for_each_transposed_chunk(
-          b, part, [&](const InputMatrix& from, int64_t k, int64_t rows) {
-            pack_floats(from, rows, part.columns, {panel + k * to.row_stride, to.row_stride, 0});
-          });
-    }
     // Stale padding could hold subnormal numbers, which are slow to multiply.
     if (part.columns % kMaxLanes != 0) std::fill_n(panel, part.rows * to.row_stride, 0.0F);
     (*b.reader)(part, panel, to.row_stride);

@@ -46,14 +46,14 @@ Method choose_method(const Problem& p, const TileGeometry& tile) {
                                                           : Method::kFloatPanels;
 }
 
-bool can_sum_in_place(const Problem& p, const TileGeometry& tile) {
+bool can_sum_in_place(const Problem& p) {
   if (p.destination == nullptr) return false;
   const auto& [c, alpha, beta, addend] = *p.destination;
   const bool adds_to_itself = beta == 1 && addend.data.data == c.data.data &&
                               addend.row_stride == c.row_stride && addend.column_stride == 1 &&
                               addend.batch_stride == c.batch_stride;
   return c.data.precision == Precision::kFloat32 && c.column_stride == 1 && alpha == 1 &&
-         p.shape.columns % tile.lanes == 0 && (!p.destination->has_addend() || adds_to_itself);
+         (!p.destination->has_addend() || adds_to_itself);
 }
 
 bool can_round_in_place(const Problem& p, const TileGeometry& tile) {
@@ -78,9 +78,10 @@ void cut_into_jobs(const MatmulShape& shape, int64_t row_blocks, int64_t column_
                    int64_t row_unit, const Threads& threads, Plan& plan) {
   const auto [batch, rows, depth, columns] = shape;
   const int64_t width = plan.tile.panel_width;
-  // A product of few rows costs what its reading does. Cut the longer side, which repeats the least
-  // packing, until the threads' shares are even.
-  plan.threads = threads.parts(batch * std::max(rows, kTileRows) * depth * columns, kWorkPerThread);
+  // A product of few rows costs what its reading does, and a shallow one what its writing does.
+  const int64_t work = std::max(std::max(rows, kTileRows) * depth, rows * kTileRows);
+  plan.threads = threads.parts(batch * work * columns, kWorkPerThread);
+  // Cut the longer side, which repeats the least packing, until the threads' shares are even.
   for (int64_t jobs = batch * row_blocks * column_blocks;
        jobs % plan.threads != 0 && jobs < 16 * plan.threads;
        jobs = batch * row_blocks * column_blocks) {
@@ -119,8 +120,8 @@ Plan make_term_plan(const Problem& p, const Threads& threads) {
       kSquareDepth);
   plan.slice = piece_size(depth, slices, kSquareDepth);
   // The unit would flush an addend's subnormal numbers.
-  plan.sums_in_place =
-      can_sum_in_place(p, plan.tile) && rows % kAmxSide == 0 && !p.destination->has_addend();
+  plan.sums_in_place = can_sum_in_place(p) && rows % kAmxSide == 0 && columns % kAmxSide == 0 &&
+                       !p.destination->has_addend();
   plan.rounds_in_place = can_round_in_place(p, plan.tile);
   const int64_t bands = kMaxBlockOfTerms / term_band_words(plan.slice, terms);
   const int64_t column_blocks =
@@ -217,7 +218,9 @@ Plan make_vector_plan(const Problem& p, const Threads& threads) {
   const int64_t per_word = plan.method == Method::kPairPanels ? 2 : 1;
   const int64_t width = plan.tile.panel_width;
   plan.a_in_place = !streaming && has_float_rows(p.a.matrix);
-  plan.sums_in_place = can_sum_in_place(p, plan.tile);
+  // A ragged last panel goes through scratch memory, which only a wide result repays.
+  plan.sums_in_place = can_sum_in_place(p) &&
+                       (columns % plan.tile.lanes == 0 || (!streaming && columns > 4 * width));
 
   const bool shallow = per_word == 1 && is_bound_by_reading(p);
   plan.fetches_b = shallow && plan.method == Method::kInPlacePanels;
