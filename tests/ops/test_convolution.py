@@ -30,14 +30,17 @@ def integers(*sizes):
     return torch.randint(-7, 8, sizes)
 
 
+@pytest.mark.parametrize("depthwise", [False, True])
 @settings(max_examples=200)
 @given(st.data(), st.integers(1, 3), st.booleans(), st.sampled_from(FLOATS))
-def test_any_geometry(data, rank, transposed, dtype):
+def test_any_geometry(depthwise, data, rank, transposed, dtype):
     def draw(low, high, count=rank):
         return [data.draw(st.integers(low, high)) for _ in range(count)]
 
     batch, groups = draw(1, 3, 2)
     ins, outs = draw(1, 7, 2)
+    if depthwise:
+        groups, ins, outs = data.draw(st.integers(2, 20)), 1, 1
     size, kernel = draw(1, [40, 12, 6][rank - 1]), draw(1, 3)
     options = {"stride": draw(1, 3), "padding": draw(0, 2), "dilation": draw(1, 2)}
     axes = list(zip(size, kernel, *options.values(), strict=True))
