@@ -5,6 +5,7 @@
 
 #include "harness.h"
 #include "kernels/cache.h"
+#include "kernels/norm/affine.h"
 #include "kernels/norm/batch_norm.h"
 #include "kernels/norm/group_norm.h"
 
@@ -282,6 +283,34 @@ TEST_P(Norm, StreamedResultsEqualStoredOnes) {
   norm.batch = 1;
   for (int64_t at = 0; at < x.size(); at += sample) run(at, stored);
   EXPECT_TRUE(streamed == stored);
+}
+
+TEST_P(Norm, StreamedRunsStartAndEndAnywhereInALine) {
+  constexpr int64_t kRows = 3;
+  for (const int64_t length : {1, 5, 64, 80, 193, 207}) {
+    const int64_t channels = length < 16 ? 32 : 3;
+    const ChannelBlock block{kRows, channels, length, channels * length, length};
+    const Array x = random_array(Precision::kFloat32, block.size(), 1, 1);
+    const Array grad_y = random_array(Precision::kFloat32, block.size(), 0, 2);
+    Affine affine;
+    Feedback feedback;
+    for (int64_t i = 0; i < channels; ++i) {
+      affine.set(i, x[i], grad_y[i], 1);
+      feedback.set(i, 2, grad_y[i], x[i]);
+    }
+    std::vector<float> memory(2 * block.size() + 32);
+    const auto results = [&](int64_t start, bool streams) {
+      std::ranges::fill(memory, -7.0F);
+      affine.streams = streams;
+      normalize(x.input(), block, affine, {&memory[start]}, {});
+      input_gradient(grad_y.input(), x.input(), block, affine, feedback,
+                     {&memory[start + block.size() + 16]}, {});
+      return memory;
+    };
+    for (int64_t start = 0; start < 16; ++start) {
+      EXPECT_TRUE(results(start, true) == results(start, false)) << length << " from " << start;
+    }
+  }
 }
 
 // Threads take groups as they come free, which decides the loop that each goes through.

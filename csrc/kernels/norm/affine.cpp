@@ -223,7 +223,7 @@ void block_input_gradient(Input grad_y, Input x, const ChannelBlock& block, cons
                           const Feedback& feedback, Output grad_x) {
   with_variant(x.precision, affine, [&]<class T, class Swishes>(T, Swishes) {
     map_block(block, Backward<T, Swishes::value>{{grad_y.as<T>(), x.as<T>(), affine}, feedback},
-              grad_x.as<T>());
+              grad_x.as<T>(), affine.streams);
   });
 }
 

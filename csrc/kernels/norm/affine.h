@@ -16,7 +16,7 @@ namespace foothill::kernels {
 // would save a subtraction, and lose every digit that a large mean has in common with x.
 struct Affine {
   std::optional<float> swish_scale;
-  bool streams = false;  // y may be written past the caches.
+  bool streams = false;  // The result may be written past the caches.
   alignas(64) PerChannel<float> centre;
   alignas(64) PerChannel<float> scale;
   alignas(64) PerChannel<float> shift;

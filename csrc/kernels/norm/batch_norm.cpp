@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/cache.h"
 #include "kernels/norm/affine.h"
 #include "kernels/norm/block.h"
 #include "kernels/norm/moments.h"
@@ -18,6 +19,10 @@ double rstd_of(const BatchNorm& norm, double variance) {
   return 1 / std::sqrt(variance + norm.eps);
 }
 
+bool should_stream(const BatchNorm& norm, Input x, int64_t tensors) {
+  return outgrows_cache(tensors * block_of(norm).size() * size_of(x.precision));
+}
+
 }  // namespace
 
 void batch_norm_train(const BatchNorm& norm, Input x, Output y, float* mean, float* variance,
@@ -27,6 +32,7 @@ void batch_norm_train(const BatchNorm& norm, Input x, Output y, float* mean, flo
     Moments moments;
     add_moments(x + offset, tile.block, moments, tile.threads);
     Affine affine;
+    affine.streams = should_stream(norm, x, 2);
     for (int64_t i = 0; i < tile.block.channels; ++i) {
       const int64_t channel = tile.first_channel + i;
       const double biased = moments.m2[i] / static_cast<double>(moments.count);
@@ -44,6 +50,7 @@ void batch_norm_evaluate(const BatchNorm& norm, Input x, const float* mean, cons
   for_each_tile(1, block_of(norm), threads, [&](const Tile& tile) {
     const int64_t offset = tile.first_channel * norm.positions;
     Affine affine;
+    affine.streams = should_stream(norm, x, 2);
     for (int64_t i = 0; i < tile.block.channels; ++i) {
       const int64_t channel = tile.first_channel + i;
       const double rstd = rstd_of(norm, value_or(variance, channel, 1));
@@ -63,6 +70,7 @@ void batch_norm_backward(const BatchNorm& norm, Input grad_y, Input x, const flo
     const int64_t offset = tile.first_channel * norm.positions;
     PerChannel<double> rstd;
     Affine affine;
+    affine.streams = should_stream(norm, x, 3);
     for (int64_t i = 0; i < tile.block.channels; ++i) {
       const int64_t channel = tile.first_channel + i;
       rstd[i] = rstd_of(norm, value_or(variance, channel, 1));

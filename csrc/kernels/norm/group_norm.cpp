@@ -191,6 +191,7 @@ void group_norm_backward(const GroupNorm& norm, Input grad_y, Input x, const flo
                          const Threads& threads) {
   const ChannelBlock groups = block_of(norm, group_width(norm));
   const double share = 1 / static_cast<double>(groups.channel_size());
+  const bool streams = outgrows_cache(3 * offset_of(norm, norm.batch, 0) * size_of(x.precision));
   std::vector<ParameterSums> workers(threads.count());
   const auto differentiate = [&](const Tile& tile) {
     const float* tile_mean = mean + tile.sample * norm.groups + tile.first_channel;
@@ -218,8 +219,9 @@ void group_norm_backward(const GroupNorm& norm, Input grad_y, Input x, const flo
       span.for_each([&](int64_t i, int64_t /*channel*/, int64_t group) {
         feedback.set(i, tile_rstd[group], by_group.plain[group], by_group.products[group]);
       });
-      input_gradient(grad_y + span.offset, x + span.offset, span.block,
-                     affine_of(norm, span, tile_mean, tile_rstd), feedback,
+      Affine affine = affine_of(norm, span, tile_mean, tile_rstd);
+      affine.streams = streams;
+      input_gradient(grad_y + span.offset, x + span.offset, span.block, affine, feedback,
                      gradients.input + span.offset, tile.threads);
     });
   };

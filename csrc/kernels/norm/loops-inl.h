@@ -42,28 +42,36 @@ struct ChannelPerLane {
 template <class T>
 inline constexpr int64_t kStoresAhead = 1024 / sizeof(T);
 
-// Streams the whole cache lines of [begin, end), and stores the rest.
+// A run of float32 that ends within a line must be long enough to hide the stores at its ends.
+constexpr bool repays_streaming(int64_t length) {
+  constexpr int64_t kLine = kCacheLine / sizeof(float);
+  return length >= (length % kLine == 0 ? 4 : 12) * kLine;
+}
+
+// Streams the whole cache lines of [begin, end), and stores the rest. A store that reached into a
+// streamed line would fetch it after all.
 template <class Step, class T>
 HWY_INLINE void stream_run(const Step& step, int64_t begin, int64_t end, int64_t ahead, T* to) {
   constexpr int64_t kLine = kCacheLine / sizeof(T);
   const FloatTag d;
   const int64_t first = begin + elements_before_line(to + begin);
   const int64_t last = end - (end - first) % kLine;
-  for (int64_t at = begin; at < first; at += kLanes) store(step(at), d, to + at);
+  for (int64_t at = begin; at < first; at += kLanes) {
+    store(step(at), d, to + at, std::min(kLanes, first - at));
+  }
   for (int64_t at = first; at < last; at += kLanes) {
     step.fetch(at + ahead);
     store_or_stream(true, step(at), to + at);
   }
   for (int64_t at = last; at < end; at += kLanes) {
-    const int64_t place = std::min(at, end - kLanes);
-    store(step(place), d, to + place);
+    const int64_t count = std::min(kLanes, end - at);
+    store(step(at, count), d, to + at, count);
   }
 }
 
 // Stores what each step returns. The step's fetch(offset) may be given any offset.
 template <class Pass, class T>
-HWY_NOINLINE void map_block(const ChannelBlock block, const Pass pass, T* to,
-                            bool streams = false) {
+HWY_NOINLINE void map_block(const ChannelBlock block, const Pass pass, T* to, bool streams) {
   const FloatTag d;
   if (block.has_long_runs()) {
     // This tile is in cache from the pass before, which leaves memory free to fetch the next.
@@ -72,7 +80,7 @@ HWY_NOINLINE void map_block(const ChannelBlock block, const Pass pass, T* to,
       for (int64_t channel = 0; channel < block.channels; ++channel) {
         const auto step = pass.bind(OneChannel{channel});
         const int64_t start = row * block.row_stride + channel * block.channel_stride;
-        if (streams && std::is_same_v<T, float> && block.length >= 4 * kShortestRun) {
+        if (streams && std::is_same_v<T, float> && repays_streaming(block.length)) {
           stream_run(step, start, start + block.length, next_tile, to);
           continue;
         }
