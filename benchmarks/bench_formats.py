@@ -1,4 +1,4 @@
-"""Packing and unpacking the blocked layouts, and products with a FRACTAL_NZ weight."""
+"""Packing and unpacking the blocked layouts, transposing, and products with a FRACTAL_NZ weight."""
 
 import torch
 import torch_npu
@@ -41,6 +41,19 @@ def layout_cases(format, shape, dtype):
     )
 
 
+def transposing_case(shape, dtype):
+    x = torch.randn(shape).to(dtype)
+    on_npu = x.npu()
+    return Case(
+        "contiguous() of a transposed view",
+        f"{'x'.join(map(str, shape))} {str(dtype).removeprefix('torch.')}",
+        on_npu.mT.contiguous,
+        {"PyTorch": x.mT.contiguous},
+        lambda: torch.testing.assert_close(on_npu.mT.contiguous().cpu(), x.mT, rtol=0, atol=0),
+        {"a copy": on_npu.clone},
+    )
+
+
 def weight_case(rows, depth, columns, dtype):
     x, weight = (
         torch.randn(rows, depth).to(dtype).npu(),
@@ -63,6 +76,9 @@ def cases():
     for format, shape in LAYOUTS:
         for dtype in (torch.int8, torch.float16, torch.float32):
             yield from layout_cases(format, shape, dtype)
+    for dtype in (torch.float16, torch.float32):
+        for shape in [(768, 3072), (48, 256, 64), (8, 3136, 96)]:
+            yield transposing_case(shape, dtype)
     for dtype in (torch.float16, torch.float32):
         for rows in (8, 32, 256):
             yield weight_case(rows, 768, 3072, dtype)

@@ -65,5 +65,27 @@ void unpack(const Blocking& blocking, const void* blocked, void* plain, const Th
    threads);
 }
 
+// As NDHWC, with the longer side for the positions, along which threads divide the work.
+void transpose(const Transposition& shape, const void* from, void* to, const Threads& threads) {
+  const bool packs = shape.rows <= shape.columns;
+  const int64_t channels = packs ? shape.rows : shape.columns;
+  const int64_t positions = packs ? shape.columns : shape.rows;
+  const Blocking blocking{.element_size = shape.element_size,
+                          .batch = shape.batch,
+                          .channels = channels,
+                          .positions = positions,
+                          .channels_last = false,
+                          .block = 16,
+                          .batch_stride = channels * positions,
+                          .block_stride = 16,
+                          .position_stride = channels,
+                          .plane = positions,
+                          .plane_stride = channels * positions,
+                          .padded_batch = shape.batch,
+                          .padded_channels = channels,
+                          .padded_positions = positions};
+  packs ? pack(blocking, from, to, threads) : unpack(blocking, from, to, threads);
+}
+
 }  // namespace foothill::kernels
 #endif

@@ -1,6 +1,7 @@
 // Moves elements between row-major order and the card's blocked layouts.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "kernels/threads.h"
@@ -36,5 +37,20 @@ struct Blocking {
 void pack(const Blocking& blocking, const void* plain, void* blocked, const Threads& threads = {});
 void unpack(const Blocking& blocking, const void* blocked, void* plain,
             const Threads& threads = {});
+
+// [batch, rows, columns], to be copied as [batch, columns, rows].
+struct Transposition {
+  int64_t element_size;
+  int64_t batch;
+  int64_t rows;
+  int64_t columns;
+
+  // Any other shape moves an element at a time.
+  bool suits_vectors() const {
+    return element_size <= 4 && std::min(rows, columns) * element_size >= 16;
+  }
+};
+
+void transpose(const Transposition& shape, const void* from, void* to, const Threads& threads = {});
 
 }  // namespace foothill::kernels

@@ -6,10 +6,13 @@
 #include <ATen/ops/copy_native.h>
 #include <torch/library.h>
 
+#include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "delegate/aliases.h"
 #include "delegate/saturation.h"
+#include "kernels/blocking.h"
 #include "kernels/convert.h"
 #include "ops/buffers.h"
 #include "ops/call.h"
@@ -27,31 +30,70 @@ namespace {
 
 using std::optional;
 
-// Whether element i of one tensor's memory goes to element i of the other's.
-bool is_flat_copy(const Tensor& to, const Tensor& from) {
+// Whether kernels may take both tensors as plain memory, and need only mind their strides.
+bool are_plain_pair(const Tensor& to, const Tensor& from) {
   const auto is_simple = [](const Tensor& tensor) {
     return (tensor.is_cpu() || tensor.is_privateuseone()) && !tensor.is_conj() &&
            !tensor.is_neg() && !tensor._is_zerotensor() && !tensor.is_quantized();
   };
   return is_simple(to) && is_simple(from) && to.sizes() == from.sizes() && to.numel() != 0 &&
-         !to.is_alias_of(from) &&
-         (to.is_contiguous() ? from.is_contiguous()
-                             : to.strides() == from.strides() && to.is_non_overlapping_and_dense());
+         !to.is_alias_of(from);
+}
+
+// Whether element i of one tensor's memory goes to element i of the other's.
+bool is_flat_copy(const Tensor& to, const Tensor& from) {
+  return to.is_contiguous() ? from.is_contiguous()
+                            : to.strides() == from.strides() && to.is_non_overlapping_and_dense();
+}
+
+// As between contiguous and channels-last tensors, or from a view with its last two axes swapped.
+optional<kernels::Transposition> as_transposition(const Tensor& to, const Tensor& from) {
+  if (to.scalar_type() != from.scalar_type() || !to.is_non_overlapping_and_dense() ||
+      !from.is_non_overlapping_and_dense()) {
+    return std::nullopt;
+  }
+  c10::DimVector axes(to.dim());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::sort(axes, {}, [&](int64_t axis) { return to.stride(axis); });
+  // The destination's axes from the innermost, joined where they adjoin in the source too.
+  c10::DimVector sizes;
+  c10::DimVector strides;
+  for (const int64_t axis : axes) {
+    if (to.size(axis) == 1) continue;
+    if (!sizes.empty() && from.stride(axis) == strides.back() * sizes.back()) {
+      sizes.back() *= to.size(axis);
+      continue;
+    }
+    sizes.push_back(to.size(axis));
+    strides.push_back(from.stride(axis));
+  }
+  if (sizes.size() < 2 || sizes.size() > 3 || strides[1] != 1 || strides[0] != sizes[1]) {
+    return std::nullopt;
+  }
+  return {{to.element_size(), sizes.size() == 3 ? sizes[2] : 1, sizes[0], sizes[1]}};
+}
+
+// Copies and returns true, if one of Foothill's kernels serves.
+bool try_kernels(Tensor& to, const Tensor& from) {
+  if (!are_plain_pair(to, from)) return false;
+  if (!is_flat_copy(to, from)) {
+    const optional<kernels::Transposition> shape = as_transposition(to, from);
+    if (!shape || !shape->suits_vectors()) return false;
+    void* data = to.mutable_data_ptr();
+    kernels::transpose(*shape, from.const_data_ptr(), data, torch_threads());
+  } else if (to.scalar_type() == from.scalar_type()) {
+    void* data = to.mutable_data_ptr();
+    copy_bytes(data, from.const_data_ptr(), to.numel() * to.element_size());
+  } else {
+    if (!is_kernel_float(to.scalar_type()) || !is_kernel_float(from.scalar_type())) return false;
+    const kernels::Output data = write(to);
+    kernels::convert(read(from), data, to.numel(), torch_threads());
+  }
+  return true;
 }
 
 Tensor& copy_values(Tensor& self, const Tensor& source) {
-  if (is_flat_copy(self, source)) {
-    if (self.scalar_type() == source.scalar_type()) {
-      void* to = self.mutable_data_ptr();
-      copy_bytes(to, source.const_data_ptr(), self.numel() * self.element_size());
-      return self;
-    }
-    if (is_kernel_float(self.scalar_type()) && is_kernel_float(source.scalar_type())) {
-      const kernels::Output to = write(self);
-      kernels::convert(read(source), to, self.numel(), torch_threads());
-      return self;
-    }
-  }
+  if (try_kernels(self, source)) return self;
   delegate::Aliases aliases((self.is_privateuseone() ? self : source).device().index());
   Tensor to = self.is_privateuseone() ? aliases.to_cpu(self, delegate::Access::kWrite) : self;
   Tensor from =

@@ -144,6 +144,24 @@ TEST_P(Layouts, ChannelsInterleaved) {
   }
 }
 
+TEST_P(Layouts, Transpositions) {
+  constexpr int64_t kBatch = 2;
+  constexpr int64_t kSides[] = {1, 4, 9, 16, 35, 128, 261};
+  for (const int64_t size : kElementSizes) {
+    for (const int64_t rows : kSides) {
+      for (const int64_t columns : kSides) {
+        const Blocking plan = interleaved(size, kBatch, rows, columns);
+        Bytes from(kBatch * rows * columns * size);
+        std::minstd_rand random(from.size());
+        std::ranges::generate(from, [&] { return random() >> 8; });
+        Bytes to(from.size(), 0xFF);
+        transpose({size, kBatch, rows, columns}, from.data(), to.data(), test_threads(3));
+        EXPECT_TRUE(to == packed_singly(plan, from)) << rows << " x " << columns << " x " << size;
+      }
+    }
+  }
+}
+
 TEST_P(Layouts, PanelsOfRaggedMatrices) {
   for (const int64_t size : kElementSizes) {
     for (const int64_t block : {5, 16, 32}) {
