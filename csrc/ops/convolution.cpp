@@ -97,18 +97,18 @@ enum class Route {
 
 Route choose_route(const kernels::ConvolutionShape& s, const Tensor& input, const Tensor& weight) {
   const at::ScalarType dtype = input.scalar_type();
-  const bool has_planes = input.suggest_memory_format() == at::MemoryFormat::Contiguous;
-  if (has_planes && kernels::depthwise::suits(s)) return Route::kOwnKernel;
-  // oneDNN reads channels-last tensors in place.
-  const bool channels_last =
-      !has_planes || weight.suggest_memory_format() != at::MemoryFormat::Contiguous;
+  if (kernels::depthwise::suits(s)) return Route::kOwnKernel;
+  // oneDNN reads channels-last tensors in place, which only with AMX makes up for transposing its
+  // result.
+  const bool channels_last = input.suggest_memory_format() != at::MemoryFormat::Contiguous ||
+                             weight.suggest_memory_format() != at::MemoryFormat::Contiguous;
   if ((channels_last || dtype == at::kHalf) &&
       suits_pytorch_amx(dtype, s.out_channels, s.in_channels * kernels::volume(s.kernel),
                         s.batch * kernels::volume(s.output))) {
     return Route::kPyTorch;
   }
   const bool has_thin_groups = s.groups > 1 && s.in_channels == 1 && s.out_channels < 4;
-  if (!channels_last && !has_thin_groups) return Route::kOwnKernel;
+  if (!has_thin_groups) return Route::kOwnKernel;
   return dtype == at::kFloat ? Route::kPyTorch : Route::kPyTorchInFloat32;
 }
 
