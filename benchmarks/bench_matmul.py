@@ -5,7 +5,7 @@ import timeit
 
 import torch
 import torch.nn.functional as F
-from harness import Case
+from harness import Case, near
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
@@ -78,7 +78,7 @@ def with_gradients(function):
 
 
 def bmm_cases(label, dtype):
-    for batch, m, k, n in BMM_SHAPES:
+    for batch, m, k, n in map(near, BMM_SHAPES):
         a, b = torch.randn(batch, m, k, dtype=dtype), torch.randn(batch, k, n, dtype=dtype)
         for layout, right in {"plain": b, "transposed": b.mT.contiguous().mT}.items():
             name = f"{batch}x{m}x{k}x{n} {layout}"

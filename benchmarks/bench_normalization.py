@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 import torch_npu
-from harness import Case
+from harness import Case, near
 
 aten = torch.ops.aten
 
@@ -93,8 +93,8 @@ def var_mean(family, x, dim):
 
 def cases():
     for dim in (None, 0, -1, (0, 2, 3)):
-        yield var_mean("var_mean", torch.randn(16, 64, 56, 56), dim)
-    yield var_mean("var_mean", torch.randn(257, 252, 192), -1)
+        yield var_mean("var_mean", torch.randn(near((16, 64, 56, 56))), dim)
+    yield var_mean("var_mean", torch.randn(near((257, 252, 192))), -1)
     family = "var_mean, other types and shapes"
     yield var_mean(family, torch.randn(16, 64, 56, 56).half(), (0, 2, 3))
     yield var_mean(family, torch.randn(2048, 768).bfloat16(), -1)
@@ -102,7 +102,7 @@ def cases():
     yield var_mean(family, torch.randn(300_000, 3), 0)
 
     for shape in [*RESNET50, (4096, 512), (4, 32, 16, 32, 32)]:
-        yield batch_norm("batch norm, forward and backward", *inputs(shape))
+        yield batch_norm("batch norm, forward and backward", *inputs(near(shape)))
     family = "batch norm, other types and layouts"
     for dtype in (torch.float16, torch.bfloat16):
         yield batch_norm(family, *inputs((16, 128, 28, 28), dtype))
@@ -111,7 +111,7 @@ def cases():
 
     for family, silu in (("group norm", False), ("group norm with SiLU", True)):
         for shape in DIFFUSION:
-            yield group_norm(family, *inputs(shape), silu=silu)
+            yield group_norm(family, *inputs(near(shape, multiples=(1, 32))), silu=silu)
         family += ", other types and layouts"
         for dtype in (torch.float16, torch.bfloat16):
             yield group_norm(family, *inputs(DIFFUSION[0], dtype), silu=silu)

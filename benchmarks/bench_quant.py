@@ -7,7 +7,7 @@ import warnings
 import torch
 import torch.nn.functional as F
 import torch_npu
-from harness import Case
+from harness import Case, near
 
 from foothill import _C
 
@@ -112,7 +112,7 @@ def hifloat8_conv(layer):
 
 
 def hifloat8_cast(dtype):
-    x = torch.randn(1 << 24).to(dtype)
+    x = torch.randn(near((1 << 24,))).to(dtype)
     on_npu, spare = x.npu(), torch.empty_like(x)
     ours = functools.partial(torch_npu.npu_dtype_cast, on_npu, HIFLOAT8)
 
@@ -122,7 +122,7 @@ def hifloat8_cast(dtype):
         torch.testing.assert_close(decoded[precise], x[precise], rtol=1 / 16, atol=0)
 
     peers = {"to float8_e4m3fn": lambda: x.to(torch.float8_e4m3fn)}
-    name = f"16M {str(dtype).removeprefix('torch.')}"
+    name = f"{len(x) >> 20}M {str(dtype).removeprefix('torch.')}"
     return Case("HiFloat8 cast", name, ours, peers, check, {"a copy": lambda: spare.copy_(x)})
 
 
@@ -173,7 +173,11 @@ def dynamic_quant(rows, columns):
 
 def cases():
     _C.switch_chip("950", False)
-    layers = [Layer(batch, *layer) for batch in (1, 8) for layer in RESNET]
+    layers = [
+        Layer(*near((batch, channels, filters, size)), kernel, stride)
+        for batch in (1, 8)
+        for channels, filters, size, kernel, stride in RESNET
+    ]
     for layer in layers:
         yield int8_conv("int8 convolution", layer)
     for layer in DEPTHWISE:

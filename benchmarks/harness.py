@@ -6,6 +6,8 @@ order, and a speed-up is the median of the rounds' own ratios.
 
 import dataclasses
 import gc
+import itertools
+import random
 import re
 import statistics
 import time
@@ -19,6 +21,26 @@ SUITES = sorted(
 )
 SAMPLE_SECONDS = 0.002
 MIN_ROUNDS = 5
+
+
+class Neighbours:
+    """Once given a seed, moves sizes by up to 30%, to show whether speed depends on round ones."""
+
+    def __init__(self):
+        self.seed = None
+
+    def __call__(self, sizes, multiples=()):
+        """The first sizes are rounded to the `multiples`. Sizes below 4 stay as they are."""
+        if self.seed is None:
+            return sizes
+        draw = random.Random(f"{self.seed} {sizes}").uniform
+        return tuple(
+            size if size < 4 else unit * round(size * draw(0.7, 1.3) / unit)
+            for size, unit in itertools.zip_longest(sizes, multiples, fillvalue=1)
+        )
+
+
+near = Neighbours()
 
 
 @dataclasses.dataclass

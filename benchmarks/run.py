@@ -14,7 +14,7 @@ import statistics
 from collections import defaultdict
 from pathlib import Path
 
-from harness import SUITES, measure
+from harness import SUITES, measure, near
 from rich.console import Console
 from rich.table import Table
 
@@ -28,6 +28,12 @@ def parse_arguments():
     parser.add_argument("--seconds", type=float, default=0.3, help="time to spend on each case")
     parser.add_argument("--isa", help="the best instruction set that Foothill may use")
     parser.add_argument("--threads", type=int)
+    parser.add_argument(
+        "--near",
+        type=int,
+        metavar="SEED",
+        help="time norms, bmm and quantised convolutions on random shapes near the usual ones",
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
@@ -80,6 +86,9 @@ def main():
         f"{processor()}, {_C.current_isa()}, {torch.get_num_threads()} threads, "
         f"PyTorch {torch.__version__}"
     )
+    if options.near is not None:
+        near.seed = options.near
+        machine += f", shapes moved with seed {options.near}"
     print(machine)
 
     results = []
