@@ -216,9 +216,9 @@ TEST_P(Matmul, ColumnsThatEndInMidVector) {
   }
 }
 
-TEST_P(Matmul, BFloat16RowsOfWholeVectors) {
+TEST_P(Matmul, BFloat16RowsThatAreRoundedInPlace) {
   for (const double scale : {1.0, 0x1p-115}) {
-    for (const int64_t columns : {16, 32, 48, 64, 112}) {
+    for (const int64_t columns : {5, 16, 23, 32, 41, 48, 57, 64, 65, 112, 127}) {
       Product p = product({2, 55, 9, columns}, kBF16);
       p.c = Matrices(kBF16, 2, 55, columns, kPaddedRows);
       p.a.scale(scale);

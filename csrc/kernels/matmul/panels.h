@@ -54,7 +54,7 @@ struct Strip {
   bool accumulate;
   // The rows of `b` lie in memory as plain rows, too many for the hardware to foresee.
   bool fetches_b = false;
-  // Only with Arithmetic::kPairs, and whole vectors: rows that take the results in place of `sums`.
+  // Only with Arithmetic::kPairs: rows that take the results in place of `sums`.
   BFloat16* rounded = nullptr;
   int64_t rounded_stride = 0;
   // Both or neither: where each row of `a`, and of a panel of `b`, starts. Strides are then unused.

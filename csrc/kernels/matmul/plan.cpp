@@ -56,12 +56,11 @@ bool can_sum_in_place(const Problem& p) {
          (!p.destination->has_addend() || adds_to_itself);
 }
 
-bool can_round_in_place(const Problem& p, const TileGeometry& tile) {
+bool can_round_in_place(const Problem& p) {
   if (p.destination == nullptr) return false;
   const OutputMatrix& c = p.destination->c;
   return c.data.precision != Precision::kFloat32 && c.column_stride == 1 &&
-         p.destination->alpha == 1 && !p.destination->has_addend() &&
-         p.shape.columns % tile.lanes == 0;
+         p.destination->alpha == 1 && !p.destination->has_addend();
 }
 
 // The size of the pieces, each a multiple of `unit`, that cut `size` most evenly into `count`.
@@ -122,7 +121,7 @@ Plan make_term_plan(const Problem& p, const Threads& threads) {
   // The unit would flush an addend's subnormal numbers.
   plan.sums_in_place = can_sum_in_place(p) && rows % kAmxSide == 0 && columns % kAmxSide == 0 &&
                        !p.destination->has_addend();
-  plan.rounds_in_place = can_round_in_place(p, plan.tile);
+  plan.rounds_in_place = can_round_in_place(p) && columns % kAmxSide == 0;
   const int64_t bands = kMaxBlockOfTerms / term_band_words(plan.slice, terms);
   const int64_t column_blocks =
       pieces_within(columns, std::min(kMaxBlockColumns, bands * kAmxSide), kTermBlockSide);
@@ -231,7 +230,7 @@ Plan make_vector_plan(const Problem& p, const Threads& threads) {
                                         : kMaxSlice * per_word;
   const int64_t slices = pieces_within(depth, slice_limit, kMaxLanes * per_word);
   plan.slice = piece_size(depth, slices, kMaxLanes * per_word);
-  plan.rounds_in_place = slices == 1 && can_round_in_place(p, plan.tile) &&
+  plan.rounds_in_place = slices == 1 && can_round_in_place(p) &&
                          p.destination->c.data.precision == Precision::kBFloat16;
 
   const int64_t words = std::max<int64_t>(divide_up(plan.slice, per_word), 1);

@@ -33,17 +33,26 @@ HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
   }
 }
 
-// Sums of pairs are never subnormal, so the hardware can round them.
-template <int kVectors>
-HWY_INLINE void round_row([[maybe_unused]] const Floats* sums, [[maybe_unused]] BFloat16* to) {
+// Sums of pairs are never subnormal, so the hardware can round them. Only the last vector may have
+// columns beyond the strip's.
+template <int kRows, int kVectors>
+HWY_INLINE void round_tile([[maybe_unused]] const Floats* sums, [[maybe_unused]] const Strip& strip,
+                           [[maybe_unused]] int64_t row, [[maybe_unused]] int64_t column) {
 #if FOOTHILL_PAIRS
-  unrolled<divide_up(kVectors, 2)>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
-    const int64_t second = HWY_MIN(2 * i + 1, kVectors - 1);
-    const hn::Vec<hn::ScalableTag<uint16_t>> both{
-        round_two_vectors(sums[2 * i].raw, sums[second].raw)};
-    auto* place = reinterpret_cast<uint16_t*>(to + 2 * i * kLanes);
-    if (second > 2 * i) return hn::StoreU(both, hn::ScalableTag<uint16_t>(), place);
-    hn::StoreU(hn::LowerHalf(both), BitsTag<BFloat16, FloatTag>(), place);
+  constexpr int64_t kLast = (kVectors - 1) / 2 * 2;
+  const hn::ScalableTag<uint16_t> d;
+  const int64_t stride = strip.rounded_stride;
+  const int64_t left = std::min(strip.columns - column, kVectors * kLanes) - kLast * kLanes;
+  const auto in_strip = hn::FirstN(d, left);
+  auto* to = reinterpret_cast<uint16_t*>(strip.rounded + row * stride + column);
+  unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
+    const auto round = [&](int64_t v) FOOTHILL_INLINE_LAMBDA {
+      const Floats* pair = sums + r * kVectors + v;
+      return hn::Vec<decltype(d)>{round_two_vectors(pair[0].raw, pair[v + 1 < kVectors].raw)};
+    };
+    if constexpr (kLast > 0) hn::StoreU(round(0), d, to);
+    hn::BlendedStore(round(kLast), in_strip, d, to + kLast * kLanes);
+    to += stride;
   });
 #endif
 }
@@ -96,13 +105,7 @@ HWY_INLINE void multiply_tile(const Strip& strip, int64_t row, int64_t column, c
     }
   }
 
-  if (rounds) {
-    const int64_t stride = strip.rounded_stride;
-    BFloat16* const to = strip.rounded + row * stride + column;
-    return unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
-      round_row<kVectors>(tile + r * kVectors, to + r * stride);
-    });
-  }
+  if (rounds) return round_tile<kRows, kVectors>(tile, strip, row, column);
 
   // Hiding the pointer stops the compiler from working out, and spilling, every address up front.
   asm("" : "+r"(sums));
