@@ -175,10 +175,11 @@ TEST_P(QuantConv, Int8IsExactOnPointwiseKernels) {
   }
 }
 
-// A last column alone in its vector has a product of its own, whatever the depth.
-TEST_P(QuantConv, Int8IsExactOnALoneColumn) {
+// The last one to four columns in a vector have a product of their own, whatever the depth.
+TEST_P(QuantConv, Int8IsExactOnAFewSpareColumns) {
   Dice dice(12);
-  for (int64_t width = 1; width <= 217 && !HasFailure(); width += 8) {
+  for (int64_t step = 0; step < 36 && !HasFailure(); ++step) {
+    const int64_t width = step < 28 ? 8 * step + 1 : 16 * (step - 28) + 2 + step % 3;
     SCOPED_TRACE(width);
     const int64_t height = dice.between(1, 3);
     const QuantConvShape shape = {

@@ -164,24 +164,38 @@ HWY_NOINLINE void store_tile(const int32_t* panel, const Word* columns, int64_t 
                                  });
 }
 
-// One column alone, with the rows along the lanes instead: for the few columns that would leave
-// most of a vector idle.
-template <class D>
-HWY_NOINLINE void multiply_column(D d, const int32_t* panel, const int32_t* column, int64_t depth,
-                                  int32_t* HWY_RESTRICT sums) {
-  hn::Vec<D> totals[4] = {hn::LoadU(d, panel), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
-  const auto add = [&](int64_t k, auto& total) HWY_ATTR {
-    accumulate(total, hn::Set(d, column[k * kTileColumns]),
-               hn::LoadU(d, panel + (k + 1) * kTileRows));
+// A few columns, with the rows along the lanes instead: for those that would leave most of a vector
+// idle. Several steps go at once, so that each product need not wait for the one before.
+template <int kCount, class D = hn::CappedTag<int32_t, 8>>
+HWY_NOINLINE void multiply_columns(const int32_t* panel, const int32_t* columns, int64_t depth,
+                                   int32_t* HWY_RESTRICT sums) {
+  const D d;
+  constexpr int kSteps = kCount == 1 ? 4 : 2;
+  hn::Vec<D> totals[kSteps][kCount];
+  for (int i = 0; i < kSteps; ++i) {
+    for (auto& total : totals[i]) total = i == 0 ? hn::LoadU(d, panel) : hn::Zero(d);
+  }
+  const auto add = [&](int64_t k, auto& step) HWY_ATTR {
+    const auto rows = hn::LoadU(d, panel + (k + 1) * kTileRows);
+    HWY_UNROLL(4)
+    for (int c = 0; c < kCount; ++c) {
+      accumulate(step[c], hn::Set(d, columns[k * kTileColumns + c]), rows);
+    }
   };
   int64_t k = 0;
-  for (; k + 4 <= depth; k += 4) {
-    for (int i = 0; i < 4; ++i) add(k + i, totals[i]);
+  for (; k + kSteps <= depth; k += kSteps) {
+    HWY_UNROLL(4)
+    for (int i = 0; i < kSteps; ++i) add(k + i, totals[i]);
   }
   for (; k < depth; ++k) add(k, totals[0]);
-  HWY_ALIGN int32_t lanes[8];
-  hn::Store(hn::Add(hn::Add(totals[0], totals[1]), hn::Add(totals[2], totals[3])), d, lanes);
-  for (int r = 0; r < kTileRows; ++r) sums[r * kStripColumns] = lanes[r];
+  HWY_UNROLL(4)
+  for (int c = 0; c < kCount; ++c) {
+    auto total = totals[0][c];
+    for (int i = 1; i < kSteps; ++i) total = hn::Add(total, totals[i][c]);
+    HWY_ALIGN int32_t lanes[8];
+    hn::Store(total, d, lanes);
+    for (int r = 0; r < kTileRows; ++r) sums[r * kStripColumns + c] = lanes[r];
+  }
 }
 
 // The output stages read whole vectors from any column, hence the spare one.
@@ -202,19 +216,25 @@ void multiply_strip(const int32_t* panel, int64_t rows, const Word* columns, int
       return multiply_strip<kFewer>(panel, rows, columns, count, depth, sums);
     }
   }
-  if constexpr (kLanes >= 8 && kRows == kTileRows && std::is_same_v<Word, int32_t>) {
-    for (; count % kLanes != 0 && count % kLanes <= kLanes / 4; --count) {
-      const int64_t within = (count - 1) % kTileColumns;
-      multiply_column(hn::CappedTag<int32_t, 8>(), panel,
-                      columns + (count - 1 - within) * depth + within, depth, sums + count - 1);
-    }
-  }
-  for (int64_t first = 0; first < count; first += kTileColumns) {
-    const int64_t vectors = divide_up(count - first, kLanes);
+  constexpr bool kSetsFewAside = kLanes >= 8 && kRows == kTileRows && std::is_same_v<Word, int32_t>;
+  const int64_t few = kSetsFewAside && count % kLanes <= kLanes / 4 ? count % kLanes : 0;
+  const int64_t tiled = count - few;
+  for (int64_t first = 0; first < tiled; first += kTileColumns) {
+    const int64_t vectors = divide_up(tiled - first, kLanes);
     const auto multiply = vectors == 1   ? store_tile<kRows, 1, Word>
                           : vectors == 2 ? store_tile<kRows, 2, Word>
                                          : store_tile<kRows, kTileVectors, Word>;
     multiply(panel, columns + first * depth, depth, sums + first);
+  }
+  // These come last, when the panel is in the cache: they have too little work to hide its loading.
+  if constexpr (kSetsFewAside) {
+    if (few == 0) return;
+    const auto multiply = few == 1   ? multiply_columns<1>
+                          : few == 2 ? multiply_columns<2>
+                          : few == 3 ? multiply_columns<3>
+                                     : multiply_columns<4>;
+    const int64_t within = tiled % kTileColumns;
+    multiply(panel, columns + (tiled - within) * depth + within, depth, sums + tiled);
   }
 }
 
