@@ -229,6 +229,24 @@ TEST_P(Matmul, BFloat16RowsThatAreRoundedInPlace) {
   }
 }
 
+// The second product needs a subnormal factor, which the dot product of pairs would read as zero.
+TEST_P(Matmul, SmallBFloat16ProductsThatDifferInRange) {
+  for (int64_t side = 5; side <= 32; ++side) {
+    for (int layouts = 0; layouts < 4; ++layouts) {
+      const MatmulShape shape = {4, side, 1 + side * 7 % 32, 5 + side * 11 % 28};
+      Product p = product(shape, kBF16, layouts / 2, layouts % 2);
+      p.c = Matrices(kBF16, shape.batch, shape.rows, shape.columns, kPaddedRows);
+      const int64_t last = shape.depth - 1;
+      p.a.set(1, side - 1, last, side % 2 == 0 ? 0x1p-130 : 0x1p126);
+      p.b.set(1, last, shape.columns - 1, side % 2 == 0 ? 0x1p126 : 0x1p-130);
+      p.a.set(2, 0, last, HUGE_VAL);
+      p.b.set(2, 0, 1, std::nan(""));
+      p.run();
+      p.verify();
+    }
+  }
+}
+
 TEST_P(Matmul, SmallSidesInEveryLayout) {
   for (const Precision precision : kPrecisions) {
     for (int layouts = 0; layouts < 9; ++layouts) {

@@ -1,7 +1,6 @@
 // Packing. A source yields vectors of words along its *lines*, the direction in which memory is
 // contiguous; those lines become either the rows or the columns of the panels.
 #include <algorithm>
-#include <bit>
 
 #include "kernels/cache.h"
 #include "kernels/matmul/panels.h"
@@ -10,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "kernels/matmul/pack.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/matmul/tile-inl.h"
+#include "kernels/matmul/pairs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
@@ -157,8 +156,6 @@ void pack_any_floats(const InputMatrix& from, int64_t rows, int64_t columns,
 
 #if FOOTHILL_PAIRS
 
-using HalvesTag = hn::ScalableTag<uint16_t>;
-
 template <bool kWhole, class D>
 HWY_INLINE hn::Vec<D> load_part(D d, const hn::TFromD<D>* from, int64_t count) {
   return kWhole ? hn::LoadU(d, from) : load_first(d, from, count);
@@ -174,13 +171,12 @@ struct Pairs {
   int64_t element_length;
   int64_t lines = kAlongLines ? element_lines : divide_up(element_lines, 2);
   int64_t length = kAlongLines ? divide_up(element_length, 2) : element_length;
-  // Of 2 * magnitude - 1, which drops the sign and wraps zero round to the largest value.
-  hn::Vec<HalvesTag> smallest = hn::Set(HalvesTag(), 0xFFFF);
+  SmallestMagnitude smallest{};
 
   template <bool kWhole>
   HWY_INLINE Floats words(int64_t line, int64_t at) {
     const HalvesTag d16;
-    hn::Vec<HalvesTag> pairs;
+    Halves pairs;
     if constexpr (kAlongLines) {
       const T* from = data + line * line_stride + 2 * at;
       if constexpr (sizeof(T) == 2) prefetch<kL2>(from, kLinesAhead * line_stride);
@@ -192,7 +188,7 @@ struct Pairs {
       }
       pairs = hn::BitCast(d16, both);
     }
-    smallest = hn::Min(smallest, hn::Sub(hn::Add(pairs, pairs), hn::Set(d16, 1)));
+    smallest.include(pairs);
     return hn::BitCast(FloatTag(), pairs);
   }
 
@@ -237,8 +233,7 @@ float pack_pairs_of_lines(const InputMatrix& from, int64_t rows, int64_t columns
   } else {
     lines_to_columns(source, to);
   }
-  const uint32_t smallest = hn::GetLane(hn::MinOfLanes(HalvesTag(), source.smallest));
-  return std::bit_cast<float>(std::min((smallest + 1) / 2, 0x7F80U) << 16);
+  return source.smallest.value();
 }
 
 float pack_any_pairs(const InputMatrix& from, int64_t rows, int64_t columns, Paired paired,

@@ -1,5 +1,5 @@
 // Products so small that planning blocks and calling the packers would take longer than the sums.
-// Each operand is widened whole, and results go from the registers to the destination.
+// Each operand is widened or paired whole, and results go from the registers to the destination.
 #include <algorithm>
 
 #include "kernels/matmul/plan.h"
@@ -8,6 +8,7 @@
 #define HWY_TARGET_INCLUDE "kernels/matmul/small.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/matmul/small_pairs-inl.h"
 #include "kernels/matmul/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -154,9 +155,7 @@ HWY_NOINLINE void multiply_some(const Problem& p, int64_t begin, int64_t end) {
   }
 }
 
-}  // namespace
-
-void multiply_small_batch(const Problem& p, int64_t begin, int64_t end) {
+void multiply_widened(const Problem& p, int64_t begin, int64_t end) {
   with_element_type(p.a.precision, [&]<class T>(T) {
     if constexpr (kHasMasks) {
       if ((p.shape.rows | p.shape.depth | p.shape.columns) % kLanes != 0)
@@ -164,6 +163,20 @@ void multiply_small_batch(const Problem& p, int64_t begin, int64_t end) {
     }
     multiply_some<true, T>(p, begin, end);
   });
+}
+
+}  // namespace
+
+void multiply_small_batch(const Problem& p, int64_t begin, int64_t end) {
+#if FOOTHILL_PAIRS
+  if (p.a.precision == Precision::kBFloat16 && tile_geometry().has_pairs) {
+    const auto multiply =
+        p.a.matrix->column_stride == 1 ? multiply_some_pairs<true> : multiply_some_pairs<false>;
+    for (; (begin = multiply(p, begin, end)) < end; ++begin) multiply_widened(p, begin, begin + 1);
+    return;
+  }
+#endif
+  multiply_widened(p, begin, end);
 }
 
 }  // namespace foothill::kernels::HWY_NAMESPACE

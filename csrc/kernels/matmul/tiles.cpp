@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "kernels/matmul/tiles.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/matmul/tile-inl.h"
+#include "kernels/matmul/pairs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
@@ -19,8 +19,7 @@ HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
     return hn::MulAdd(a, b, sum);
   } else if constexpr (kArithmetic == Arithmetic::kPairs) {
 #if FOOTHILL_PAIRS
-    // Highway has no target with this instruction before version 1.1.
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    sum = add_dot_products(a, b, sum);
 #endif
     return sum;
   } else {
@@ -40,7 +39,7 @@ HWY_INLINE void round_tile([[maybe_unused]] const Floats* sums, [[maybe_unused]]
                            [[maybe_unused]] int64_t row, [[maybe_unused]] int64_t column) {
 #if FOOTHILL_PAIRS
   constexpr int64_t kLast = (kVectors - 1) / 2 * 2;
-  const hn::ScalableTag<uint16_t> d;
+  const HalvesTag d;
   const int64_t stride = strip.rounded_stride;
   const int64_t left = std::min(strip.columns - column, kVectors * kLanes) - kLast * kLanes;
   const auto in_strip = hn::FirstN(d, left);
@@ -48,7 +47,7 @@ HWY_INLINE void round_tile([[maybe_unused]] const Floats* sums, [[maybe_unused]]
   unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
     const auto round = [&](int64_t v) FOOTHILL_INLINE_LAMBDA {
       const Floats* pair = sums + r * kVectors + v;
-      return hn::Vec<decltype(d)>{round_two_vectors(pair[0].raw, pair[v + 1 < kVectors].raw)};
+      return Halves{round_two_vectors(pair[0].raw, pair[v + 1 < kVectors].raw)};
     };
     if constexpr (kLast > 0) hn::StoreU(round(0), d, to);
     hn::BlendedStore(round(kLast), in_strip, d, to + kLast * kLanes);
