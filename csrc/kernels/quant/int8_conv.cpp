@@ -97,10 +97,13 @@ void convolve_int8(const Int8Conv& conv, const Threads& threads) {
   if (shape.suits_winograd()) return WinogradConv::run(conv, threads);
 #endif
   const int64_t vectors = shape.groups * divide_up(shape.batch * shape.output_plane(), kLanes);
+  // Threads that divide an image's columns pass a line of every filter's result between their
+  // caches. That takes as long as about 256 steps of a VNNI tile. Slower products hide it.
+  const double sharing = kVnni && shape.batch % threads.count() != 0 ? 256 : 0;
   const TileGrid grid = {
       .rows = divide_up(shape.filters, kTileRows),
       .columns = vectors,
-      .row_cost = 0.3,
+      .row_cost = 0.3 + sharing / static_cast<double>(depth_of(shape) + 4),
       .column_cost = 1,
       .grain = 2048 / (depth_of(shape) + 4),
       .strip =
