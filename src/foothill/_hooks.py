@@ -1,5 +1,6 @@
 """Two of the card's habits that live outside any operator: printing, and a dying process."""
 
+import contextlib
 import functools
 import re
 import sys
@@ -39,6 +40,7 @@ def _mark_uncoded_exceptions() -> None:
         previous(kind, error, traceback)
         line = unknown_error(ErrCode.EXCEPT).lstrip()
         if line and not re.search(r"\[ERROR\] .* ERR\d{5}", str(error)):
-            print(line, flush=True)
+            with contextlib.suppress(OSError, ValueError):  # Standard output may be closed.
+                print(line, flush=True)
 
     sys.excepthook = excepthook

@@ -252,3 +252,9 @@ def test_what_a_process_prints():
     ]
     assert "Overriding" not in result.stderr
     assert result.stdout.endswith("ERR99999 UNKNOWN applicaiton exception\n")
+
+
+def test_a_process_with_no_output_shows_its_exception_once():
+    code = "import sys, torch; sys.stdout.close(); raise KeyError"
+    result = run_python(code, env={"FOOTHILL_CHIP": "A2"}, check=False)
+    assert result.stderr.count("Traceback") == 1
