@@ -42,15 +42,16 @@ foothill_layer(chips)
 foothill_layer(runtime foothill_chips foothill_torch)
 foothill_layer(delegate foothill_runtime)
 foothill_layer(distributed foothill_delegate foothill_kernels)
-foothill_layer(ops foothill_delegate foothill_kernels)
+foothill_layer(ops foothill_distributed)
+foothill_layer(api foothill_ops)
 
 # The device and its operators, with no Python in them.
 add_library(foothill SHARED)
 target_link_libraries(foothill
-  PRIVATE foothill_kernels foothill_chips foothill_runtime foothill_delegate foothill_ops
-    foothill_distributed
+  PRIVATE foothill_kernels foothill_chips foothill_runtime foothill_delegate foothill_distributed
+    foothill_ops foothill_api
   PUBLIC foothill_torch)
-target_include_directories(foothill PUBLIC csrc)
+target_include_directories(foothill PUBLIC csrc csrc/api)
 
 function(foothill_python_module name folder)
   file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/csrc/bindings/${folder}/*.cpp")
@@ -62,15 +63,23 @@ endfunction()
 
 foothill_python_module(_C native foothill foothill_torch_python)
 foothill_python_module(_chips chips foothill_chips foothill_highway foothill_torch_headers)
-target_sources(_chips PRIVATE csrc/kernels/isa.cpp)
+target_sources(_chips PRIVATE csrc/kernels/common/isa.cpp)
 target_compile_definitions(_chips PRIVATE
   FOOTHILL_TORCH_VERSION="${TORCH_VERSION}" FOOTHILL_TORCH_HAS_XPU=$<BOOL:${torch_has_xpu}>
   FOOTHILL_HIGHWAY_VERSION="${hwy_VERSION}")
 
-# PyTorch's headers cost about ten seconds in each unit, and precompiling them saves under half. So
-# sources are compiled in batches, and the private names of one target must differ from file to file.
-set_target_properties(foothill_runtime foothill_delegate foothill_distributed foothill_ops _C
-  PROPERTIES UNITY_BUILD ${FOOTHILL_BATCHES} UNITY_BUILD_BATCH_SIZE 10)
+# PyTorch's headers cost several seconds in each unit. So the sources of a folder are compiled as one
+# unit, and their private names must differ.
+foreach(target foothill_runtime foothill_delegate foothill_distributed foothill_ops _C)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${FOOTHILL_BATCHES} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY "${PROJECT_SOURCE_DIR}/csrc")
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endforeach()
 
 # Never built here: this gives clang-tidy and editors the example's flags.
 add_executable(cpp_example EXCLUDE_FROM_ALL examples/cpp/fit.cpp)

@@ -5,7 +5,7 @@ include(CMakePackageConfigHelpers)
 file(STRINGS "${PROJECT_SOURCE_DIR}/pyproject.toml" version_line REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" FOOTHILL_VERSION "${version_line}")
 
-configure_file(csrc/foothill.h include/foothill.h COPYONLY)
+configure_file(csrc/api/foothill.h include/foothill.h COPYONLY)
 configure_file(cmake/foothill-config.cmake.in cmake/foothill-config.cmake @ONLY)
 write_basic_package_version_file(cmake/foothill-config-version.cmake
   VERSION ${FOOTHILL_VERSION} COMPATIBILITY SameMajorVersion)

@@ -8,7 +8,7 @@
 
 #include "chips/operators.h"
 #include "delegate/values.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/rules.h"
 

@@ -5,10 +5,10 @@
 #include <cstring>
 #include <utility>
 
-#include "runtime/allocators.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 #include "runtime/errors.h"
-#include "runtime/storage.h"
+#include "runtime/memory/allocators.h"
+#include "runtime/memory/storage.h"
 
 namespace foothill::delegate {
 namespace {

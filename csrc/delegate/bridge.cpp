@@ -5,7 +5,7 @@
 
 #include "delegate/aliases.h"
 #include "delegate/values.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 #include "runtime/errors.h"
 
 namespace foothill::delegate {

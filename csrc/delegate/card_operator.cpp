@@ -14,12 +14,12 @@
 #include "delegate/saturation.h"
 #include "delegate/values.h"
 #include "runtime/errors.h"
-#include "runtime/findings.h"
 #include "runtime/kernel_scope.h"
-#include "runtime/layout.h"
 #include "runtime/machine.h"
+#include "runtime/memory/layout.h"
 #include "runtime/naming.h"
 #include "runtime/plain_tensor.h"
+#include "runtime/report/findings.h"
 #include "runtime/rules.h"
 
 namespace foothill::delegate {

@@ -9,11 +9,11 @@
 #include "delegate/aliases.h"
 #include "delegate/card_operator.h"
 #include "delegate/values.h"
-#include "runtime/allocators.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
+#include "runtime/device/generator.h"
 #include "runtime/errors.h"
-#include "runtime/generator.h"
 #include "runtime/kernel_scope.h"
+#include "runtime/memory/allocators.h"
 #include "runtime/rules.h"
 
 namespace foothill::delegate {

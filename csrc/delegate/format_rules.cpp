@@ -3,9 +3,9 @@
 
 #include "delegate/values.h"
 #include "runtime/errors.h"
-#include "runtime/findings.h"
-#include "runtime/layout.h"
 #include "runtime/machine.h"
+#include "runtime/memory/layout.h"
+#include "runtime/report/findings.h"
 
 namespace foothill::delegate {
 namespace {

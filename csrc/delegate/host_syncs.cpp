@@ -1,7 +1,7 @@
 #include "delegate/host_syncs.h"
 
 #include "delegate/values.h"
-#include "runtime/host_sync.h"
+#include "runtime/report/host_sync.h"
 
 namespace foothill::delegate {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "distributed/group_base.h"
-#include "runtime/findings.h"
+#include "runtime/report/findings.h"
 
 namespace foothill::distributed {
 

@@ -7,7 +7,7 @@
 #include <functional>
 #include <type_traits>
 
-#include "kernels/convert.h"
+#include "kernels/elementwise/convert.h"
 
 namespace foothill::distributed {
 namespace {

@@ -2,14 +2,14 @@
 
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 
-#include "runtime/allocators.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
+#include "runtime/device/generator.h"
 #include "runtime/errors.h"
 #include "runtime/fork.h"
-#include "runtime/generator.h"
-#include "runtime/memory.h"
-#include "runtime/pinned.h"
-#include "runtime/storage.h"
+#include "runtime/memory/allocators.h"
+#include "runtime/memory/memory.h"
+#include "runtime/memory/pinned.h"
+#include "runtime/memory/storage.h"
 
 namespace foothill::runtime {
 namespace {

@@ -12,11 +12,11 @@
 #include <sstream>
 
 #include "chips/environment.h"
-#include "runtime/device.h"
-#include "runtime/findings.h"
+#include "runtime/device/device.h"
 #include "runtime/fork.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/machine.h"
+#include "runtime/report/findings.h"
 
 namespace foothill::runtime {
 namespace {

@@ -5,9 +5,9 @@
 #include <c10/core/GradMode.h>
 
 #include "runtime/errors.h"
-#include "runtime/findings.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/machine.h"
+#include "runtime/report/findings.h"
 
 // From torch/csrc/autograd/graph_task.h, which would bring all of ATen with it.
 namespace torch::autograd {

@@ -56,7 +56,7 @@ def _alias_package(package: ModuleType, alias: str) -> None:
 
 
 class _CallingThreadEngine(torch._C._ImperativeEngine):
-    """Keeps backward off device threads, which do not exist (see csrc/ops/initialize.cpp).
+    """Keeps backward off device threads, which do not exist (see csrc/api/initialize.cpp).
 
     The switch is thread-local and on in every new thread, so it is set around each run.
     """

@@ -1,4 +1,4 @@
-#include "kernels/blocking.h"
+#include "kernels/layout/blocking.h"
 
 #include <algorithm>
 #include <random>

@@ -1,10 +1,10 @@
-#include "kernels/convolution/convolution.h"
+#include "kernels/conv/convolution.h"
 
 #include <algorithm>
 #include <random>
 
 #include "harness.h"
-#include "kernels/convolution/depthwise.h"
+#include "kernels/conv/depthwise.h"
 
 namespace foothill::kernels {
 namespace {

@@ -3,9 +3,9 @@
 #include <random>
 
 #include "harness.h"
-#include "kernels/fused/activation.h"
-#include "kernels/fused/rotary.h"
-#include "kernels/fused/row_norm.h"
+#include "kernels/elementwise/activation.h"
+#include "kernels/elementwise/rotary.h"
+#include "kernels/norm/row_norm.h"
 
 namespace foothill::kernels {
 namespace {

@@ -10,9 +10,9 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/buffer.h"
-#include "kernels/isa.h"
-#include "kernels/threads.h"
+#include "kernels/common/buffer.h"
+#include "kernels/common/isa.h"
+#include "kernels/common/threads.h"
 
 namespace foothill::kernels {
 

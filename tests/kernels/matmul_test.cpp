@@ -1,4 +1,4 @@
-#include "kernels/matmul/matmul.h"
+#include "kernels/gemm/matmul.h"
 
 #include <algorithm>
 #include <array>

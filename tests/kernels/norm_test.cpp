@@ -4,7 +4,7 @@
 #include <random>
 
 #include "harness.h"
-#include "kernels/cache.h"
+#include "kernels/common/cache.h"
 #include "kernels/norm/affine.h"
 #include "kernels/norm/batch_norm.h"
 #include "kernels/norm/group_norm.h"

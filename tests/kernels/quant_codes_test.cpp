@@ -1,4 +1,4 @@
-#include "kernels/quant/quantize.h"
+#include "kernels/quantize/quantize.h"
 #include "quant_reference.h"
 
 namespace foothill::kernels {

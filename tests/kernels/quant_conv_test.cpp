@@ -1,6 +1,6 @@
-#include "kernels/matmul/matrix.h"
-#include "kernels/quant/conv.h"
-#include "kernels/quant/packed_scale.h"
+#include "kernels/gemm/matrix.h"
+#include "kernels/qconv/conv.h"
+#include "kernels/quantize/packed_scale.h"
 #include "quant_reference.h"
 
 namespace foothill::kernels {

@@ -1,4 +1,4 @@
-#include "kernels/quant/matmul.h"
+#include "kernels/qgemm/matmul.h"
 #include "quant_reference.h"
 
 namespace foothill::kernels {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "harness.h"
-#include "kernels/quant/codes.h"
+#include "kernels/quantize/codes.h"
 
 namespace foothill::kernels {
 

@@ -1,4 +1,4 @@
-#include "kernels/shared_work.h"
+#include "kernels/common/shared_work.h"
 
 #include <gtest/gtest.h>
 

@@ -16,17 +16,17 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/allocators.h"
 #include "runtime/backend.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
+#include "runtime/device/generator.h"
 #include "runtime/errors.h"
-#include "runtime/generator.h"
-#include "runtime/host_memory.h"
-#include "runtime/journal.h"
 #include "runtime/machine.h"
-#include "runtime/memory.h"
-#include "runtime/pinned.h"
-#include "runtime/storage.h"
+#include "runtime/memory/allocators.h"
+#include "runtime/memory/host_memory.h"
+#include "runtime/memory/memory.h"
+#include "runtime/memory/pinned.h"
+#include "runtime/memory/storage.h"
+#include "runtime/report/journal.h"
 
 namespace foothill::runtime {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "bindings/chips/tables.h"
 #include "chips/settings.h"
-#include "kernels/isa.h"
+#include "kernels/common/isa.h"
 
 namespace py = pybind11;
 

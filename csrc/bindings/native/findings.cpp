@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/findings.h"
-#include "runtime/journal.h"
+#include "runtime/report/findings.h"
+#include "runtime/report/journal.h"
 
 namespace py = pybind11;
 

@@ -3,17 +3,17 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/Generator.h>
 
+#include "api/initialize.h"
 #include "bindings/native/distributed.h"
 #include "bindings/native/findings.h"
 #include "bindings/native/plain_call.h"
 #include "bindings/native/rules.h"
-#include "kernels/isa.h"
-#include "ops/initialize.h"
-#include "runtime/device.h"
+#include "kernels/common/isa.h"
+#include "runtime/device/device.h"
+#include "runtime/device/generator.h"
 #include "runtime/errors.h"
-#include "runtime/generator.h"
 #include "runtime/machine.h"
-#include "runtime/memory.h"
+#include "runtime/memory/memory.h"
 
 namespace py = pybind11;
 

@@ -8,8 +8,8 @@
 #include <limits>
 #include <vector>
 
-#include "kernels/matmul/matrix.h"
-#include "kernels/threads.h"
+#include "kernels/common/threads.h"
+#include "kernels/gemm/matrix.h"
 
 namespace foothill::kernels {
 

@@ -11,7 +11,7 @@
 #include "kernels/attention/attention.h"
 #include "kernels/attention/softmax.h"
 #include "kernels/attention/tile.h"
-#include "kernels/matmul/matmul.h"
+#include "kernels/gemm/matmul.h"
 
 namespace foothill::kernels {
 namespace {

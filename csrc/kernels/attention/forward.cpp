@@ -5,9 +5,9 @@
 #include "kernels/attention/attention.h"
 #include "kernels/attention/softmax.h"
 #include "kernels/attention/tile.h"
-#include "kernels/cache.h"
-#include "kernels/matmul/matmul.h"
-#include "kernels/matmul/panels.h"
+#include "kernels/common/cache.h"
+#include "kernels/gemm/matmul.h"
+#include "kernels/gemm/panels.h"
 
 namespace foothill::kernels {
 namespace {

@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "kernels/attention/softmax.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/exponential-inl.h"
+#include "kernels/common/exponential-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {

@@ -12,11 +12,11 @@
 #define HWY_TARGET_INCLUDE "kernels/norm/affine.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/exponential-inl.h"
+#include "kernels/common/exponential-inl.h"
+#include "kernels/common/simd-inl.h"
 #include "kernels/norm/group_writer-inl.h"
 #include "kernels/norm/loops-inl.h"
 #include "kernels/norm/moments-inl.h"
-#include "kernels/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {

@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <optional>
 
-#include "kernels/buffer.h"
+#include "kernels/common/buffer.h"
+#include "kernels/common/threads.h"
 #include "kernels/norm/block.h"
 #include "kernels/norm/moments.h"
-#include "kernels/threads.h"
 
 namespace foothill::kernels {
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "kernels/cache.h"
+#include "kernels/common/cache.h"
 #include "kernels/norm/affine.h"
 #include "kernels/norm/block.h"
 #include "kernels/norm/moments.h"

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-#include "kernels/buffer.h"
+#include "kernels/common/buffer.h"
+#include "kernels/common/threads.h"
 #include "kernels/norm/affine.h"
-#include "kernels/threads.h"
 
 namespace foothill::kernels {
 

@@ -6,9 +6,9 @@
 #include <cstdint>
 #include <numeric>
 
-#include "kernels/buffer.h"
-#include "kernels/shared_work.h"
-#include "kernels/threads.h"
+#include "kernels/common/buffer.h"
+#include "kernels/common/shared_work.h"
+#include "kernels/common/threads.h"
 
 namespace foothill::kernels {
 

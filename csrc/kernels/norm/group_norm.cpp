@@ -5,11 +5,11 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/cache.h"
+#include "kernels/common/cache.h"
+#include "kernels/common/shared_work.h"
 #include "kernels/norm/affine.h"
 #include "kernels/norm/block.h"
 #include "kernels/norm/moments.h"
-#include "kernels/shared_work.h"
 
 namespace foothill::kernels {
 namespace {

@@ -13,8 +13,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "kernels/cache.h"
-#include "kernels/exponential-inl.h"
+#include "kernels/common/cache.h"
+#include "kernels/common/exponential-inl.h"
 #include "kernels/norm/affine.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -11,9 +11,9 @@
 
 #include <hwy/cache_control.h>
 
-#include "kernels/cache.h"
+#include "kernels/common/cache.h"
+#include "kernels/common/simd-inl.h"
 #include "kernels/norm/block.h"
-#include "kernels/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {

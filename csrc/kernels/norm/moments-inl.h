@@ -12,9 +12,9 @@
 
 #include <cfloat>
 
+#include "kernels/common/simd-inl.h"
 #include "kernels/norm/loops-inl.h"
 #include "kernels/norm/moments.h"
-#include "kernels/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/buffer.h"
+#include "kernels/common/buffer.h"
+#include "kernels/common/threads.h"
 #include "kernels/norm/block.h"
-#include "kernels/threads.h"
 
 namespace foothill::kernels {
 

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <span>
 
-#include "kernels/buffer.h"
-#include "kernels/threads.h"
+#include "kernels/common/buffer.h"
+#include "kernels/common/threads.h"
 
 namespace foothill::kernels {
 

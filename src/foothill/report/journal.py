@@ -1,4 +1,4 @@
-"""Collects the journals that a program's processes keep (see csrc/runtime/journal.cpp)."""
+"""Collects the journals that a program's processes keep (see csrc/runtime/report/journal.cpp)."""
 
 import collections
 import dataclasses

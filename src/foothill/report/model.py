@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 
 class Kind(enum.Enum):
-    """Gravest first, in the order of FindingKind in csrc/runtime/findings.h."""
+    """Gravest first, in the order of FindingKind in csrc/runtime/report/findings.h."""
 
     REFUSAL = "refusal"
     FALLBACK = "fallback"

@@ -1,0 +1,251 @@
+#include "kernels/elementwise/activation.h"
+
+#include <utility>
+
+#include "kernels/common/shared_work.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/elementwise/activation.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/common/exponential-inl.h"
+#include "kernels/elementwise/row-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr FloatTag d;
+
+struct Point {
+  Floats value;
+  Floats slope;
+};
+
+// Each activation is x p(x), and p needs one exponential. prepare(x) computes that part, and the
+// other two functions are handed its result. A NaN may be lost in it, since x still carries it.
+
+// p = sigmoid(u), with u = x (linear + cubic x^2) if kCubic and otherwise x linear.
+template <bool kCubic>
+struct Logistic {
+  float linear;
+  float cubic = 0;
+
+  // 1 / p.
+  HWY_INLINE Floats prepare(Floats x) const {
+    Floats factor = hn::Set(d, -kLog2E * linear);
+    if constexpr (kCubic) factor = hn::MulAdd(hn::Mul(x, x), hn::Set(d, -kLog2E * cubic), factor);
+#if FOOTHILL_SCALES
+    const Floats t = hn::Mul(x, factor);
+    const Floats whole = hn::Round(t);
+    const Floats fraction = power_of_fraction(hn::Sub(t, whole));
+    // Scaling saturates by itself, and an infinite `whole` overrides a NaN fraction.
+    return hn::Add(Floats{_mm512_maskz_scalef_ps(-1, fraction.raw, whole.raw)}, hn::Set(d, 1.0F));
+#else
+    return power_of_two(hn::Clamp(hn::Mul(x, factor), hn::Set(d, -127.0F), hn::Set(d, 128.0F)), 1);
+#endif
+  }
+
+  HWY_INLINE Floats value(Floats x, Floats divisor) const { return hn::Div(x, divisor); }
+
+  HWY_INLINE Point point(Floats x, Floats divisor) const {
+    const Floats p = hn::Div(hn::Set(d, 1.0F), divisor);
+    // This is 0 wherever a power of x could overflow, so it is multiplied in first.
+    const Floats spread = hn::Mul(x, hn::NegMulAdd(p, p, p));
+    Floats slope = hn::MulAdd(spread, hn::Set(d, linear), p);
+    if constexpr (kCubic)
+      slope = hn::MulAdd(hn::Mul(spread, x), hn::Mul(x, hn::Set(d, 3 * cubic)), slope);
+    return {hn::Mul(x, p), slope};
+  }
+};
+
+// (1 + tanh(u)) / 2 is sigmoid(2 u), in which nothing cancels for a negative u.
+constexpr Logistic<true> kTanhForm{1.59576912F, 1.59576912F * 0.044715F};
+
+// p is the normal distribution function, whose tail is computed directly, not as 1 + erf.
+struct Gaussian {
+  // From here on the bell curve is 0.
+  static HWY_INLINE Floats distance(Floats x) { return hn::Min(hn::Abs(x), hn::Set(d, 13.25F)); }
+
+  // exp(-x^2 / 2).
+  HWY_INLINE Floats prepare(Floats x) const {
+    const Floats a = distance(x);
+    return power_of_two(hn::Mul(hn::Mul(a, hn::Set(d, -kLog2E / 2)), a), 0);
+  }
+
+  HWY_INLINE Floats value(Floats x, Floats bell) const { return point(x, bell).value; }
+
+  HWY_INLINE Point point(Floats x, Floats bell) const {
+    // A minimax fit of tail / bell, with a relative error of 3.6e-7.
+    const Floats a = distance(x);
+    Floats above = hn::MulAdd(a, hn::Set(d, 0.398892338F), hn::Set(d, 2.80539588F));
+    above = hn::MulAdd(above, a, hn::Set(d, 8.51201725F));
+    above = hn::MulAdd(above, a, hn::Set(d, 11.7889324F));
+    Floats below = hn::MulAdd(hn::Add(a, hn::Set(d, 7.02710488F)), a, hn::Set(d, 22.4182403F));
+    below = hn::MulAdd(below, a, hn::Set(d, 35.8360327F));
+    below = hn::MulAdd(below, a, hn::Set(d, 23.5778733F));
+    const Floats tail = hn::Div(hn::Mul(above, bell), below);
+    const Floats p = hn::IfNegativeThenElse(x, tail, hn::Sub(hn::Set(d, 1.0F), tail));
+    return {hn::Mul(x, p), hn::MulAdd(hn::Mul(x, bell), hn::Set(d, 0.398942280F), p)};
+  }
+};
+
+// Calls body(function, element) with values of the two types.
+template <class Body>
+HWY_INLINE void with_types(Activation f, Precision precision, const Body& body) {
+  with_element_type(precision, [&](auto element) {
+    if (f == Activation::kErfGelu) return body(Gaussian{}, element);
+    if (f == Activation::kTanhGelu) return body(kTanhForm, element);
+    return body(Logistic<false>{f == Activation::kSilu ? 1.0F : 1.702F}, element);
+  });
+}
+
+// map_row for formula(x, f.prepare(x), others...), preparing a block at a time. Two
+// short chains of dependent instructions let the processor overlap more vectors than one long one.
+template <class F, class T, class Formula, class... Others>
+HWY_INLINE void map_in_two_steps(F f, int64_t length, T* first, std::type_identity_t<T*> second,
+                                 const Formula formula, const T* x, const Others*... others) {
+  constexpr int64_t kBlock = 256;
+  HWY_ALIGN float prepared[kBlock];
+  for (int64_t i = 0; i < length; i += kBlock) {
+    const int64_t count = std::min(kBlock, length - i);
+    float* next = prepared;
+    read_row(count, x + i, [&](Floats v) FOOTHILL_STEP {
+      hn::Store(f.prepare(v), d, next);
+      next += kLanes;
+    });
+    next = prepared;
+    const auto finish = [&](Floats v, auto... rest) FOOTHILL_STEP {
+      return formula(v, hn::Load(d, std::exchange(next, next + kLanes)), rest...);
+    };
+    map_row(count, first + i, second == nullptr ? nullptr : second + i, finish, x + i,
+            others + i...);
+  }
+}
+
+template <class F, class T>
+HWY_NOINLINE void activate_elements(F f, const T* x, T* y, int64_t length) {
+  const auto formula = [=](Floats v, Floats e)
+                           FOOTHILL_STEP { return TwoResults{f.value(v, e), v}; };
+  map_in_two_steps(f, length, y, nullptr, formula, x);
+}
+
+template <class F, class T>
+HWY_NOINLINE void activate_elements_backward(F f, const T* dy, const T* x, T* dx, int64_t length) {
+  const auto formula = [=](Floats v, Floats e, Floats g)
+                           FOOTHILL_STEP { return TwoResults{hn::Mul(g, f.point(v, e).slope), v}; };
+  map_in_two_steps(f, length, dx, nullptr, formula, x, dy);
+}
+
+template <class F, class T>
+HWY_NOINLINE void gate_elements(F f, const T* gate, const T* linear, T* y, T* activated,
+                                int64_t length) {
+  const auto formula = [=](Floats a, Floats e, Floats b) FOOTHILL_STEP {
+    const Floats value = f.value(a, e);
+    return TwoResults{hn::Mul(value, b), value};
+  };
+  map_in_two_steps(f, length, y, activated, formula, gate, linear);
+}
+
+template <class F, class T>
+HWY_NOINLINE void gate_elements_backward(F f, const T* dy, const T* gate, const T* linear,
+                                         T* d_gate, T* d_linear, int64_t length) {
+  const auto formula = [=](Floats a, Floats e, Floats b, Floats g) FOOTHILL_STEP {
+    const Point point = f.point(a, e);
+    return TwoResults{hn::Mul(hn::Mul(g, b), point.slope), hn::Mul(g, point.value)};
+  };
+  map_in_two_steps(f, length, d_gate, d_linear, formula, gate, linear, dy);
+}
+
+}  // namespace
+
+void activate_run(Activation f, Input x, Output y, int64_t length) {
+  with_types(f, x.precision, [&]<class T>(auto function, T) {
+    activate_elements(function, x.as<T>(), y.as<T>(), length);
+  });
+}
+
+void activate_run_backward(Activation f, Input dy, Input x, Output dx, int64_t length) {
+  with_types(f, x.precision, [&]<class T>(auto function, T) {
+    activate_elements_backward(function, dy.as<T>(), x.as<T>(), dx.as<T>(), length);
+  });
+}
+
+void gate_run(Activation f, Input gate, Input linear, Output y, Output activated, int64_t length) {
+  with_types(f, gate.precision, [&]<class T>(auto function, T) {
+    gate_elements(function, gate.as<T>(), linear.as<T>(), y.as<T>(), activated.as<T>(), length);
+  });
+}
+
+void gate_run_backward(Activation f, Input dy, Input gate, Input linear, Output d_gate,
+                       Output d_linear, int64_t length) {
+  with_types(f, gate.precision, [&]<class T>(auto function, T) {
+    gate_elements_backward(function, dy.as<T>(), gate.as<T>(), linear.as<T>(), d_gate.as<T>(),
+                           d_linear.as<T>(), length);
+  });
+}
+
+}  // namespace foothill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foothill::kernels {
+namespace {
+
+// Shares elements rather than rows among the threads, since there may be only one row.
+// Calls body(row, column, length) for each piece of a row.
+template <class Body>
+void for_each_run(RowShape shape, const Threads& threads, const Body& body) {
+  share_work(threads, shape.rows * shape.length, kFusedGrain, [&](int64_t begin, int64_t end) {
+    int64_t column = begin % shape.length;
+    for (int64_t row = begin / shape.length; begin < end; ++row, column = 0) {
+      const int64_t length = std::min(shape.length - column, end - begin);
+      body(row, column, length);
+      begin += length;
+    }
+  });
+}
+
+}  // namespace
+
+HWY_EXPORT(activate_run);
+HWY_EXPORT(activate_run_backward);
+HWY_EXPORT(gate_run);
+HWY_EXPORT(gate_run_backward);
+
+void activate(Activation f, RowShape shape, const Rows& x, Output y, const Threads& threads) {
+  for_each_run(shape, threads, [&](int64_t row, int64_t column, int64_t length) {
+    HWY_DYNAMIC_DISPATCH(activate_run)(f, x[row] + column, y + (row * shape.length + column),
+                                       length);
+  });
+}
+
+void activate_backward(Activation f, RowShape shape, const Rows& dy, const Rows& x, Output dx,
+                       const Threads& threads) {
+  for_each_run(shape, threads, [&](int64_t row, int64_t column, int64_t length) {
+    HWY_DYNAMIC_DISPATCH(activate_run_backward)(f, dy[row] + column, x[row] + column,
+                                                dx + (row * shape.length + column), length);
+  });
+}
+
+void apply_gate(Activation f, RowShape shape, const Rows& gate, const Rows& linear, Output y,
+                Output activated, const Threads& threads) {
+  for_each_run(shape, threads, [&](int64_t row, int64_t column, int64_t length) {
+    const int64_t at = row * shape.length + column;
+    HWY_DYNAMIC_DISPATCH(gate_run)(f, gate[row] + column, linear[row] + column, y + at,
+                                   activated ? activated + at : Output(), length);
+  });
+}
+
+void apply_gate_backward(Activation f, RowShape shape, const Rows& dy, const Rows& gate,
+                         const Rows& linear, GateGradients gradients, const Threads& threads) {
+  for_each_run(shape, threads, [&](int64_t row, int64_t column, int64_t length) {
+    const int64_t at = 2 * row * shape.length + column;
+    HWY_DYNAMIC_DISPATCH(gate_run_backward)(f, dy[row] + column, gate[row] + column,
+                                            linear[row] + column, gradients.gate + at,
+                                            gradients.linear + at, length);
+  });
+}
+
+}  // namespace foothill::kernels
+#endif

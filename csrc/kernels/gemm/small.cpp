@@ -1,0 +1,199 @@
+// Products so small that planning blocks and calling the packers would take longer than the sums.
+// Each operand is widened or paired whole, and results go from the registers to the destination.
+#include <algorithm>
+
+#include "kernels/gemm/plan.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/gemm/small.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/gemm/small_pairs-inl.h"
+#include "kernels/gemm/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foothill::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr bool kHasMasks = kLanes == kMaxLanes;
+constexpr int64_t kMostRows = 8;  // Enough sums to hide their latency.
+// Without AVX-512's broadcasting operands, several vectors share each load of the left side.
+constexpr int kMostVectors = kHasMasks ? 1 : 3;
+
+struct SmallMatrix {
+  HWY_ALIGN float values[kMaxSmallSide][kMaxSmallSide];
+};
+
+// kWhole says that every vector is whole: the last of a side overlaps the one before if it must.
+template <bool kWhole>
+HWY_INLINE int64_t start_of_vector(int64_t at, int64_t size) {
+  return kWhole ? std::min(at, size - kLanes) : at;
+}
+
+template <bool kWhole, class T>
+HWY_INLINE Floats load_some(const T* from, int64_t count) {
+  return kWhole ? load(FloatTag(), from) : load(FloatTag(), from, count);
+}
+
+template <bool kWhole, class T>
+HWY_INLINE void widen_matrix(const T* from, int64_t row_stride, int64_t column_stride, int64_t rows,
+                             int64_t columns, SmallMatrix& to) {
+  const FloatTag d;
+  if (!kHasMasks && (columns < kLanes || (column_stride != 1 && rows < kLanes))) {
+    const hn::CappedTag<float, 1> one;
+    for (int64_t c = 0; c < columns; ++c, from += column_stride) {
+      for (int64_t r = 0; r < rows; ++r)
+        to.values[r][c] = hn::GetLane(load(one, from + r * row_stride));
+    }
+    return;
+  }
+  for (int64_t next = 0; next < columns; next += kLanes) {
+    const int64_t c = start_of_vector<kWhole>(next, columns);
+    if (column_stride == 1) {
+      HWY_UNROLL(4)
+      for (int64_t r = 0; r < rows; ++r) {
+        hn::StoreU(load_some<kWhole>(from + r * row_stride + c, columns - c), d, &to.values[r][c]);
+      }
+      continue;
+    }
+    for (int64_t top = 0; top < rows; top += kLanes) {
+      const int64_t r = start_of_vector<kWhole>(top, rows);
+      Floats square[kLanes];
+      unrolled<kLanes>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
+        const int64_t column = kWhole ? c + i : std::min(c + i, columns - 1);
+        square[i] = load_some<kWhole>(from + column * column_stride + r, rows - r);
+      });
+      transpose(square);
+      unrolled<kLanes>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
+        hn::StoreU(square[i], d, &to.values[r + i][c]);
+      });
+    }
+  }
+}
+
+// Stores up to two rows.
+template <bool kWhole, class T>
+HWY_INLINE void store_two(const Floats* sums, T* to, int64_t stride, int64_t rows, int64_t columns,
+                          [[maybe_unused]] bool quickly) {
+#if FOOTHILL_PAIRS
+  if constexpr (kWhole && std::is_same_v<T, BFloat16>) {
+    if (quickly && !has_subnormal(sums[0].raw, sums[1].raw)) {
+      const __m512i both = round_two_vectors(sums[0].raw, sums[1].raw);
+      _mm256_storeu_epi16(to, _mm512_castsi512_si256(both));
+      return _mm256_storeu_epi16(to + stride, _mm512_extracti64x4_epi64(both, 1));
+    }
+  }
+#endif
+  unrolled<2>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
+    if (r >= rows) return;
+    kWhole ? store(sums[r], FloatTag(), to + r * stride)
+           : store(sums[r], FloatTag(), to + r * stride, columns);
+  });
+}
+
+// All rows of kVectors vectors of one result, from column `first` on.
+template <bool kWhole, int kVectors, class T>
+HWY_INLINE void multiply_columns(const SmallMatrix& left, const SmallMatrix& right,
+                                 const MatmulShape shape, int64_t first, T* to, int64_t stride,
+                                 bool quickly) {
+  constexpr int64_t kRows = kVectors == 1 ? kMostRows : kMostRows / 2;
+  const FloatTag d;
+  int64_t starts[kVectors];
+  unrolled<kVectors>([&](int64_t v) FOOTHILL_INLINE_LAMBDA {
+    starts[v] = start_of_vector<kWhole>(first + v * kLanes, shape.columns);
+  });
+  for (int64_t top = 0; top < shape.rows; top += kRows) {
+    Floats sums[kVectors * kRows];
+    unrolled<kVectors * kRows>([&](int64_t i) FOOTHILL_INLINE_LAMBDA { sums[i] = hn::Zero(d); });
+    const float* in_left = left.values[top];
+    for (int64_t k = 0; k < shape.depth; ++k, ++in_left) {
+      Floats row[kVectors];
+      unrolled<kVectors>([&](int64_t v) FOOTHILL_INLINE_LAMBDA {
+        row[v] = hn::LoadU(d, &right.values[k][starts[v]]);
+      });
+      unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
+        const Floats factor = hn::Set(d, in_left[r * kMaxSmallSide]);
+        unrolled<kVectors>([&](int64_t v) FOOTHILL_INLINE_LAMBDA {
+          sums[v * kRows + r] = hn::MulAdd(factor, row[v], sums[v * kRows + r]);
+        });
+      });
+    }
+    unrolled<kVectors * kRows / 2>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
+      const int64_t row = top + 2 * i % kRows;
+      const int64_t column = starts[2 * i / kRows];
+      store_two<kWhole>(sums + 2 * i, to + row * stride + column, stride, shape.rows - row,
+                        shape.columns - column, quickly);
+    });
+  }
+}
+
+template <bool kWhole, class T>
+HWY_NOINLINE void multiply_some(const Problem& p, int64_t begin, int64_t end) {
+  const MatmulShape shape = p.shape;
+  const auto [batch, rows, depth, columns] = shape;
+  const InputMatrix a = *p.a.matrix;
+  const InputMatrix b = *p.b.matrix;
+  const OutputMatrix c = p.destination->c;
+  const bool quickly = rounds_in_hardware();
+  SmallMatrix left;
+  SmallMatrix right;
+  std::fill_n(&left.values[0][0] + rows * kMaxSmallSide,
+              (round_up(rows, kMostRows) - rows) * kMaxSmallSide, 0.0F);
+  for (int64_t n = begin; n < end; ++n) {
+    widen_matrix<kWhole>(a.data.as<T>() + n * a.batch_stride, a.row_stride, a.column_stride, rows,
+                         depth, left);
+    widen_matrix<kWhole>(b.data.as<T>() + n * b.batch_stride, b.row_stride, b.column_stride, depth,
+                         columns, right);
+    for (int64_t first = 0, vectors; first < columns; first += vectors * kLanes) {
+      vectors = divide_up(columns - first, kLanes);
+      vectors = std::min<int64_t>(vectors == 4 ? 2 : vectors, kMostVectors);
+      with_constant<kMostVectors>(vectors, [&]<int kVectors>() FOOTHILL_INLINE_LAMBDA {
+        multiply_columns<kWhole, kVectors>(
+            left, right, shape, first, c.data.as<T>() + n * c.batch_stride, c.row_stride, quickly);
+      });
+    }
+  }
+}
+
+void multiply_widened(const Problem& p, int64_t begin, int64_t end) {
+  with_element_type(p.a.precision, [&]<class T>(T) {
+    if constexpr (kHasMasks) {
+      if ((p.shape.rows | p.shape.depth | p.shape.columns) % kLanes != 0)
+        return multiply_some<false, T>(p, begin, end);
+    }
+    multiply_some<true, T>(p, begin, end);
+  });
+}
+
+}  // namespace
+
+void multiply_small_batch(const Problem& p, int64_t begin, int64_t end) {
+#if FOOTHILL_PAIRS
+  if (p.a.precision == Precision::kBFloat16 && tile_geometry().has_pairs) {
+    const auto multiply =
+        p.a.matrix->column_stride == 1 ? multiply_some_pairs<true> : multiply_some_pairs<false>;
+    for (; (begin = multiply(p, begin, end)) < end; ++begin) multiply_widened(p, begin, begin + 1);
+    return;
+  }
+#endif
+  multiply_widened(p, begin, end);
+}
+
+}  // namespace foothill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foothill::kernels {
+
+HWY_EXPORT(multiply_small_batch);
+
+void multiply_small(const Problem& problem, const Threads& threads) {
+  const auto [batch, rows, depth, columns] = problem.shape;
+  threads.split(batch, (1 << 17) / (rows * depth * round_up(columns, kMaxLanes)),
+                [&](int64_t begin, int64_t end) {
+                  HWY_DYNAMIC_DISPATCH(multiply_small_batch)(problem, begin, end);
+                });
+}
+
+}  // namespace foothill::kernels
+#endif

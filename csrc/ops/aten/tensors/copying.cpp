@@ -1,0 +1,179 @@
+// Copies and conversions between npu tensors, and to and from the CPU.
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/_local_scalar_dense_cpu_dispatch.h>
+#include <ATen/ops/_to_copy_native.h>
+#include <ATen/ops/contiguous_native.h>
+#include <ATen/ops/copy_native.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "delegate/aliases.h"
+#include "delegate/saturation.h"
+#include "kernels/elementwise/convert.h"
+#include "kernels/layout/blocking.h"
+#include "ops/aten/tensors/storage.h"
+#include "ops/framework/buffers.h"
+#include "ops/framework/call.h"
+#include "ops/framework/tensors.h"
+#include "runtime/kernel_scope.h"
+#include "runtime/machine.h"
+#include "runtime/memory/layout.h"
+#include "runtime/plain_tensor.h"
+#include "runtime/report/host_sync.h"
+#include "runtime/rules.h"
+
+namespace foothill::ops {
+namespace {
+
+using std::optional;
+
+// Whether kernels may take both tensors as plain memory, and need only mind their strides.
+bool are_plain_pair(const Tensor& to, const Tensor& from) {
+  const auto is_simple = [](const Tensor& tensor) {
+    return (tensor.is_cpu() || tensor.is_privateuseone()) && !tensor.is_conj() &&
+           !tensor.is_neg() && !tensor._is_zerotensor() && !tensor.is_quantized();
+  };
+  return is_simple(to) && is_simple(from) && to.sizes() == from.sizes() && to.numel() != 0 &&
+         !to.is_alias_of(from);
+}
+
+// Whether element i of one tensor's memory goes to element i of the other's.
+bool is_flat_copy(const Tensor& to, const Tensor& from) {
+  return to.is_contiguous() ? from.is_contiguous()
+                            : to.strides() == from.strides() && to.is_non_overlapping_and_dense();
+}
+
+// As between contiguous and channels-last tensors, or from a view with its last two axes swapped.
+optional<kernels::Transposition> as_transposition(const Tensor& to, const Tensor& from) {
+  if (to.scalar_type() != from.scalar_type() || !to.is_non_overlapping_and_dense() ||
+      !from.is_non_overlapping_and_dense()) {
+    return std::nullopt;
+  }
+  c10::DimVector axes(to.dim());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::sort(axes, {}, [&](int64_t axis) { return to.stride(axis); });
+  // The destination's axes from the innermost, joined where they adjoin in the source too.
+  c10::DimVector sizes;
+  c10::DimVector strides;
+  for (const int64_t axis : axes) {
+    if (to.size(axis) == 1) continue;
+    if (!sizes.empty() && from.stride(axis) == strides.back() * sizes.back()) {
+      sizes.back() *= to.size(axis);
+      continue;
+    }
+    sizes.push_back(to.size(axis));
+    strides.push_back(from.stride(axis));
+  }
+  if (sizes.size() < 2 || sizes.size() > 3 || strides[1] != 1 || strides[0] != sizes[1]) {
+    return std::nullopt;
+  }
+  return {{to.element_size(), sizes.size() == 3 ? sizes[2] : 1, sizes[0], sizes[1]}};
+}
+
+// Copies and returns true, if one of Foothill's kernels serves.
+bool try_kernels(Tensor& to, const Tensor& from) {
+  if (!are_plain_pair(to, from)) return false;
+  if (!is_flat_copy(to, from)) {
+    const optional<kernels::Transposition> shape = as_transposition(to, from);
+    if (!shape || !shape->suits_vectors()) return false;
+    void* data = to.mutable_data_ptr();
+    kernels::transpose(*shape, from.const_data_ptr(), data, torch_threads());
+  } else if (to.scalar_type() == from.scalar_type()) {
+    void* data = to.mutable_data_ptr();
+    copy_bytes(data, from.const_data_ptr(), to.numel() * to.element_size());
+  } else {
+    if (!is_kernel_float(to.scalar_type()) || !is_kernel_float(from.scalar_type())) return false;
+    const kernels::Output data = write(to);
+    kernels::convert(read(from), data, to.numel(), torch_threads());
+  }
+  return true;
+}
+
+Tensor& copy_values(Tensor& self, const Tensor& source) {
+  if (try_kernels(self, source)) return self;
+  delegate::Aliases aliases((self.is_privateuseone() ? self : source).device().index());
+  Tensor to = self.is_privateuseone() ? aliases.to_cpu(self, delegate::Access::kWrite) : self;
+  Tensor from =
+      source.is_privateuseone() ? aliases.to_cpu(source, delegate::Access::kRead) : source;
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  // PyTorch's conversion between float16 and float32 overlooks a lazy negation.
+  if (to.is_neg() || from.is_neg()) from = from.resolve_neg().to(to.scalar_type());
+  at::native::copy_(to, from);
+  return self;
+}
+
+at::Scalar read_value(const Tensor& self) {
+  if (!runtime::KernelScope::active()) runtime::kReadsValue.record("item");
+  return at::cpu::_local_scalar_dense(self);
+}
+
+// A copy between dtypes on the device is a cast, which is arithmetic.
+Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
+  if (runtime::KernelScope::active()) return copy_values(self, source);
+  check_formats_for_copy(self, source);
+  if (self.is_cpu() && !non_blocking && self.numel() != 0) runtime::kCopiesToHost.record("copy_");
+  const bool casts = self.scalar_type() != source.scalar_type() && self.is_privateuseone();
+  if (casts && source.is_privateuseone() && !runtime::supports(chips::kBFloat16) &&
+      (self.scalar_type() == at::kBFloat16 || source.scalar_type() == at::kBFloat16)) {
+    runtime::refuse_bfloat16("to", "aclnnCast");
+  }
+  copy_values(self, source);
+  if (casts && runtime::saturates()) delegate::saturate(self, c10::IValue(source));
+  return self;
+}
+
+// Lenient mode goes on from a refused format, and the steps beneath must not refuse it again.
+template <class Convert>
+Tensor in_format(std::string_view op, optional<at::MemoryFormat> format, const char* refusal,
+                 const Convert& convert) {
+  if (!runtime::refuse_memory_format(op, format, refusal)) return convert();
+  const runtime::KernelScope scope;
+  return convert();
+}
+
+Tensor to_copy(const Tensor& self, optional<at::ScalarType> dtype, optional<at::Layout> layout,
+               optional<at::Device> device, optional<bool> pin_memory, bool non_blocking,
+               optional<at::MemoryFormat> format) {
+  if (dtype == at::kDouble && !device && !layout && self.scalar_type() != at::kDouble) {
+    dtype = runtime::instead_of_float64();
+  }
+  return in_format("to", format, "Only contiguous_format or preserve_format is supported.", [&] {
+    Tensor result =
+        at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking, format);
+    runtime::inherit_format(result, self);
+    return result;
+  });
+}
+
+Tensor contiguous(const Tensor& self, at::MemoryFormat format) {
+  const auto convert = [&] { return at::native::contiguous(self, format); };
+  if (!runtime::is_plain(self) || self.is_contiguous(format)) return convert();
+  return in_format("contiguous", format,
+                   "NPU contiguous operator only supported contiguous memory format.", convert);
+}
+
+}  // namespace
+
+void copy_bytes(void* to, const void* from, int64_t bytes) {
+  constexpr int64_t kGrain = 1 << 17;
+  at::parallel_for(0, bytes, kGrain, [&](int64_t begin, int64_t end) {
+    std::memmove(static_cast<char*>(to) + begin, static_cast<const char*>(from) + begin,
+                 end - begin);
+  });
+}
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+  m.impl("copy_", TORCH_FN(copy));
+  m.impl("_to_copy", TORCH_FN(to_copy));
+  m.impl("contiguous", TORCH_FN(contiguous));
+  m.impl("_local_scalar_dense", TORCH_FN(read_value));
+}
+
+TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) {
+  m.impl("contiguous", TORCH_FN(contiguous));
+}
+
+}  // namespace foothill::ops

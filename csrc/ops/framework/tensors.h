@@ -1,0 +1,23 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "runtime/memory/storage.h"
+
+namespace foothill::ops {
+
+// A contiguous tensor, made without a trip through the dispatcher.
+at::Tensor empty_npu(at::IntArrayRef sizes, at::ScalarType dtype, c10::DeviceIndex device);
+
+// The same, in any storage format. The padding is zero.
+at::Tensor empty_with_layout(runtime::StorageLayout layout, at::ScalarType dtype,
+                             c10::DeviceIndex device);
+
+// PyTorch's kernels set a tensor's sizes before they grow its storage, which leaves it unsafe to
+// use if memory runs out. So grow the storage first.
+void reserve(const c10::Storage& storage, size_t bytes);
+
+// memmove on all threads. The ranges must not overlap, unless they are the same.
+void copy_bytes(void* to, const void* from, int64_t bytes);
+
+}  // namespace foothill::ops

@@ -1,7 +1,0 @@
-#include "runtime/findings.h"
-
-namespace foothill::runtime {
-
-std::atomic<FindingListener> finding_listener = nullptr;
-
-}  // namespace foothill::runtime

@@ -1,0 +1,294 @@
+#include "runtime/memory/memory.h"
+
+#include <c10/util/flat_hash_map.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+#include <vector>
+
+#include "runtime/device/device.h"
+#include "runtime/fork.h"
+#include "runtime/machine.h"
+#include "runtime/memory/block_pool.h"
+#include "runtime/memory/host_memory.h"
+#include "runtime/report/journal.h"
+
+namespace foothill::runtime::memory {
+namespace {
+
+using c10::CachingAllocator::format_size;
+using c10::CachingAllocator::Stat;
+using c10::CachingAllocator::StatArray;
+using c10::CachingDeviceAllocator::DeviceStats;
+using Block = BlockPool::Block;
+
+// A StatArray holds the total, then the small pool's share, then the large pool's.
+void add(StatArray& stats, bool small, size_t amount) {
+  stats[0].increase(amount);
+  stats.at(small ? 1 : 2).increase(amount);
+}
+
+void subtract(StatArray& stats, bool small, size_t amount) {
+  stats[0].decrease(amount);
+  stats.at(small ? 1 : 2).decrease(amount);
+}
+
+struct DeviceMemory {
+  BlockPool pool;
+  DeviceStats stats;
+  Stat taken;  // Bytes in use, scratch included.
+  double fraction = 1;
+
+  size_t allocated() const { return stats.allocated_bytes[0].current; }
+  size_t reserved() const { return stats.reserved_bytes[0].current; }
+  static size_t capacity() { return settings().memory; }
+  size_t free() const { return capacity() - std::min(reserved(), capacity()); }
+  size_t limit() const { return static_cast<size_t>(fraction * static_cast<double>(capacity())); }
+
+  void drop_idle_segments() {
+    std::vector<Block*> idle;
+    pool.for_each_free([&](Block* block) {
+      if (block->fills_segment()) idle.push_back(block);
+    });
+    for (Block* block : idle) {
+      subtract(stats.segment, block->small, 1);
+      subtract(stats.reserved_bytes, block->small, block->size);
+      ++stats.num_device_free;
+      pool.remove_segment(block);
+    }
+  }
+
+  template <class Visit>
+  void for_each_stat(Visit visit) {
+    for (StatArray* array : {&stats.allocation, &stats.segment, &stats.allocated_bytes,
+                             &stats.reserved_bytes, &stats.requested_bytes}) {
+      for (Stat& stat : *array) visit(stat);
+    }
+  }
+};
+
+// AddressSanitizer cannot see where one block of a segment ends and the next begins. So under it
+// the pool only keeps the books, and the bytes come from malloc, in the exact size.
+#ifdef __SANITIZE_ADDRESS__
+void* bytes_for(const Block& /*block*/, size_t requested) {
+  void* data = nullptr;
+  TORCH_CHECK(posix_memalign(&data, BlockPool::block_size(1), requested) == 0, "malloc failed");
+  return data;
+}
+void discard_bytes(void* data) {
+  std::free(data);
+}
+#else
+void* bytes_for(const Block& block, size_t /*requested*/) {
+  return block.data;
+}
+void discard_bytes(void* /*data*/) {}
+#endif
+
+struct Allocation {
+  void* data;
+  Block* block;
+  size_t requested;
+  c10::DeviceIndex device;
+  bool counted = false;
+};
+
+struct Memory {
+  std::array<DeviceMemory, chips::kMaxDevices> devices;
+  ska::flat_hash_map<const void*, Allocation> allocations;
+  size_t host_bytes = host_memory();
+};
+
+ForkSafeMutex mutex;
+
+Memory& all() {
+  static Memory* const instance = new Memory;
+  return *instance;
+}
+
+[[noreturn]] void out_of_memory(c10::DeviceIndex index, size_t bytes, std::string_view note = "") {
+  DeviceMemory& device = all().devices.at(index);
+  ++device.stats.num_ooms;
+  journal::note_out_of_memory(index, bytes);
+  TORCH_CHECK_WITH(OutOfMemoryError, bytes < size_t{1} << 60,
+                   "NPU out of memory. Tried to allocate more than 1EB memory.");
+  const std::string allowed = device.fraction < 1 ? format_size(device.limit()) + " allowed; " : "";
+  TORCH_CHECK_WITH(OutOfMemoryError, false, "NPU out of memory. Tried to allocate ",
+                   format_size(bytes), " (NPU ", int{index}, "; ",
+                   format_size(DeviceMemory::capacity()), " total capacity; ",
+                   format_size(device.allocated()), " already allocated; ",
+                   format_size(device.allocated()), " current active; ", format_size(device.free()),
+                   " free; ", allowed, format_size(device.reserved()),
+                   " reserved in total by PyTorch). On a card, max_split_size_mb can help when far "
+                   "more is reserved than allocated.",
+                   note);
+}
+
+// Fragmentation is not emulated: a request fits if the bytes in use leave room for it.
+void check_room(c10::DeviceIndex index, size_t bytes) {
+  const DeviceMemory& device = all().devices.at(index);
+  if (bytes > device.limit() ||
+      device.allocated() + BlockPool::block_size(bytes) > device.limit()) {
+    out_of_memory(index, bytes);
+  }
+}
+
+// Linux would map more than it can give, and kill the process when the pages are touched.
+bool host_has_room(size_t bytes) {
+  for (const DeviceMemory& device : all().devices) bytes += device.reserved();
+  return bytes <= all().host_bytes;
+}
+
+void grow(c10::DeviceIndex index, size_t bytes) {
+  DeviceMemory& device = all().devices.at(index);
+  const size_t segment = BlockPool::segment_size(bytes);
+  // The card may be larger than the host, so its capacity alone would not bound the cache.
+  constexpr size_t kSlack = size_t{64} << 20;
+  const size_t needed = std::max<size_t>(device.taken.peak, device.taken.current + bytes);
+  if (device.reserved() + segment > std::min(device.limit(), 2 * needed + kSlack)) {
+    device.drop_idle_segments();
+  }
+  const auto map = [&] { return host_has_room(segment) && device.pool.add_segment(bytes); };
+  if (!map()) {
+    ++device.stats.num_alloc_retries;
+    for (DeviceMemory& each : all().devices) each.drop_idle_segments();
+    if (!map()) {
+      out_of_memory(index, bytes,
+                    c10::str(" Foothill keeps device memory in the host's ",
+                             format_size(all().host_bytes), ", which has no room for it."));
+    }
+  }
+  add(device.stats.segment, BlockPool::is_small(bytes), 1);
+  add(device.stats.reserved_bytes, BlockPool::is_small(bytes), segment);
+  ++device.stats.num_device_alloc;
+}
+
+Allocation& take(c10::DeviceIndex index, size_t bytes) {
+  DeviceMemory& device = all().devices.at(index);
+  Block* block = device.pool.take(bytes);
+  if (block == nullptr) {
+    grow(index, bytes);
+    block = device.pool.take(bytes);
+  }
+  device.taken.increase(block->size);
+  void* data = bytes_for(*block, bytes);
+  return all().allocations.emplace(data, Allocation{data, block, bytes, index}).first->second;
+}
+
+// Adds the allocation to its device's statistics, or removes it from them.
+void set_counted(Allocation& allocation, bool counted) {
+  DeviceMemory& device = all().devices.at(allocation.device);
+  const Block& block = *allocation.block;
+  const auto update = counted ? add : subtract;
+  update(device.stats.allocation, block.small, 1);
+  update(device.stats.allocated_bytes, block.small, block.size);
+  update(device.stats.requested_bytes, block.small, allocation.requested);
+  allocation.counted = counted;
+  (counted ? journal::note_allocation : journal::note_release)(allocation.device,
+                                                               device.allocated());
+  c10::reportMemoryUsageToProfiler(
+      allocation.data, (counted ? 1 : -1) * static_cast<int64_t>(block.size), device.allocated(),
+      device.reserved(), {kNpu, allocation.device});
+}
+
+}  // namespace
+
+void* allocate(c10::DeviceIndex device, size_t bytes) {
+  const std::scoped_lock lock(mutex);
+  check_room(device, bytes);
+  Allocation& allocation = take(device, bytes);
+  set_counted(allocation, true);
+  return allocation.data;
+}
+
+void* allocate_scratch(c10::DeviceIndex device, size_t bytes) {
+  const std::scoped_lock lock(mutex);
+  // A block this large is nearly always a result: refuse it before the kernel spends time on it.
+  if (bytes >= size_t{1} << 30) check_room(device, bytes);
+  return take(device, bytes).data;
+}
+
+bool claim_scratch(c10::DeviceIndex device, const void* data) {
+  const std::scoped_lock lock(mutex);
+  const auto found = all().allocations.find(data);
+  if (found == all().allocations.end()) return false;
+  Allocation& allocation = found->second;
+  if (allocation.counted || allocation.device != device) return false;
+  check_room(device, allocation.requested);
+  set_counted(allocation, true);
+  return true;
+}
+
+bool release(void* data) {
+  const std::scoped_lock lock(mutex);
+  const auto found = all().allocations.find(data);
+  if (found == all().allocations.end()) return false;
+  Allocation& allocation = found->second;
+  if (allocation.counted) set_counted(allocation, false);
+  DeviceMemory& device = all().devices.at(allocation.device);
+  device.taken.decrease(allocation.block->size);
+  device.pool.give_back(allocation.block);
+  all().allocations.erase(found);
+  discard_bytes(data);
+  return true;
+}
+
+std::optional<c10::DeviceIndex> owner(const void* data) {
+  const std::scoped_lock lock(mutex);
+  const auto found = all().allocations.find(data);
+  return found == all().allocations.end() ? std::nullopt : std::optional(found->second.device);
+}
+
+void empty_cache() {
+  const std::scoped_lock lock(mutex);
+  for (DeviceMemory& device : all().devices) {
+    device.drop_idle_segments();
+    device.taken.reset_peak();
+  }
+}
+
+void set_fraction(c10::DeviceIndex device, double fraction) {
+  const std::scoped_lock lock(mutex);
+  all().devices.at(device).fraction = fraction;
+}
+
+double fraction(c10::DeviceIndex device) {
+  const std::scoped_lock lock(mutex);
+  return all().devices.at(device).fraction;
+}
+
+size_t free_bytes(c10::DeviceIndex device) {
+  const std::scoped_lock lock(mutex);
+  return all().devices.at(device).free();
+}
+
+DeviceStats stats(c10::DeviceIndex device) {
+  const std::scoped_lock lock(mutex);
+  DeviceStats stats = all().devices.at(device).stats;
+  // No stream holds on to a freed block, so the active ones are the allocated ones.
+  stats.active = stats.allocation;
+  stats.active_bytes = stats.allocated_bytes;
+  stats.max_split_size = -1;
+  all().devices.at(device).pool.for_each_free([&](const Block* block) {
+    if (block->fills_segment()) return;
+    add(stats.inactive_split, block->small, 1);
+    add(stats.inactive_split_bytes, block->small, block->size);
+  });
+  return stats;
+}
+
+void reset_peak_stats(c10::DeviceIndex device) {
+  const std::scoped_lock lock(mutex);
+  all().devices.at(device).for_each_stat([](Stat& stat) { stat.reset_peak(); });
+}
+
+void reset_accumulated_stats(c10::DeviceIndex device) {
+  const std::scoped_lock lock(mutex);
+  DeviceMemory& memory = all().devices.at(device);
+  memory.for_each_stat([](Stat& stat) { stat.reset_accumulated(); });
+  memory.stats.num_ooms = memory.stats.num_alloc_retries = 0;
+  memory.stats.num_device_alloc = memory.stats.num_device_free = 0;
+}
+
+}  // namespace foothill::runtime::memory

@@ -1,0 +1,32 @@
+// Where the host would wait for the card's queue to drain. Nothing waits here: these only record.
+#pragma once
+
+#include <string_view>
+
+#include "runtime/report/findings.h"
+
+namespace foothill::runtime {
+
+struct HostSync {
+  std::string_view detail;
+  std::string_view fix;
+
+  void record(std::string_view op) const {
+    record_finding(FindingKind::kHostSync, op, detail, fix);
+  }
+};
+
+inline constexpr HostSync kReadsValue{
+    "the host waits to read a value",
+    "Keep the value in a tensor, and read it once after the loop."};
+inline constexpr HostSync kCopiesToHost{
+    "the host waits for a copy from the device",
+    "Gather results on the device and copy them once, or pass non_blocking=True."};
+inline constexpr HostSync kReadsShape{
+    "the host waits for a shape that depends on the data",
+    "Keep shapes fixed, with torch.where or by multiplying with the mask."};
+inline constexpr HostSync kAsksToWait{
+    "the host waits for the queued work",
+    "Outside timing code, let streams wait for each other with wait_stream or wait_event."};
+
+}  // namespace foothill::runtime
