@@ -12,6 +12,7 @@
 
 #include "kernels/common/buffer.h"
 #include "kernels/common/isa.h"
+#include "kernels/common/paths.h"
 #include "kernels/common/threads.h"
 
 namespace foothill::kernels {
@@ -26,6 +27,21 @@ class OnEveryIsa : public testing::TestWithParam<std::string> {
   using Suite = OnEveryIsa; /* NOLINT(bugprone-macro-parentheses) */        \
   INSTANTIATE_TEST_SUITE_P(Isa, Suite, testing::ValuesIn(available_isas()), \
                            [](const auto& isa) { return isa.param; })
+
+// Runs `check` as select() chooses, and then once with each other path forced that could serve it.
+template <class Check>
+void on_every_path(const Check& check) {
+  override_paths({.logs = true});
+  check();
+  const PathLog log = override_paths({});
+  for (const std::string& name : log.runnable) {
+    if (log.taken.contains(name) || testing::Test::HasFatalFailure()) continue;
+    SCOPED_TRACE("forced path " + name);
+    override_paths({.forced = name});
+    check();
+    override_paths({});
+  }
+}
 
 inline constexpr Precision kPrecisions[] = {Precision::kFloat32, Precision::kFloat16,
                                             Precision::kBFloat16};

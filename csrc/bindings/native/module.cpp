@@ -9,6 +9,7 @@
 #include "bindings/native/plain_call.h"
 #include "bindings/native/rules.h"
 #include "kernels/common/isa.h"
+#include "kernels/common/paths.h"
 #include "runtime/device/device.h"
 #include "runtime/device/generator.h"
 #include "runtime/errors.h"
@@ -38,6 +39,10 @@ void bind_machine(py::module_& m) {
   m.def("available_isas", kernels::available_isas);
   m.def("current_isa", kernels::current_isa);
   m.def("cap_isa", kernels::cap_isa);
+  m.def("disable_path",
+        [](const std::string& name) { kernels::override_paths({.disabled = name}); });
+  m.def("start_path_log", [] { kernels::override_paths({.logs = true}); });
+  m.def("stop_path_log", [] { return kernels::override_paths({}).taken; });
 }
 
 void bind_devices(py::module_& m) {

@@ -125,6 +125,9 @@ void cap_isa(std::string_view name) {
   targets_above_cap = name.empty() ? 0 : runnable & (target_named(name) - 1);
   amx_above_cap = !name.empty() && lower_case(name) != kAmx;
   hwy::DisableTargets(targets_above_cap);
+  // Highway would otherwise choose at the next kernel call, and while it does, it shows other
+  // threads the processor's best target.
+  hwy::GetChosenTarget().Update(runnable & ~targets_above_cap);
 }
 
 }  // namespace foothill::kernels
