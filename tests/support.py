@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import warnings
 from pathlib import Path
 
 import torch
@@ -53,6 +54,21 @@ def in_fork(body):
     process.kill()
     process.join()
     assert process.exitcode == 0, "the captured output has the traceback"
+
+
+def transferred(body):
+    """transfer_to_npu cannot be undone, so the test applies it in a forked process."""
+
+    def test(tmp_path):
+        def apply_then_run():
+            with warnings.catch_warnings(record=True) as caught:
+                from torch_npu.contrib import transfer_to_npu  # noqa: F401
+            assert [warning.category for warning in caught] == [ImportWarning, RuntimeWarning]
+            body(tmp_path)
+
+        in_fork(apply_then_run)
+
+    return test
 
 
 def opcheck(operator, arguments, options=None):

@@ -4,10 +4,8 @@ import importlib
 import pkgutil
 import sys
 from types import ModuleType
-from typing import Any
 
 import torch
-from torch.utils import backend_registration
 
 from foothill import _chips, _torch_versions
 from foothill.report import recording
@@ -26,23 +24,14 @@ def load() -> ModuleType:
     from foothill import _C
 
     _C.initialize()
-    backend_registration.rename_privateuse1_backend("npu")
 
-    from foothill import _compile, _exchange, _hooks, distributed, npu
-    from foothill.formats import modules, storage
+    from foothill import npu
+    from foothill.patches import device, patch
 
-    torch._register_device_module("npu", npu)
-    backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
     for alias in ("torch.npu", "torch_npu.npu"):
         _alias_package(npu, alias)
-    torch.autograd.Variable._execution_engine = _CallingThreadEngine()
-    _compile.register_on_first_use()
+    patch.apply(device.PATCHES)
     recording.follow_environment()
-    _hooks.install()
-    modules.install()
-    storage.install()
-    distributed.register()
-    _exchange.register()
     return npu
 
 
@@ -53,14 +42,3 @@ def _alias_package(package: ModuleType, alias: str) -> None:
         sys.modules[alias + found.name.removeprefix(package.__name__)] = importlib.import_module(
             found.name
         )
-
-
-class _CallingThreadEngine(torch._C._ImperativeEngine):
-    """Keeps backward off device threads, which do not exist (see csrc/api/initialize.cpp).
-
-    The switch is thread-local and on in every new thread, so it is set around each run.
-    """
-
-    def run_backward(self, *args: Any, **kwargs: Any) -> Any:
-        with torch.autograd.set_multithreading_enabled(False):
-            return super().run_backward(*args, **kwargs)

@@ -10,15 +10,8 @@ from typing import Any
 
 import torch
 
-from foothill._imports import after_import
 
-
-def register_on_first_use() -> None:
-    after_import("torch._dynamo.device_interface", _register_interface)
-    after_import("torch._inductor.graph", _register_code_generator)
-
-
-def _register_interface() -> None:
+def register_interface() -> None:
     from torch._dynamo.device_interface import CpuInterface, register_interface_for_device
 
     class NpuInterface(CpuInterface):
@@ -28,7 +21,7 @@ def _register_interface() -> None:
     register_interface_for_device("npu", NpuInterface)
 
 
-def _register_code_generator() -> None:
+def register_code_generator() -> None:
     from torch._inductor.codegen import common, cpp, cpu_device_op_overrides, wrapper
     from torch._inductor.virtualized import V
 

@@ -6,23 +6,24 @@ import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
 
+_waiting: dict[str, list[Callable[[], object]]] = {}
 
-def after_import(name: str, action: Callable[[], None]) -> None:
+
+def after_import(name: str, action: Callable[[], object]) -> None:
+    """Acts at once if the module is there. Actions for one module keep their order."""
     if name in sys.modules:
         action()
-    else:
-        sys.meta_path.insert(0, _ImportWatcher(name, action))
+        return
+    _waiting.setdefault(name, []).append(action)
+    if _WATCHER not in sys.meta_path:
+        sys.meta_path.insert(0, _WATCHER)
 
 
 class _ImportWatcher(importlib.abc.MetaPathFinder):
-    def __init__(self, name: str, action: Callable[[], None]) -> None:
-        self._name = name
-        self._action = action
-
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if fullname != self._name:
+        if fullname not in _waiting:
             return None
         spec = importlib.machinery.PathFinder.find_spec(fullname, path, target)
         if spec is None or spec.loader is None:
@@ -31,8 +32,11 @@ class _ImportWatcher(importlib.abc.MetaPathFinder):
 
         def execute_then_act(module: ModuleType) -> None:
             execute(module)
-            sys.meta_path.remove(self)
-            self._action()
+            for action in _waiting.pop(fullname, []):
+                action()
 
         spec.loader.exec_module = execute_then_act  # type: ignore[method-assign]
         return spec
+
+
+_WATCHER = _ImportWatcher()

@@ -11,6 +11,7 @@ from foothill import _C
 from foothill.errors import ErrCode, pta_error
 
 
+@functools.cache
 def collect() -> dict[str, Callable[..., Any]]:
     """Every operator of the real package, since libraries import some that they may never call."""
     implemented = {
@@ -74,10 +75,9 @@ class _Missing:
         return self
 
 
-def add_to_torch(names: list[str]) -> None:
-    """With the real package, `torch.npu_x` exists only to say that it has moved."""
-    for name in names:
-        if name not in vars(torch):
+def add_to_torch() -> None:
+    for name in collect():
+        if name.startswith("npu_") and name not in vars(torch):
             setattr(torch, name, _moved(name))
 
 

@@ -6,12 +6,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
 from foothill import _C
-from foothill._imports import after_import
 from foothill.errors import ErrCode, dist_error
 
 ProcessGroupHCCL = _C.define_process_group(_C)
@@ -26,13 +24,6 @@ def register() -> None:
     for module in (dist, distributed_c10d):
         vars(module)["is_hccl_available"] = is_hccl_available
     vars(dist)["ProcessGroupHCCL"] = ProcessGroupHCCL
-    distributed_c10d._new_process_group_helper = _with_hccl_as_default(
-        distributed_c10d._new_process_group_helper
-    )
-    torch._C._accelerator_synchronizeDevice = _after_communication(
-        torch._C._accelerator_synchronizeDevice
-    )
-    after_import("torch.distributed.tensor._random", _register_random_regions)
     atexit.register(_C.finish_groups_at_exit)
 
 

@@ -13,21 +13,14 @@ from torch.storage import TypedStorage, UntypedStorage
 _slices: weakref.WeakValueDictionary[int, UntypedStorage] = weakref.WeakValueDictionary()
 
 
-def install() -> None:
-    for name in ("cpu", "_set_from_file"):
-        setattr(UntypedStorage, name, _without_padding(getattr(UntypedStorage, name)))
-    UntypedStorage.clone = _keeping_format(UntypedStorage.clone)  # type: ignore[method-assign]
-    torch.Tensor._reduce_ex_internal = _saving_no_padding(torch.Tensor._reduce_ex_internal)  # type: ignore[method-assign]
-
-
-def _as_bytes(storage: UntypedStorage) -> torch.Tensor:
+def as_bytes(storage: UntypedStorage) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 def _unpadded(storage: UntypedStorage) -> UntypedStorage:
     if storage.device.type != "npu":
         return storage
-    size = torch.ops.foothill.unpadded_bytes(_as_bytes(storage))
+    size = torch.ops.foothill.unpadded_bytes(as_bytes(storage))
     if size == storage.nbytes():
         return storage
     part = _slices.get(storage._cdata)
@@ -36,7 +29,7 @@ def _unpadded(storage: UntypedStorage) -> UntypedStorage:
     return part
 
 
-def _without_padding(method: Callable[..., Any]) -> Callable[..., Any]:
+def without_padding(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def wrapper(self: UntypedStorage, *args: Any) -> Any:
         return method(_unpadded(self), *args)
@@ -44,17 +37,17 @@ def _without_padding(method: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-def _keeping_format(clone: Callable[..., Any]) -> Callable[..., Any]:
+def keeping_format(clone: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(clone)
     def wrapper(self: UntypedStorage) -> Any:
         if self.device.type != "npu":
             return clone(self)
-        return torch.ops.foothill.clone_storage(_as_bytes(self)).untyped_storage()
+        return torch.ops.foothill.clone_storage(as_bytes(self)).untyped_storage()
 
     return wrapper
 
 
-def _saving_no_padding(reduce: Callable[..., Any]) -> Callable[..., Any]:
+def saving_no_padding(reduce: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(reduce)
     def wrapper(self: torch.Tensor, protocol: int) -> Any:
         rebuild, (first, *others) = reduce(self, protocol)
@@ -99,4 +92,7 @@ def _mapped_to_cpu() -> bool:
 
 
 _rebuild_npu_tensor.__module__ = "torch_npu.utils.storage"
-torch.serialization.add_safe_globals([_rebuild_npu_tensor])
+
+
+def trust_old_checkpoints() -> None:
+    torch.serialization.add_safe_globals([_rebuild_npu_tensor])

@@ -19,7 +19,7 @@ def follow_environment() -> None:
 
 @functools.cache
 def install() -> None:
-    from foothill.transfer import cuda_module, distributed, tensors, tools
+    from foothill.patches import patch, transfer
 
     warnings.filterwarnings("once")
     if os.environ.get("RANK", "0") == "0":
@@ -34,7 +34,4 @@ def install() -> None:
         RuntimeWarning,
         stacklevel=2,
     )
-    tensors.patch()
-    cuda_module.patch()
-    distributed.patch()
-    tools.patch()
+    patch.apply(transfer.PATCHES)

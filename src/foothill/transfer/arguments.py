@@ -27,6 +27,7 @@ def on_npu(value: Any, *, indices: bool = False) -> Any:
 
 
 def redirected(function: Callable[..., Any], name: str = "") -> Callable[..., Any]:
+    name = name or getattr(function, "__name__", "")
     positional_indices = name in _TAKE_AN_INDEX
     takes_a_path = name in _TAKE_A_PATH
 

@@ -19,7 +19,7 @@ _TAKE_A_DEVICE = """
 _KNOW_THE_NPU = ("torch", "transformers", "trl", "peft", "accelerate")
 
 
-def patch() -> None:
+def adopt_npu_names() -> None:
     stock_is_available = torch.cuda.is_available
 
     def is_available() -> bool:

@@ -1,28 +1,20 @@
-"""`nccl` becomes `hccl`, and the parallel wrappers take CUDA devices."""
+"""`nccl` becomes `hccl`."""
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
-from foothill._imports import after_import
 from foothill.distributed import ProcessGroupHCCL, is_hccl_available
-from foothill.transfer.arguments import redirect, redirected
+from foothill.transfer.arguments import redirected
 
-# Under torch.distributed, each package's classes and functions. Most are slow to import.
-_TAKE_A_DEVICE = {
-    "device_mesh": ("DeviceMesh", "init_device_mesh"),
-    "fsdp": ("FullyShardedDataParallel",),
-    "pipelining": ("PipelineStage", "build_stage"),
-}
+NCCL_FUNCTIONS = "init_process_group new_group is_nccl_available"
 
 
-def patch() -> None:
+def replace_nccl() -> None:
     replacements = {
         "init_process_group": _with_hccl(dist.init_process_group),
         "new_group": _with_hccl(dist.new_group),
@@ -31,23 +23,6 @@ def patch() -> None:
     vars(distributed_c10d).update(replacements)
     vars(dist).update(replacements, ProcessGroupNCCL=ProcessGroupHCCL)
     dist.Backend.default_device_backend_map.pop("cuda", None)
-    redirect(dist.ProcessGroup, "_get_backend")
-    redirect(torch.nn.parallel.DistributedDataParallel, "__init__")
-    for package, names in _TAKE_A_DEVICE.items():
-        module = "torch.distributed." + package
-        after_import(module, functools.partial(_redirect_members, module, names))
-
-
-def _redirect_members(module_name: str, names: tuple[str, ...]) -> None:
-    module = sys.modules[module_name]
-    for name in names:
-        member = getattr(module, name)
-        if isinstance(member, type):
-            redirect(member, "__init__")
-            continue
-        for owner in (module, dist):
-            if getattr(owner, name, None) is member:
-                redirect(owner, name)
 
 
 def _with_hccl(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,9 +9,7 @@ npu = _backend.load()
 
 from foothill import _operators
 
-_OPERATORS = _operators.collect()
-_operators.add_to_torch([name for name in _OPERATORS if name.startswith("npu_")])
-globals().update(_OPERATORS)
+globals().update(_operators.collect())
 
 from foothill.quant import dtypes as _dtypes
 

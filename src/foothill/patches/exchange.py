@@ -9,38 +9,27 @@ import torch
 from torch.multiprocessing import reductions
 from torch.utils import dlpack
 
-from foothill.formats.storage import _as_bytes
-
-_stock_dlpack_device = torch.Tensor.__dlpack_device__
-_stock_share_memory = torch.UntypedStorage.share_memory_
+from foothill.formats.storage import as_bytes
 
 
-def register() -> None:
+def register_reducer() -> None:
     ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
-    tensor_class: Any = torch.Tensor
-    tensor_class.__dlpack_device__ = __dlpack_device__
-    storage_class: Any = torch.UntypedStorage
-    storage_class.share_memory_ = share_memory_
-    for owner, name in [
-        (torch._C, "_to_dlpack"),
-        (torch._C, "_to_dlpack_versioned"),
-        (torch, "to_dlpack"),
-        (dlpack, "to_dlpack"),
-    ]:
-        setattr(owner, name, _without_cached_images(getattr(owner, name)))
 
 
-@functools.wraps(_stock_share_memory)
-def share_memory_(self: torch.UntypedStorage) -> Any:
-    if self.device.type != "npu":
-        return _stock_share_memory(self)
-    if self.nbytes() and not hasattr(self, "_shared_host"):
-        _use_shared_memory(self, torch.UntypedStorage._new_shared(self.nbytes()).copy_(self))
-    return self
+def sharing_npu_memory(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def share_memory_(self: torch.UntypedStorage) -> Any:
+        if self.device.type != "npu":
+            return stock(self)
+        if self.nbytes() and not hasattr(self, "_shared_host"):
+            _use_shared_memory(self, torch.UntypedStorage._new_shared(self.nbytes()).copy_(self))
+        return self
+
+    return share_memory_
 
 
 def _use_shared_memory(storage: Any, host: torch.UntypedStorage) -> Any:
-    torch.ops.foothill.use_shared_memory(_as_bytes(storage), _as_bytes(host))
+    torch.ops.foothill.use_shared_memory(as_bytes(storage), as_bytes(host))
     storage._shared_host = host
     return storage
 
@@ -68,7 +57,7 @@ def _rebuild_storage(data: bytearray, index: int) -> torch.UntypedStorage:
     return storage
 
 
-def _without_cached_images(export: Callable[..., Any]) -> Callable[..., Any]:
+def without_cached_images(export: Callable[..., Any]) -> Callable[..., Any]:
     """Nothing tells of a write through the alias, so a packed copy of a weight would go stale."""
 
     @functools.wraps(export)
@@ -81,8 +70,11 @@ def _without_cached_images(export: Callable[..., Any]) -> Callable[..., Any]:
     return to_dlpack
 
 
-def __dlpack_device__(self: torch.Tensor) -> Any:
-    """PyTorch's own looks for the device type under the name it had before it became "npu"."""
-    if self.device.type == "npu":
-        return dlpack.DLDeviceType.kDLExtDev, self.device.index
-    return _stock_dlpack_device(self)
+def knowing_the_npu(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def __dlpack_device__(self: torch.Tensor) -> Any:
+        if self.device.type == "npu":
+            return dlpack.DLDeviceType.kDLExtDev, self.device.index
+        return stock(self)
+
+    return __dlpack_device__

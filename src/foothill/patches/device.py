@@ -1,0 +1,185 @@
+"""The patches that come with the device, in the order of their application."""
+
+import functools
+
+import torch
+from torch.utils import backend_registration
+
+from foothill import _compile, _operators, distributed, npu
+from foothill.formats import modules, storage
+from foothill.patches import exchange, process, tensors
+from foothill.patches.patch import Install, Wrap, members
+
+PATCHES = [
+    Install(
+        "device_name",
+        "PyTorch's spare device type is called `npu`.",
+        [
+            "torch.utils.backend_registration:_privateuse1_backend_name",
+            "torch._C._autograd:DeviceType.*",
+            "torch._C._profiler:ProfilerActivity.*",
+        ],
+        functools.partial(backend_registration.rename_privateuse1_backend, "npu"),
+    ),
+    Install(
+        "device_module",
+        "PyTorch and programs find the device's functions in `torch.npu`.",
+        ["torch:npu"],
+        functools.partial(torch._register_device_module, "npu", npu),
+    ),
+    Install(
+        "npu_methods",
+        "PyTorch's own generator gives tensors, modules and storages `npu()` and `is_npu`.",
+        [
+            "torch:Tensor.*npu",
+            "torch.nn:Module.npu",
+            "torch.nn.utils.rnn:PackedSequence.*npu",
+            "torch.storage:_StorageBase.*npu",
+            "torch.storage:TypedStorage.*npu",
+        ],
+        functools.partial(
+            backend_registration.generate_methods_for_privateuse1_backend, for_storage=True
+        ),
+    ),
+    Wrap(
+        "lazy_modules",
+        "An uninitialised parameter refuses every method that is not on PyTorch's list.",
+        ["torch.nn.parameter:UninitializedTensorMixin._allowed_methods"],
+        tensors.allowing("npu"),
+    ),
+    Wrap(
+        "autograd_engine",
+        "A thread for each device would bring a second OpenMP team, and would not survive a fork.",
+        ["torch.autograd:Variable._execution_engine"],
+        lambda stock: process.CallingThreadEngine(),
+    ),
+    Wrap(
+        "exception_trailer",
+        "With the real package, an uncaught exception that has no Ascend code ends in ERR99999.",
+        ["sys:excepthook"],
+        process.marking_uncoded_exceptions,
+    ),
+    Wrap(
+        "printing",
+        "PyTorch's formatter computes in float64, which would meet the chip's rules.",
+        ["torch._tensor_str:_tensor_str"],
+        tensors.printing_from_the_cpu,
+    ),
+    # Operators.
+    Install(
+        "operator_calls",
+        "Plain calls skip PyTorch's slow binding, `out=` may be a list, and a gap says so.",
+        [*members("torch:ops", "npu foothill _dir"), "torch.jit._builtins:_builtin_table"],
+        _operators.collect,
+    ),
+    Install(
+        "moved_operators",
+        "With the real package, `torch.npu_x` exists only to say that it has moved.",
+        ["torch:npu_*"],
+        _operators.add_to_torch,
+    ),
+    # Storage formats.
+    Install(
+        "module_formats",
+        "Moving a module to the card re-formats its weights, as the options ask.",
+        members("torch.nn:Module", "cast_weight npu to"),
+        modules.install,
+    ),
+    Wrap(
+        "storage_without_padding",
+        "A private format's padding belongs in no host copy, and is in no file.",
+        members("torch:UntypedStorage", "cpu _set_from_file"),
+        storage.without_padding,
+    ),
+    Wrap(
+        "pickle_without_padding",
+        "A file must open in plain PyTorch, which knows nothing of padding.",
+        ["torch:Tensor._reduce_ex_internal"],
+        storage.saving_no_padding,
+    ),
+    Wrap(
+        "storage_clone",
+        "A deep copy keeps its format.",
+        ["torch:UntypedStorage.clone"],
+        storage.keeping_format,
+    ),
+    Install(
+        "old_checkpoints",
+        "Files of early torch_npu releases name a function that `weights_only` must trust.",
+        ["torch._weights_only_unpickler:_marked_safe_globals_set"],
+        storage.trust_old_checkpoints,
+    ),
+    # Other processes and libraries.
+    Install(
+        "sending_storages",
+        "PyTorch can send only the CPU's and CUDA's storages to another process.",
+        ["multiprocessing.reduction:ForkingPickler._extra_reducers"],
+        exchange.register_reducer,
+    ),
+    Wrap(
+        "shared_memory",
+        "PyTorch's `share_memory_` leaves a device's storage private, and says nothing.",
+        ["torch:UntypedStorage.share_memory_"],
+        exchange.sharing_npu_memory,
+    ),
+    Wrap(
+        "dlpack_device",
+        "PyTorch looks for the device type under the name that it had before it became `npu`.",
+        ["torch:Tensor.__dlpack_device__"],
+        exchange.knowing_the_npu,
+    ),
+    Wrap(
+        "dlpack_export",
+        "Nothing tells of a write through the alias, so a prepacked weight would go stale.",
+        [
+            *members("torch._C", "_to_dlpack _to_dlpack_versioned"),
+            "torch:to_dlpack",
+            "torch.utils.dlpack:to_dlpack",
+        ],
+        exchange.without_cached_images,
+    ),
+    # torch.distributed.
+    Install(
+        "hccl_backend",
+        "Programs ask for the backend by name, and look for its class in `torch.distributed`.",
+        [
+            *members("torch.distributed", "Backend.* ProcessGroupHCCL is_hccl_available"),
+            "torch.distributed.distributed_c10d:is_hccl_available",
+        ],
+        distributed.register,
+    ),
+    Wrap(
+        "default_backend",
+        "PyTorch leaves a group no usable default backend unless `hccl` was asked for alone.",
+        ["torch.distributed.distributed_c10d:_new_process_group_helper"],
+        distributed._with_hccl_as_default,
+    ),
+    Wrap(
+        "synchronize",
+        "Synchronising a card also completes the asynchronous collectives on it.",
+        ["torch._C:_accelerator_synchronizeDevice"],
+        distributed._after_communication,
+    ),
+    Install(
+        "dtensor_random",
+        "DTensor skips ahead in a Philox stream, and the npu's generator cannot.",
+        ["torch.distributed.tensor._random:OffsetBasedRNGTracker._distribute_region"],
+        distributed._register_random_regions,
+    ),
+    # torch.compile.
+    Install(
+        "dynamo_interface",
+        "Dynamo needs an interface for each device that it traces.",
+        ["torch._dynamo.device_interface:device_interfaces"],
+        _compile.register_interface,
+    ),
+    Install(
+        "inductor",
+        "The CPU's code generator serves the npu, without the passes that assume a GPU.",
+        [
+            *members("torch._inductor.graph:GraphLowering", "codegen decide_layout_opt run"),
+            *members("torch._inductor.codegen.common", "get_current_backend device_* custom_*"),
+        ],
+        _compile.register_code_generator,
+    ),
+]

@@ -1,0 +1,210 @@
+"""One test for each entry of foothill.patches.device, under the entry's name."""
+
+import copy
+import io
+import pickle
+import sys
+import threading
+from multiprocessing.reduction import ForkingPickler
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch_npu
+from support import in_fork, use_chip
+from torch import nn
+from torch.utils.dlpack import DLDeviceType
+
+from foothill import _C
+
+NZ = torch_npu.Format.FRACTAL_NZ
+
+
+def padded():
+    return torch_npu.npu_format_cast(torch.arange(6.0).view(2, 3).half().npu(), NZ)
+
+
+def test_device_name():
+    assert str(torch.empty(1, device="npu:1").device) == "npu:1"
+
+
+def test_device_module():
+    assert torch.get_device_module("npu") is torch.npu is torch_npu.npu
+
+
+def test_npu_methods():
+    x = torch.ones(2, 1)
+    for value in (x, x.untyped_storage(), nn.utils.rnn.pack_sequence([x])):
+        assert value.npu().is_npu and not value.is_npu
+
+
+@pytest.mark.parametrize(
+    "make, shape",
+    [
+        (lambda: nn.LazyLinear(2), (4, 3)),
+        (lambda: nn.LazyConv1d(2, 1), (4, 3, 5)),
+        (lambda: nn.LazyConv2d(2, 1), (4, 3, 5, 5)),
+        (lambda: nn.LazyConvTranspose3d(2, 1), (4, 3, 2, 2, 2)),
+        (nn.LazyBatchNorm2d, (4, 3, 5, 5)),
+        (nn.LazyInstanceNorm1d, (4, 3, 5)),
+    ],
+)
+def test_lazy_modules(make, shape):
+    x, layer, reference = torch.randn(shape), make().npu(1), make()
+    assert layer.weight.is_npu and nn.parameter.is_lazy(layer.weight)
+    result = layer(x.npu(1))
+    assert {str(value.device) for value in layer.state_dict().values()} == {"npu:1"}
+    reference(x)
+    reference.load_state_dict({name: value.cpu() for name, value in layer.state_dict().items()})
+    torch.testing.assert_close(result.cpu(), reference(x))
+
+
+def test_autograd_engine():
+    x, threads = torch.ones(2, device="npu", requires_grad=True), []
+    x.register_hook(lambda _: threads.append(threading.current_thread()))
+    caller = threading.Thread(target=x.sum().backward)
+    caller.start()
+    caller.join()
+    assert threads == [caller]
+
+
+def test_exception_trailer(capsys):
+    sys.excepthook(ValueError, ValueError("no code"), None)
+    assert "ERR99999" in capsys.readouterr().out
+    sys.excepthook(ValueError, ValueError("[ERROR] today ERR00001 PTA"), None)
+    assert capsys.readouterr().out == ""
+
+
+def test_printing():
+    use_chip("310P")  # It refuses the formatter's arithmetic in bfloat16.
+    x = torch.tensor([1.5, -2], dtype=torch.bfloat16).npu()
+    assert str(x) == "tensor([ 1.5000, -2.0000], device='npu:0', dtype=torch.bfloat16)"
+
+
+def test_operator_calls():
+    x = torch.randn(2, 8)
+    first, second = x.chunk(2, -1)
+    assert torch.jit._builtins._find_builtin(torch.ops.npu.npu_swiglu._op) == "npu::npu_swiglu"
+    torch.testing.assert_close(
+        torch_npu.npu_swiglu(x.npu()).cpu(), nn.functional.silu(first) * second
+    )
+    with pytest.raises(TypeError, match="out must be"):
+        torch_npu.npu_fused_infer_attention_score.out(x, x, x, out=x)
+
+
+def test_moved_operators():
+    with pytest.raises(RuntimeError, match=r"use torch_npu\.npu_swiglu"):
+        torch.npu_swiglu(torch.ones(2))
+
+
+def test_module_formats():
+    torch.npu.config.allow_internal_format = True
+    torch.npu.set_mm_bmm_format_nd(False)
+    for layer in (nn.Linear(2, 3).npu(), nn.Linear(2, 3).to("npu")):
+        assert torch_npu.get_npu_format(layer.weight) == NZ
+
+
+def test_storage_without_padding():
+    storage = padded().untyped_storage()
+    assert (storage.nbytes(), storage.cpu().nbytes()) == (512, 12)
+
+
+def test_pickle_without_padding():
+    file = io.BytesIO()
+    torch.save(padded(), file)
+    file.seek(0)
+    loaded = torch.load(file, map_location="cpu")
+    assert loaded.untyped_storage().nbytes() == 12 and loaded.tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
+def test_storage_clone():
+    assert torch_npu.get_npu_format(copy.deepcopy(padded())) == NZ
+
+
+def test_old_checkpoints():
+    assert torch_npu.utils.storage._rebuild_npu_tensor in torch.serialization.get_safe_globals()
+
+
+def test_sending_storages():
+    sent = torch.arange(3, device="npu:1")
+    received = pickle.loads(ForkingPickler.dumps(sent))
+    sent.zero_()
+    assert (str(received.device), received.tolist()) == ("npu:1", [0, 1, 2])
+
+
+def test_shared_memory():
+    x = torch.zeros(2, device="npu").share_memory_()
+    in_fork(lambda: x.add_(3))
+    assert x.tolist() == [3, 3]
+
+
+def test_dlpack_device():
+    assert torch.ones(1, device="npu:1").__dlpack_device__() == (DLDeviceType.kDLExtDev, 1)
+    assert torch.ones(1).__dlpack_device__() == (DLDeviceType.kDLCPU, 0)
+
+
+def test_dlpack_export():
+    weight = torch.ones(32, 32, dtype=torch.int8, device="npu")
+    x, scale, alias = weight.clone(), torch.ones(1, device="npu"), torch.from_dlpack(weight)
+    for value in (2, 3):
+        alias.fill_(value)
+        product = torch_npu.npu_quant_matmul(x, weight, scale, output_dtype=torch.int32)
+        assert product[0, 0] == 32 * value
+
+
+def in_a_group(backend, body):
+    def alone():
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+        body()
+        dist.destroy_process_group()
+
+    in_fork(alone)
+
+
+def test_hccl_backend():
+    def check():
+        backend = dist.group.WORLD._get_backend(torch.device("npu"))
+        assert dist.is_hccl_available() and isinstance(backend, dist.ProcessGroupHCCL)
+
+    in_a_group("hccl", check)
+
+
+def test_default_backend():
+    def check():
+        assert dist.group.WORLD._get_backend_name() == "custom"
+        assert dist.group.WORLD.rank() == 0
+
+    in_a_group("npu:hccl", check)
+
+
+def test_synchronize(monkeypatch):
+    calls = []
+    monkeypatch.setattr(_C, "synchronize_groups", lambda: calls.append("groups"))
+    torch.accelerator.synchronize()
+    assert calls == ["groups"]
+
+
+def test_dtensor_random():
+    from torch.distributed.tensor._random import OffsetBasedRNGTracker
+
+    tracker = SimpleNamespace(distribute_region_enabled=True)
+    replicated = SimpleNamespace(mesh=SimpleNamespace(device_type="npu"), num_shards=1)
+    with OffsetBasedRNGTracker._distribute_region(tracker, replicated):
+        drawn = torch.rand(4, device="npu")
+    torch.manual_seed(0)
+    assert torch.equal(drawn, torch.rand(4, device="npu"))
+
+
+def test_dynamo_interface():
+    from torch._dynamo.device_interface import get_interface_for_device
+
+    with get_interface_for_device("npu").device(1):
+        assert torch.npu.current_device() == 1
+
+
+def test_inductor():
+    from torch._inductor.graph import GraphLowering  # noqa: F401, I001
+    from torch._inductor.codegen import common, cpp
+
+    assert common.get_scheduling_for_device("npu") is cpp.CppScheduling
