@@ -1,8 +1,11 @@
 """Choosing devices, streams, events, generators and options."""
 
+import ast
 import copy
 import re
 import threading
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -113,6 +116,78 @@ def test_events_are_ordered():
     assert start.elapsed_time(end) == -end.elapsed_time(start) > 0
     with pytest.raises((RuntimeError, ValueError), match="enable_timing"):
         torch.npu.current_stream().record_event().elapsed_time(end)
+
+
+def test_a_stream_waits_for_whatever_can_be_waited_for():
+    stream, waiters = torch.npu.Stream(), []
+    event = SimpleNamespace(wait=waiters.append, record=waiters.append)
+    stream.wait_event(event)
+    stream.wait_stream(SimpleNamespace(record_event=lambda: event))
+    assert stream.record_event(event) is event
+    assert waiters == [stream] * 3
+    stream.wait_event(torch.Event("npu"))
+    stream.wait_stream(torch.accelerator.current_stream())
+
+
+@pytest.mark.parametrize("wrong", [3, "npu", b"\xff" * 64, object(), torch.ones(1)], ids=type)
+def test_streams_and_events_take_nothing_else_for_one(wrong):
+    stream, event = torch.npu.Stream(), torch.npu.Event(enable_timing=True)
+    event.record()
+    for call in (stream.wait_event, stream.wait_stream, stream.record_event):
+        with pytest.raises(AttributeError):
+            call(wrong)
+    for call in (
+        event.record,
+        event.wait,
+        event.elapsed_time,
+        torch.npu.set_stream,
+        torch.npu.stream,
+    ):
+        with pytest.raises(TypeError, match=r"Expected (a stream|an event), but got"):
+            call(wrong)
+    assert stream != wrong and stream not in [wrong] and stream in {stream}
+
+
+def test_streams_and_events_are_not_taken_for_each_other():
+    stream, event = torch.npu.Stream(), torch.npu.Event(enable_timing=True)
+    for call, wrong, error in [
+        (stream.wait_event, stream, AttributeError),
+        (stream.wait_stream, event, AttributeError),
+        (event.wait, event, TypeError),
+        (event.elapsed_time, stream, TypeError),
+        (event.record, torch.Stream("cpu"), ValueError),
+    ]:
+        with pytest.raises(error):
+            call(wrong)
+
+
+def test_pytorchs_names_may_be_pointed_at_the_devices(monkeypatch):
+    for owner in (torch, torch.accelerator, torch.accelerator.memory):
+        for name in {*vars(owner)} & {*vars(torch.npu)} - {"amp", "memory", "random", "utils"}:
+            if not name.startswith("_") and name != "device":
+                monkeypatch.setattr(owner, name, getattr(torch.npu, name))
+    monkeypatch.setattr(torch.accelerator, "get_memory_info", torch.npu.mem_get_info)
+    monkeypatch.setattr(torch.accelerator, "set_device_index", torch.npu.set_device)
+    torch.accelerator.empty_cache()
+    torch.accelerator.reset_peak_memory_stats()
+    torch.accelerator.synchronize()
+    assert torch.accelerator.memory_stats()["num_ooms"] >= 0
+    assert torch.accelerator.get_memory_info()[1] == torch.npu.get_device_properties().total_memory
+    assert not torch.is_autocast_enabled()
+    with torch.npu.stream(side := torch.Stream(1)):
+        assert torch.accelerator.current_stream() == side
+        assert isinstance(side.record_event(), torch.Event)
+
+
+def test_no_function_looks_up_one_of_pytorchs_names_when_called():
+    late = []
+    for path in Path(torch.npu.__file__).parent.glob("*.py"):
+        for function in ast.walk(ast.parse(path.read_text())):
+            body = function.body if isinstance(function, ast.FunctionDef) else []
+            names = [node for statement in body for node in ast.walk(statement)]
+            if any(isinstance(node, ast.Name) and node.id == "torch" for node in names):
+                late.append(f"{path.name}: {function.name}")
+    assert late == []
 
 
 @pytest.mark.parametrize(

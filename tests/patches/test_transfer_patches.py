@@ -92,6 +92,7 @@ def test_storages(tmp_path):
             target.writestr(name, source.read(name).replace(b"\5\0\0\0npu:1", b"\6\0\0\0cuda:1"))
     assert str(torch.load(path).device) == "npu:1"
     assert torch.load(path, map_location="cuda:0").device.index == 0
+    assert torch.load(path, {"cuda:1": "cpu"}).is_cpu
     assert torch.load(path, "cpu").tolist() == [0, 1, 2]
 
 

@@ -6,6 +6,7 @@ import torch
 
 from foothill import _C
 from foothill.errors import ErrCode, pta_error
+from foothill.npu import _stock
 
 Device: TypeAlias = torch.device | str | int | None
 
@@ -15,12 +16,12 @@ def _get_device_index(device: Device, optional: bool = True, allow_cpu: bool = F
     if isinstance(device, int):
         return device
     if device is not None:
-        if not isinstance(device, str | torch.device):
+        if not isinstance(device, str | _stock.device):
             raise TypeError(
                 f"Expected a device, a string or an index, but got: {device!r}"
                 + pta_error(ErrCode.TYPE)
             )
-        device = torch.device(device)
+        device = _stock.device(device)
         if allow_cpu and device.type == "cpu":
             return -1
         if device.type != "npu":

@@ -11,6 +11,7 @@ import torch
 
 from foothill import _C
 from foothill.errors import ErrCode, pta_error
+from foothill.npu import _stock
 from foothill.npu._utils import Device, _get_device_index, existing_index
 
 __all__ = [
@@ -46,7 +47,7 @@ def device_count() -> int:
 
 def init() -> None:
     """Fixes the set of visible devices. The first use of one does the same."""
-    torch.accelerator.current_stream(existing_index(None))
+    _stock.current_stream(existing_index(None))
 
 
 def is_initialized() -> bool:
@@ -78,7 +79,7 @@ def set_device(device: Device) -> None:
             f"{device_count()} (FOOTHILL_DEVICES sets it)" + pta_error(ErrCode.VALUE)
         )
     if index >= 0:
-        torch.accelerator.set_device_index(index)
+        _stock.set_device_index(index)
 
 
 class device:
@@ -106,7 +107,7 @@ class device_of(device):
 
 def synchronize(device: Device = None) -> None:
     """Waits for asynchronous collectives. All else has finished already."""
-    torch.accelerator.synchronize(existing_index(device))
+    _stock.synchronize(existing_index(device))
 
 
 def can_device_access_peer(device_id: Device, peer_device_id: Device) -> bool:
@@ -127,7 +128,7 @@ def is_bf16_supported(including_emulation: bool = False) -> bool:
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
-    return [torch.float16, *([torch.bfloat16] if is_bf16_supported() else []), torch.float32]
+    return [_stock.float16, *([_stock.bfloat16] if is_bf16_supported() else []), _stock.float32]
 
 
 def get_device_capability(device: Device = None) -> tuple[int, int] | None:

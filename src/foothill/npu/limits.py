@@ -5,6 +5,7 @@ import torch
 from foothill.errors import ErrCode, pta_error
 from foothill.npu._utils import Device, existing_index
 from foothill.npu.devices import get_device_properties
+from foothill.npu.streams import checked_stream
 
 __all__ = [
     "get_device_limit",
@@ -61,6 +62,5 @@ def _changes(cube_num: int, vector_num: int) -> Limit:
 
 
 def _key(stream: torch.Stream) -> tuple[int, int]:
-    if not isinstance(stream, torch.Stream):
-        raise TypeError(f"Expected a stream, but got {stream!r}" + pta_error(ErrCode.TYPE))
+    checked_stream("stream limit", stream)
     return stream.device_index, stream.stream_id

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import torch
-
 from foothill import _C
 from foothill.errors import ErrCode, pta_error
+from foothill.npu import _stock
 from foothill.npu._utils import Device, existing_index
 
 __all__ = [
@@ -32,20 +31,20 @@ __all__ = [
 
 def empty_cache() -> None:
     """Returns every segment that holds no tensor to the system."""
-    torch.accelerator.empty_cache()
+    _stock.empty_cache()
 
 
 def mem_get_info(device: Device = None) -> tuple[int, int]:
     """The bytes that are not reserved, and the device's capacity."""
-    return torch.accelerator.get_memory_info(existing_index(device))
+    return _stock.get_memory_info(existing_index(device))
 
 
 def memory_stats(device: Device = None) -> dict[str, Any]:
-    return torch.accelerator.memory_stats(existing_index(device))
+    return _stock.memory_stats(existing_index(device))
 
 
 def memory_stats_as_nested_dict(device: Device = None) -> dict[str, Any]:
-    return torch._C._accelerator_getDeviceStats(existing_index(device))
+    return _stock.device_stats(existing_index(device))
 
 
 def memory_allocated(device: Device = None) -> int:
@@ -69,11 +68,11 @@ def _total(statistic: str, moment: str, device: Device) -> int:
 
 
 def reset_peak_memory_stats(device: Device = None) -> None:
-    torch.accelerator.reset_peak_memory_stats(existing_index(device))
+    _stock.reset_peak_memory_stats(existing_index(device))
 
 
 def reset_accumulated_memory_stats(device: Device = None) -> None:
-    torch.accelerator.reset_accumulated_memory_stats(existing_index(device))
+    _stock.reset_accumulated_memory_stats(existing_index(device))
 
 
 memory_cached = memory_reserved

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from foothill.errors import ErrCode, pta_error
+from foothill.npu import _stock
 from foothill.npu._utils import Device, existing_index
 
 __all__ = [
@@ -19,6 +21,19 @@ __all__ = [
 ]
 
 
+def checked_stream(caller: str, stream: object) -> torch.Stream:
+    """PyTorch's streams and events take any object's memory for that of a stream."""
+    if not isinstance(stream, _stock.Stream):
+        raise TypeError(
+            f"{caller}: Expected a stream, but got {stream!r}" + pta_error(ErrCode.TYPE)
+        )
+    if stream.device.type != "npu":
+        raise ValueError(
+            f"{caller}: Expected an npu stream, but got {stream!r}" + pta_error(ErrCode.VALUE)
+        )
+    return stream
+
+
 class Event(torch.Event):
     # PyTorch's elapsed_time rejects subclasses, so a plain event is recorded alongside.
     _clock: torch.Event
@@ -28,29 +43,53 @@ class Event(torch.Event):
     ) -> "Event":
         flags = {"enable_timing": enable_timing, "blocking": blocking, "interprocess": interprocess}
         event = super().__new__(cls, "npu", **flags)
-        event._clock = torch.Event("npu", **flags)
+        event._clock = _stock.Event("npu", **flags)
         return event
 
     def record(self, stream: torch.Stream | None = None) -> None:
-        stream = current_stream() if stream is None else stream
+        stream = current_stream() if stream is None else checked_stream("Event.record", stream)
         super().record(stream)
         self._clock.record(stream)
 
+    def wait(self, stream: torch.Stream | None = None) -> None:
+        super().wait(current_stream() if stream is None else checked_stream("Event.wait", stream))
+
     def elapsed_time(self, end_event: torch.Event) -> float:
         """Milliseconds on the host's clock."""
-        return self._clock.elapsed_time(getattr(end_event, "_clock", end_event))
+        if not isinstance(end_event, _stock.Event):
+            raise TypeError(
+                f"Event.elapsed_time: Expected an event, but got {end_event!r}"
+                + pta_error(ErrCode.TYPE)
+            )
+        end = end_event._clock if isinstance(end_event, Event) else end_event
+        return self._clock.elapsed_time(end)
 
 
 class Stream(torch.Stream):
     def __new__(cls, device: Device = None, priority: int = 0, **identity: Any) -> "Stream":
         if identity:
             return super().__new__(cls, **identity)
-        return super().__new__(cls, torch.device("npu", existing_index(device)), priority=priority)
+        return super().__new__(cls, _stock.device("npu", existing_index(device)), priority=priority)
 
     def record_event(self, event: torch.Event | None = None) -> torch.Event:
         event = Event() if event is None else event
         event.record(self)
         return event
+
+    def wait_event(self, event: torch.Event) -> None:
+        """As with the real package, any object that has `wait(stream)` will do."""
+        event.wait(self)
+
+    def wait_stream(self, stream: torch.Stream) -> None:
+        self.wait_event(stream.record_event())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _stock.Stream) and super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = _stock.Stream.__hash__
 
     @property
     def npu_stream(self) -> int:
@@ -65,7 +104,7 @@ def _as_npu_stream(stream: torch.Stream, stream_id: int) -> Stream:
 
 
 def current_stream(device: Device = None) -> Stream:
-    current = torch.accelerator.current_stream(existing_index(device))
+    current = _stock.current_stream(existing_index(device))
     return _as_npu_stream(current, current.stream_id)
 
 
@@ -75,14 +114,14 @@ def default_stream(device: Device = None) -> Stream:
 
 def set_stream(stream: torch.Stream | None) -> None:
     if stream is not None:
-        torch.accelerator.set_stream(stream)
+        _stock.set_stream(checked_stream("set_stream", stream))
 
 
 class StreamContext(contextlib.AbstractContextManager[None]):
     """A context in which `stream` and its device are current. None changes nothing."""
 
     def __init__(self, stream: torch.Stream | None) -> None:
-        self.stream = stream
+        self.stream = None if stream is None else checked_stream("stream", stream)
         self._to_restore: list[tuple[Stream, Stream]] = []
 
     def __enter__(self) -> None:

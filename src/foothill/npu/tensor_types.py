@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from foothill.npu import _stock
 from foothill.npu._utils import Device, existing_index
 
 __all__ = [
@@ -24,12 +25,12 @@ class _TensorType(type):
     dtype: torch.dtype
 
     def __call__(cls, *args: Any, device: Device = None) -> torch.Tensor:
-        place = torch.device("npu", existing_index(device))
-        return torch.empty(0, dtype=cls.dtype, device=place).new(*args)
+        place = _stock.device("npu", existing_index(device))
+        return _stock.empty(0, dtype=cls.dtype, device=place).new(*args)
 
     def __instancecheck__(cls, value: object) -> bool:
         return (
-            isinstance(value, torch.Tensor)
+            isinstance(value, _stock.Tensor)
             and value.device.type == "npu"
             and value.dtype == cls.dtype
         )

@@ -8,6 +8,7 @@ import torch
 
 from foothill import _C
 from foothill.errors import ErrCode, pta_error
+from foothill.npu import _stock
 from foothill.npu.devices import get_soc_version, is_bf16_supported, synchronize
 
 __all__ = [
@@ -72,5 +73,5 @@ def npu_check_overflow(grad: torch.Tensor | float) -> bool:
     """
     if not is_support_inf_nan():
         return _C.take_overflow_flag(_C.current_device())
-    total = grad.detach().float().sum().item() if isinstance(grad, torch.Tensor) else grad
+    total = grad.detach().float().sum().item() if isinstance(grad, _stock.Tensor) else grad
     return not math.isfinite(total)

@@ -22,7 +22,8 @@ def on_npu(value: Any, *, indices: bool = False) -> Any:
     if isinstance(value, torch.device):
         return torch.device("npu", value.index) if value.type == "cuda" else value
     if isinstance(value, dict):
-        return {on_npu(key): on_npu(item) for key, item in value.items()}
+        # A map_location. Its CUDA keys stay as well, for checkpoints that a GPU wrote.
+        return {place: on_npu(item) for key, item in value.items() for place in (key, on_npu(key))}
     return f"npu:{value}" if indices and type(value) is int and value >= 0 else value
 
 

@@ -18,7 +18,6 @@ FUNCTIONS = """
 """
 
 
-
 def redirect_factories() -> None:
     # `with torch.device(...)` recognises the built-in factories, so it must list them first.
     _device._device_constructors()

@@ -2,6 +2,8 @@ import functools
 
 import torch
 
+from foothill.npu import _stock
+
 custom_fwd = functools.partial(torch.amp.custom_fwd, device_type="npu")
 custom_bwd = functools.partial(torch.amp.custom_bwd, device_type="npu")
 
@@ -14,16 +16,16 @@ class autocast(torch.amp.autocast):
 
 
 def is_autocast_enabled() -> bool:
-    return torch.is_autocast_enabled("npu")
+    return _stock.is_autocast_enabled("npu")
 
 
 def set_autocast_enabled(enable: bool) -> None:
-    torch.set_autocast_enabled("npu", enable)
+    _stock.set_autocast_enabled("npu", enable)
 
 
 def get_autocast_dtype() -> torch.dtype:
-    return torch.get_autocast_dtype("npu")
+    return _stock.get_autocast_dtype("npu")
 
 
 def set_autocast_dtype(dtype: torch.dtype) -> None:
-    torch.set_autocast_dtype("npu", dtype)
+    _stock.set_autocast_dtype("npu", dtype)
