@@ -71,17 +71,6 @@ def losses(results):
     return table(["Family", "Case", "Peer", "Speed-up"], rows)
 
 
-def layouts(results):
-    cells = defaultdict(lambda: defaultdict(list))
-    for case in of_family(results, "layouts"):
-        _, format, shape, dtype = case["name"].split()
-        ratio = case["times_limit"]["a copy"]
-        cells[format, shape][dtype].append(f"**{ratio:.2f}**" if ratio > 2 else f"{ratio:.2f}")
-    dtypes = next(iter(cells.values()), [])
-    rows = [[*layout, *map(", ".join, row.values())] for layout, row in cells.items()]
-    return table(["Format", "Shape", *dtypes], rows)
-
-
 def rate(case, factor=1):
     value, unit = (case["gflops"], "Gop/s") if case["gflops"] else (case["gigabytes"], "GB/s")
     return f"{value * factor:.0f} {unit}"
@@ -191,7 +180,7 @@ def main():
         "machine": f"Measured on: {machines.pop()}.",
         "chart": f"![Mean speed-ups as bars, and the range of cases as lines]({picture.name})",
     }
-    tables = speedups, losses, limits, shares, growth, layouts
+    tables = speedups, losses, limits, shares, growth
     blocks |= {make.__name__: make(results) for make in tables}
     options.page.write_text(rewritten(options.page.read_text(), blocks))
     picture.write_text(chart(results))

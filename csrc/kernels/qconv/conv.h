@@ -1,4 +1,5 @@
-// Quantised 2-D convolution of NCHW tensors: y = (conv(x, weight) + bias) * scale.
+// Quantised 2-D convolution of NCHW tensors with prepacked weights:
+//   y = (conv(x, weight) + bias) * scale, with a bias and a scale for each filter.
 #pragma once
 
 #include <cstdint>
@@ -26,8 +27,6 @@ struct ConvAxis {
 
 // The weight is [groups * filters][channels][y.kernel][x.kernel].
 struct QuantConvShape {
-  static constexpr int64_t kMostDepthwiseFilters = 3;
-
   int64_t batch = 1;
   int64_t groups = 1;
   int64_t channels = 1;  // In each group.
@@ -40,29 +39,7 @@ struct QuantConvShape {
   int64_t output_plane() const { return y.outputs() * x.outputs(); }
   int64_t image_size() const { return groups * channels * input_plane(); }
   int64_t input_size() const { return batch * image_size(); }
-
   int64_t weight_size() const { return groups * filters * channels * taps(); }
-
-  // With one channel to a group there is no matrix product to speak of, and a kernel of its own
-  // serves. That one sums in float32, which holds 1024 products of int8 exactly, and it keeps
-  // every row and column that the kernel passes over.
-  bool is_depthwise() const {
-    const auto compact = [](const ConvAxis& axis) {
-      return axis.stride <= 4 && (axis.kernel - 1) * axis.dilation < 64;
-    };
-    return channels == 1 && filters <= kMostDepthwiseFilters && taps() <= 1024 && compact(y) &&
-           compact(x);
-  }
-
-  // Whether int8_winograd-inl.h is exact, and repays its transforms. The image's size has no say,
-  // or a weight that serves several sizes would be kept in two forms.
-  bool suits_winograd() const {
-    constexpr int64_t kMostChannels = INT32_MAX / (4 * 9 * 128 * 128);
-    const auto fits = [](const ConvAxis& axis) {
-      return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
-    };
-    return fits(y) && fits(x) && channels >= 16 && channels <= kMostChannels;
-  }
 };
 
 // Sums are exact, and wrap if they leave int32.
@@ -76,8 +53,10 @@ struct Int8Conv {
   Float16* output = nullptr;
 };
 
-// The packed form depends on the weight's shape, the groups, is_depthwise(), suits_winograd() and
-// the instruction set. It needs the alignment of int32.
+// The format of prepacked weights depends on the path and the instruction set. They serve every
+// shape that has the same weight, groups and value of this function, and need the alignment of
+// int32.
+int64_t int8_conv_packing(const QuantConvShape& shape);
 int64_t packed_int8_conv_bytes(const QuantConvShape& shape);
 void pack_int8_conv(const QuantConvShape& shape, const int8_t* weight, void* packed,
                     const Threads& threads = {});
@@ -94,6 +73,7 @@ struct Float8Conv {
   uint8_t* hifloat8_output = nullptr;  // Takes the place of `output`.
 };
 
+// These prepacked weights serve every shape that has the same weight.
 int64_t packed_float8_conv_bytes(const QuantConvShape& shape);
 void pack_float8_conv(const QuantConvShape& shape, CodeInput weight, void* packed,
                       const Threads& threads = {});

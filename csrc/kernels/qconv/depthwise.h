@@ -9,15 +9,25 @@
 
 namespace foothill::kernels {
 
-// bfloat16 holds every float8 value, and some processors multiply it twice as fast.
-inline Precision filter_precision(const QuantConvShape& shape) {
-  return shape.is_depthwise() ? Precision::kFloat32 : Precision::kBFloat16;
+inline constexpr int64_t kMostDepthwiseFilters = 3;
+
+// The kernel sums in float32, which holds 1024 products of int8 exactly, and it keeps every row and
+// column that the filter passes over.
+inline bool is_depthwise(const QuantConvShape& shape) {
+  const auto compact = [](const ConvAxis& axis) {
+    return axis.stride <= 4 && (axis.kernel - 1) * axis.dilation < 64;
+  };
+  return shape.channels == 1 && shape.filters <= kMostDepthwiseFilters && shape.taps() <= 1024 &&
+         compact(shape.y) && compact(shape.x);
 }
+
+// bfloat16 holds every float8 value, and some processors multiply it twice as fast.
+inline constexpr Precision kFilterPrecision = Precision::kBFloat16;
 
 // The elements from one filter to the next. Filters would share cache sets at a power of two.
 inline int64_t filter_stride(const QuantConvShape& shape) {
   const int64_t depth = shape.channels * shape.taps();
-  return shape.is_depthwise() ? depth : round_up(depth, 32) | 32;
+  return round_up(depth, 32) | 32;
 }
 
 // Receives `count` consecutive sums of one filter, readable to whole vectors, and their place in

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "kernels/common/cache.h"
 #include "kernels/conv/windows.h"
+#include "kernels/elementwise/convert.h"
 #include "kernels/gemm/matmul.h"
 #include "kernels/qconv/conv.h"
 #include "kernels/qconv/depthwise.h"
@@ -78,7 +80,7 @@ void multiply_filters(const Float8Conv& conv, int64_t first, const Windows& wind
                   });
     if (streams) hwy::FlushStream();
   };
-  const Input weights = {conv.packed_weight, filter_precision(shape)};
+  const Input weights = {conv.packed_weight, kFilterPrecision};
   const int64_t stride = filter_stride(shape);
   matmul({shape.groups, shape.filters, windows.rows(), windows.columns()},
          InputMatrix{weights, stride, 1, shape.filters * stride},
@@ -163,12 +165,17 @@ void convolve_in_parts(const Float8Conv& conv, const Threads& threads) {
 }  // namespace
 
 void convolve_float8(const Float8Conv& conv, const Threads& threads) {
-  if (conv.shape.is_depthwise()) {
+  if (is_depthwise(conv.shape)) {
     const auto finish = [&](const float* sums, int64_t count, int64_t filter, int64_t at) {
       scale_sums(conv, sums, count, filter, at);
     };
-    const auto* weights = static_cast<const float*>(conv.packed_weight);
-    return depthwise_sums(conv.shape, conv.input, 0, weights, finish, threads);
+    const int64_t taps = conv.shape.taps();
+    std::vector<float> weights(conv.shape.weight_size());
+    for (int64_t f = 0; f * taps < std::ssize(weights); ++f) {
+      convert(Input{conv.packed_weight, kFilterPrecision} + f * filter_stride(conv.shape),
+              {&weights[f * taps]}, taps);
+    }
+    return depthwise_sums(conv.shape, conv.input, 0, weights.data(), finish, threads);
   }
   convolve_in_parts(conv, threads);
 }
@@ -182,7 +189,7 @@ namespace foothill::kernels {
 HWY_EXPORT(convolve_float8);
 
 int64_t packed_float8_conv_bytes(const QuantConvShape& shape) {
-  return shape.groups * shape.filters * filter_stride(shape) * size_of(filter_precision(shape));
+  return shape.groups * shape.filters * filter_stride(shape) * size_of(kFilterPrecision);
 }
 
 void pack_float8_conv(const QuantConvShape& shape, CodeInput weight, void* packed,
@@ -191,7 +198,7 @@ void pack_float8_conv(const QuantConvShape& shape, CodeInput weight, void* packe
   const int64_t stride = filter_stride(shape);
   threads.split(shape.groups * shape.filters, (1 << 15) / stride, [&](int64_t begin, int64_t end) {
     for (int64_t f = begin; f < end; ++f) {
-      decode(weight + f * depth, Output{packed, filter_precision(shape)} + f * stride, depth);
+      decode(weight + f * depth, Output{packed, kFilterPrecision} + f * stride, depth);
     }
   });
 }

@@ -31,6 +31,14 @@ using Product = flips::FlipProduct;
 using Product = PanelProduct;
 #endif
 
+bool suits_winograd(const QuantConvShape& shape) {
+  constexpr int64_t kMostChannels = INT32_MAX / (4 * 9 * 128 * 128);
+  const auto fits = [](const ConvAxis& axis) {
+    return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
+  };
+  return fits(shape.y) && fits(shape.x) && shape.channels >= 16 && shape.channels <= kMostChannels;
+}
+
 TileSpan filters_of(const QuantConvShape& shape, TileSpan panels) {
   return {panels.begin * kTileRows, std::min(panels.end * kTileRows, shape.filters)};
 }
@@ -48,25 +56,30 @@ void convolve_share(const Int8Conv& conv, TileSpan panels, TileSpan vectors) {
 
 }  // namespace
 
+int64_t int8_packing(const QuantConvShape& shape) {
+  return 8 * hwy::FloorLog2(HWY_TARGET) + 4 * uses_amx() + 2 * is_depthwise(shape) +
+         suits_winograd(shape);
+}
+
 int64_t int8_conv_bytes(const QuantConvShape& shape) {
-  if (shape.is_depthwise()) return 4 * shape.weight_size();
+  if (is_depthwise(shape)) return 4 * shape.weight_size();
 #if FOOTHILL_AMX
   if (uses_amx()) return 4 * shape.groups * AmxConv::packed_words(shape);
 #elif FOOTHILL_WINOGRAD
-  if (shape.suits_winograd()) return 4 * shape.groups * WinogradConv::packed_words(shape);
+  if (suits_winograd(shape)) return 4 * shape.groups * WinogradConv::packed_words(shape);
 #endif
   return 4 * shape.groups * Product::packed_words(shape);
 }
 
 void pack_int8_filters(const QuantConvShape& shape, const int8_t* weight, int32_t* packed,
                        const Threads& threads) {
-  if (shape.is_depthwise()) {
+  if (is_depthwise(shape)) {
     return decode({reinterpret_cast<const uint8_t*>(weight)}, {packed}, shape.weight_size());
   }
 #if FOOTHILL_AMX
   if (uses_amx()) return AmxConv::pack(shape, weight, packed, threads);
 #elif FOOTHILL_WINOGRAD
-  if (shape.suits_winograd()) return WinogradConv::pack(shape, weight, packed, threads);
+  if (suits_winograd(shape)) return WinogradConv::pack(shape, weight, packed, threads);
 #endif
   const int64_t panels = divide_up(shape.filters, kTileRows);
   const int64_t grain = (1 << 13) / panel_words(depth_of(shape));
@@ -85,7 +98,7 @@ void convolve_int8(const Int8Conv& conv, const Threads& threads) {
 #if FOOTHILL_VNNI
   if (WordDepthwise::suits(shape)) return WordDepthwise::run(conv, threads);
 #endif
-  if (shape.is_depthwise()) {
+  if (is_depthwise(shape)) {
     const auto finish = [&](const float* sums, int64_t count, int64_t filter, int64_t at)
                             HWY_ATTR { dequantize_sums(conv, sums, count, filter, at); };
     return depthwise_sums(shape, {reinterpret_cast<const uint8_t*>(conv.input)}, conv.padding_value,
@@ -94,7 +107,7 @@ void convolve_int8(const Int8Conv& conv, const Threads& threads) {
 #if FOOTHILL_AMX
   if (uses_amx()) return AmxConv::run(conv, threads);
 #elif FOOTHILL_WINOGRAD
-  if (shape.suits_winograd()) return WinogradConv::run(conv, threads);
+  if (suits_winograd(shape)) return WinogradConv::run(conv, threads);
 #endif
   const int64_t vectors = shape.groups * divide_up(shape.batch * shape.output_plane(), kLanes);
   // Threads that divide an image's columns pass a line of every filter's result between their
@@ -119,9 +132,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foothill::kernels {
 
+HWY_EXPORT(int8_packing);
 HWY_EXPORT(int8_conv_bytes);
 HWY_EXPORT(pack_int8_filters);
 HWY_EXPORT(convolve_int8);
+
+int64_t int8_conv_packing(const QuantConvShape& shape) {
+  return HWY_DYNAMIC_DISPATCH(int8_packing)(shape);
+}
 
 int64_t packed_int8_conv_bytes(const QuantConvShape& shape) {
   return HWY_DYNAMIC_DISPATCH(int8_conv_bytes)(shape);

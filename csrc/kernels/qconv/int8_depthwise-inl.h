@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "kernels/common/shared_work.h"
-#include "kernels/qconv/conv.h"
+#include "kernels/qconv/depthwise.h"
 #include "kernels/qgemm/int8_core-inl.h"
 #include "kernels/quantize/packed_scale.h"
 
@@ -26,7 +26,7 @@ class WordDepthwise {
  public:
   // The bytes for a vector of words must lie within one vector.
   static bool suits(const QuantConvShape& shape) {
-    return shape.is_depthwise() &&
+    return is_depthwise(shape) &&
            (kLanes - 1) * shape.x.stride +
                    (std::min(kPerWord, shape.x.kernel) - 1) * shape.x.dilation <
                kBytes;
@@ -180,7 +180,7 @@ class WordDepthwise {
   int64_t width_;
   int64_t across_;  // Words in a row of the kernel.
   std::vector<int8_t> weights_;
-  int32_t starts_[QuantConvShape::kMostDepthwiseFilters] = {};
+  int32_t starts_[kMostDepthwiseFilters] = {};
   hwy::AlignedFreeUniquePtr<int32_t[]> words_;
   std::vector<int64_t> places_;          // Of each word of the kernel, among `words_`.
   alignas(64) uint8_t offsets_[kBytes];  // Of each byte of a vector, from its first.

@@ -1,4 +1,5 @@
-// Matrix products with quantised operands.
+// Quantised GEMM with prepacked weights: int8 by int8 in exact int32, and floats by weights that
+// are dequantised on the fly.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +19,7 @@ struct CodeMatrix {
   bool transposed = false;
 };
 
-// With sums = a x b + bias, exact in int32, the result is the sums themselves or
+// With sums = a x b + bias, exact in int32, the epilogue gives the sums themselves or
 //   sums * scale * row_scale + addend
 // where each step rounds to float32. Vectors have n elements, except row_scale with m.
 struct Int8Matmul {
@@ -35,11 +36,10 @@ struct Int8Matmul {
   CodeOutput integer_output;         // int8 or int32, in the place of `output`.
 };
 
-// Differs between instruction sets that pack int8 weights differently, and is never 0.
+// Identifies the format of prepacked int8 weights, which depends on the instruction set. Never 0.
 int64_t int8_layout();
 
-// `b` is int8 or int4. The packed form depends on the instruction set, and needs the alignment of
-// int32.
+// `b` is int8 or int4. `packed` needs the alignment of int32.
 int64_t packed_int8_matrix_bytes(int64_t k, int64_t n);
 void pack_int8_matrix(const CodeMatrix& b, void* packed, const Threads& threads = {});
 void int8_matmul(const Int8Matmul& matmul, const Threads& threads = {});

@@ -13,7 +13,7 @@
 #include "delegate/aliases.h"
 #include "delegate/saturation.h"
 #include "kernels/elementwise/convert.h"
-#include "kernels/layout/blocking.h"
+#include "kernels/layout/transpose.h"
 #include "ops/aten/tensors/storage.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/call.h"

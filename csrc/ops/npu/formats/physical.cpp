@@ -2,7 +2,7 @@
 #include <ATen/ops/empty.h>
 #include <torch/library.h>
 
-#include "kernels/layout/blocking.h"
+#include "kernels/layout/blocked.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/call.h"
 #include "ops/framework/tensors.h"
@@ -19,8 +19,8 @@ using runtime::Format;
 using runtime::StorageLayout;
 
 // Each matrix becomes panels of c0 columns. A 1x1 FRACTAL_Z weight is such a matrix too.
-kernels::Blocking matrix_blocking(const StorageLayout& layout, int64_t batch, int64_t rows,
-                                  int64_t columns) {
+kernels::BlockedLayout matrix_blocking(const StorageLayout& layout, int64_t batch, int64_t rows,
+                                       int64_t columns) {
   const int64_t padded_rows = round_up(rows, kCube);
   const int64_t padded_columns = round_up(columns, layout.c0);
   return {.element_size = layout.element_size,
@@ -39,7 +39,7 @@ kernels::Blocking matrix_blocking(const StorageLayout& layout, int64_t batch, in
           .padded_positions = padded_rows};
 }
 
-kernels::Blocking blocking_of(const StorageLayout& layout) {
+kernels::BlockedLayout blocking_of(const StorageLayout& layout) {
   if (chips::is_nz(layout.format)) {
     c10::DimVector sizes = layout.sizes;
     if (sizes.size() < 2) sizes.resize(2, 1);
@@ -96,7 +96,7 @@ StorageLayout described(std::string_view op, at::IntArrayRef sizes, const Tensor
 Tensor pack(const StorageLayout& layout, const void* plain, const at::TensorOptions& options) {
   Tensor physical = at::empty(layout.physical_sizes(), options);
   if (chips::is_private(layout.format)) {
-    kernels::pack(blocking_of(layout), plain, physical.mutable_data_ptr(), torch_threads());
+    kernels::to_blocked(blocking_of(layout), plain, physical.mutable_data_ptr(), torch_threads());
   } else {
     copy_bytes(physical.mutable_data_ptr(), plain, static_cast<int64_t>(layout.bytes));
   }
@@ -133,8 +133,8 @@ Tensor from_physical(const Tensor& data, at::IntArrayRef sizes, int64_t format,
                                                                       : std::nullopt);
   Tensor result = empty_with_layout(layout, data.scalar_type(), device.index());
   if (chips::is_private(layout.format)) {
-    kernels::unpack(blocking_of(layout), physical.const_data_ptr(), result.mutable_data_ptr(),
-                    torch_threads());
+    kernels::from_blocked(blocking_of(layout), physical.const_data_ptr(), result.mutable_data_ptr(),
+                          torch_threads());
   } else {
     copy_bytes(result.mutable_data_ptr(), physical.const_data_ptr(),
                static_cast<int64_t>(layout.bytes));

@@ -1,7 +1,6 @@
 // npu_quant_conv2d, and npu_trans_quant_param, which packs its scale.
 #include "kernels/qconv/conv.h"
 
-#include "kernels/qgemm/matmul.h"
 #include "ops/framework/define.h"
 #include "ops/npu/quant/formats.h"
 #include "runtime/machine.h"
@@ -186,8 +185,7 @@ void convolve(const ConvArguments& a, const kernels::QuantConvShape& shape, cons
   const Tensor input = a.input.contiguous();
   const Tensor scale = a.scale.contiguous();
   const Tensor bias = dense(a.bias);
-  const std::vector<int64_t> key = {kernels::int8_layout(), a.groups, shape.is_depthwise(),
-                                    int8 && shape.suits_winograd(), a.is_hifloat8()};
+  const std::vector<int64_t> key = {int8 ? int8_conv_packing(shape) : 0, a.groups, a.is_hifloat8()};
   const auto packed = runtime::cached_image(a.weight, key, [&] {
     const Tensor weight = a.weight.contiguous();
     c10::DataPtr memory =
