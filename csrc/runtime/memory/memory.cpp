@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
+#include <map>
 #include <mutex>
+#include <ranges>
 #include <vector>
 
 #include "runtime/device/device.h"
@@ -97,6 +100,8 @@ struct Allocation {
 struct Memory {
   std::array<DeviceMemory, chips::kMaxDevices> devices;
   ska::flat_hash_map<const void*, Allocation> allocations;
+  std::multimap<const void*, Loan*> loans;  // Under each of their places.
+  std::vector<Allocation> released_on_loan;
   size_t host_bytes = host_memory();
 };
 
@@ -192,6 +197,22 @@ void set_counted(Allocation& allocation, bool counted) {
       device.reserved(), {kNpu, allocation.device});
 }
 
+auto loans_within(const void* data, size_t bytes) {
+  return std::ranges::subrange(
+      all().loans.lower_bound(data),
+      all().loans.lower_bound(static_cast<const std::byte*>(data) + bytes));
+}
+
+// False if it is still on loan.
+bool try_to_recycle(const Allocation& allocation) {
+  if (!loans_within(allocation.data, allocation.requested).empty()) return false;
+  DeviceMemory& device = all().devices.at(allocation.device);
+  device.taken.decrease(allocation.block->size);
+  device.pool.give_back(allocation.block);
+  discard_bytes(allocation.data);
+  return true;
+}
+
 }  // namespace
 
 void* allocate(c10::DeviceIndex device, size_t bytes) {
@@ -226,12 +247,58 @@ bool release(void* data) {
   if (found == all().allocations.end()) return false;
   Allocation& allocation = found->second;
   if (allocation.counted) set_counted(allocation, false);
-  DeviceMemory& device = all().devices.at(allocation.device);
-  device.taken.decrease(allocation.block->size);
-  device.pool.give_back(allocation.block);
+  if (!try_to_recycle(allocation)) all().released_on_loan.push_back(allocation);
   all().allocations.erase(found);
-  discard_bytes(data);
   return true;
+}
+
+Loan::Loan(const void* data, bool for_writing)
+    : places_{static_cast<std::byte*>(const_cast<void*>(data))}, for_writing_(for_writing) {
+  const std::scoped_lock lock(mutex);
+  all().loans.emplace(data, this);
+}
+
+Loan::~Loan() {
+  const std::scoped_lock lock(mutex);
+  for (const std::byte* place : places_) {
+    auto entry = all().loans.lower_bound(place);
+    while (entry->second != this) ++entry;
+    all().loans.erase(entry);
+  }
+  std::erase_if(all().released_on_loan, try_to_recycle);
+}
+
+bool Loan::has_moved() const {
+  const std::scoped_lock lock(mutex);
+  return places_.size() > 1;
+}
+
+void Loan::forward(size_t offset, size_t bytes) const {
+  const std::scoped_lock lock(mutex);
+  if (places_.size() == 1 || offset >= kept_) return;
+  std::memcpy(places_.back() + offset, places_.front() + offset, std::min(bytes, kept_ - offset));
+}
+
+// The copy is under the lock, so a write either is in it or will be forwarded.
+void move(void* to, const void* from, size_t bytes) {
+  const std::scoped_lock lock(mutex);
+  if (bytes != 0) std::memcpy(to, from, bytes);
+  std::vector<Loan*> writers;
+  for (auto [entry, end] = all().loans.equal_range(from); entry != end; ++entry) {
+    if (entry->second->for_writing_) writers.push_back(entry->second);
+  }
+  for (Loan* loan : writers) {
+    loan->kept_ = std::min(loan->kept_, bytes);
+    if (loan->kept_ == 0) continue;
+    loan->places_.push_back(static_cast<std::byte*>(to));
+    all().loans.emplace(to, loan);
+  }
+}
+
+bool is_being_written(const void* data, size_t bytes) {
+  const std::scoped_lock lock(mutex);
+  return std::ranges::any_of(loans_within(data, bytes),
+                             [](const auto& entry) { return entry.second->for_writing_; });
 }
 
 std::optional<c10::DeviceIndex> owner(const void* data) {
@@ -266,9 +333,13 @@ size_t free_bytes(c10::DeviceIndex device) {
 DeviceStats stats(c10::DeviceIndex device) {
   const std::scoped_lock lock(mutex);
   DeviceStats stats = all().devices.at(device).stats;
-  // No stream holds on to a freed block, so the active ones are the allocated ones.
   stats.active = stats.allocation;
   stats.active_bytes = stats.allocated_bytes;
+  for (const Allocation& lent : all().released_on_loan) {
+    if (lent.device != device) continue;
+    add(stats.active, lent.block->small, 1);
+    add(stats.active_bytes, lent.block->small, lent.block->size);
+  }
   stats.max_split_size = -1;
   all().devices.at(device).pool.for_each_free([&](const Block* block) {
     if (block->fills_segment()) return;

@@ -4,7 +4,9 @@
 #include <c10/core/CachingDeviceAllocator.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
+#include <vector>
 
 namespace foothill::runtime::memory {
 
@@ -24,6 +26,34 @@ bool release(void* data);
 
 // The device whose block starts at `data`.
 std::optional<c10::DeviceIndex> owner(const void* data);
+
+// Memory in use by work that outlives its call. A block that is released meanwhile is not reused
+// until its loans have ended. `data` may lie anywhere in the block.
+class Loan {
+ public:
+  Loan(const void* data, bool for_writing);
+  ~Loan();
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+
+  bool has_moved() const;
+  // Copies these bytes from `data` to where move() has taken them, as far as it kept them.
+  void forward(size_t offset, size_t bytes) const;
+
+ private:
+  friend void move(void* to, const void* from, size_t bytes);
+  friend bool is_being_written(const void* data, size_t bytes);
+
+  std::vector<std::byte*> places_;  // `data`, and then each place to which it has moved.
+  size_t kept_ = SIZE_MAX;
+  bool for_writing_;
+};
+
+// Copies the start of a block that is about to be released. Loans for writing follow it.
+void move(void* to, const void* from, size_t bytes);
+
+// Whether a loan for writing starts within these bytes.
+bool is_being_written(const void* data, size_t bytes);
 
 void empty_cache();
 

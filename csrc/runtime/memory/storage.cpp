@@ -4,13 +4,13 @@
 #include <c10/core/impl/COW.h>
 
 #include <algorithm>
-#include <cstring>
 #include <mutex>
 #include <utility>
 
 #include "runtime/device/device.h"
 #include "runtime/fork.h"
 #include "runtime/memory/allocators.h"
+#include "runtime/memory/memory.h"
 #include "runtime/torch_versions.h"
 
 namespace foothill::runtime {
@@ -40,6 +40,8 @@ NpuStorage::Image NpuStorage::image(std::type_index type, std::vector<int64_t> k
       if (cached.type == type && cached.key == key) return cached.image;
     }
   }
+  // A pending collective writes at a time of its own, perhaps in the middle of build().
+  if (memory::is_being_written(data(), nbytes())) return build();
   Image image = build();
 
   // Enough for every expert of a stacked weight, yet a bound when views keep changing.
@@ -91,8 +93,7 @@ c10::Storage make_storage(c10::DataPtr data, size_t bytes, StorageLayout layout)
 
 void resize_storage(const c10::Storage& storage, size_t bytes) {
   c10::DataPtr data = device_allocator(storage.device().index())->allocate(bytes);
-  const size_t kept = std::min(bytes, storage.nbytes());
-  if (kept != 0) std::memcpy(data.mutable_get(), storage.data(), kept);
+  memory::move(data.mutable_get(), storage.data(), std::min(bytes, storage.nbytes()));
   storage.set_data_ptr(std::move(data));
   storage.set_nbytes(bytes);
 }
