@@ -48,7 +48,7 @@ class Collectives : public GroupBase {
 
   Handle barrier(const c10d::BarrierOptions& options) override {
     const Layout layout(kBarrier, size_);
-    return launch({Step(layout, layout.nothing(), layout.nothing())}, {}, options);
+    return collective({Step(layout, layout.nothing(), layout.nothing())}, {}, options);
   }
 
   Handle broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override {
@@ -58,8 +58,8 @@ class Collectives : public GroupBase {
     Side sends = rank_ == root ? layout.all_ranks(tensor) : layout.nothing();
     sends.pieces[rank_] = {};
     Side receives = rank_ == root ? layout.nothing() : layout.one_rank(root, tensor);
-    return launch({whole({layout, std::move(sends), std::move(receives)}, tensor, root)}, tensors,
-                  options);
+    return collective({whole({layout, std::move(sends), std::move(receives)}, tensor, root)},
+                      tensors, options);
   }
 
   Handle allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override {
@@ -75,7 +75,7 @@ class Collectives : public GroupBase {
       const Side all = layout.all_ranks(tensor);
       steps.push_back(whole(reducing(layout, all, all, options.reduceOp), tensor));
     }
-    return launch(std::move(steps), tensors, options);
+    return collective(std::move(steps), tensors, options);
   }
 
   Handle reduce(Tensors& tensors, const c10d::ReduceOptions& options) override {
@@ -85,15 +85,15 @@ class Collectives : public GroupBase {
     Step step =
         reducing(layout, layout.one_rank(root, tensor),
                  rank_ == root ? layout.all_ranks(tensor) : layout.nothing(), options.reduceOp);
-    return launch({whole(std::move(step), tensor, root)}, tensors, options);
+    return collective({whole(std::move(step), tensor, root)}, tensors, options);
   }
 
   Handle allgather(TensorLists& outputs, Tensors& inputs,
                    const c10d::AllgatherOptions& options) override {
     const Layout layout(kAllGather, size_);
     const Tensors& list = layout.only(outputs);
-    return launch({Step(layout, layout.all_ranks(layout.only(inputs)), layout.one_each(list))},
-                  list, options);
+    return collective({Step(layout, layout.all_ranks(layout.only(inputs)), layout.one_each(list))},
+                      list, options);
   }
 
   // outputs[rank][i] receives that rank's inputs[i].
@@ -112,7 +112,7 @@ class Collectives : public GroupBase {
     for (size_t i = 0; i < inputs.size(); ++i) {
       steps.emplace_back(layout, layout.all_ranks(inputs[i]), layout.one_each(by_input[i]));
     }
-    return launch(std::move(steps), std::move(results), options);
+    return collective(std::move(steps), std::move(results), options);
   }
 
   Handle _allgather_base(at::Tensor& output, at::Tensor& input,
@@ -132,7 +132,7 @@ class Collectives : public GroupBase {
       steps.emplace_back(layout, layout.all_ranks(inputs[i]),
                          layout.equal_parts("output", outputs[i]));
     }
-    return launch(std::move(steps), outputs, options);
+    return collective(std::move(steps), outputs, options);
   }
 
   Handle gather(TensorLists& outputs, Tensors& inputs,
@@ -142,7 +142,7 @@ class Collectives : public GroupBase {
     const Side receives = rank_ == root ? layout.one_each(layout.only(outputs)) : layout.nothing();
     Step step(layout, layout.one_rank(root, layout.only(inputs)), receives);
     step.intent.root = root;
-    return launch({std::move(step)}, receives.tensors, options);
+    return collective({std::move(step)}, receives.tensors, options);
   }
 
   Handle scatter(Tensors& outputs, TensorLists& inputs,
@@ -152,15 +152,15 @@ class Collectives : public GroupBase {
     Step step(layout, rank_ == root ? layout.one_each(layout.only(inputs)) : layout.nothing(),
               layout.one_rank(root, layout.only(outputs)));
     step.intent.root = root;
-    return launch({std::move(step)}, outputs, options);
+    return collective({std::move(step)}, outputs, options);
   }
 
   Handle reduce_scatter(Tensors& outputs, TensorLists& inputs,
                         const c10d::ReduceScatterOptions& options) override {
     const Layout layout(kReduceScatter, size_);
-    return launch({reducing(layout, layout.one_each(layout.only(inputs)),
-                            layout.all_ranks(layout.only(outputs)), options.reduceOp)},
-                  outputs, options);
+    return collective({reducing(layout, layout.one_each(layout.only(inputs)),
+                                layout.all_ranks(layout.only(outputs)), options.reduceOp)},
+                      outputs, options);
   }
 
   Handle _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
@@ -180,23 +180,23 @@ class Collectives : public GroupBase {
       steps.push_back(reducing(layout, layout.equal_parts("input", inputs[i]),
                                layout.all_ranks(outputs[i]), options.reduceOp));
     }
-    return launch(std::move(steps), outputs, options);
+    return collective(std::move(steps), outputs, options);
   }
 
   Handle alltoall(Tensors& outputs, Tensors& inputs,
                   const c10d::AllToAllOptions& options) override {
     const Layout layout(kAllToAll, size_);
-    return launch({Step(layout, layout.one_each(inputs), layout.one_each(outputs))}, outputs,
-                  options);
+    return collective({Step(layout, layout.one_each(inputs), layout.one_each(outputs))}, outputs,
+                      options);
   }
 
   Handle alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& output_rows,
                        std::vector<int64_t>& input_rows,
                        const c10d::AllToAllOptions& options) override {
     const Layout layout(kAllToAll, size_);
-    return launch({Step(layout, layout.split("input", input, input_rows),
-                        layout.split("output", output, output_rows))},
-                  {output}, options);
+    return collective({Step(layout, layout.split("input", input, input_rows),
+                            layout.split("output", output, output_rows))},
+                      {output}, options);
   }
 };
 

@@ -5,12 +5,14 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <utility>
 #include <variant>
 #include <vector>
 
+#include "distributed/lanes.h"
 #include "distributed/step.h"
 #include "distributed/work.h"
 
@@ -44,7 +46,7 @@ class GroupBase : public c10d::Backend {
         options_(c10::make_intrusive<Options>(options)),
         name_(std::move(name)) {}
 
-  ~GroupBase() override { close_if_busy("it was dropped", Timeout(0)); }
+  ~GroupBase() override { close_if_busy("it was dropped"); }
 
   const std::string getBackendName() const override { return "hccl"; }
   const std::string& comm_name() const { return name_; }
@@ -66,55 +68,100 @@ class GroupBase : public c10d::Backend {
   void startCoalescing() override { batch_.emplace(); }
   Handle endCoalescing() override {
     auto batch = std::exchange(batch_, std::nullopt).value_or(std::vector<Handle>());
-    return Work::start("coalesced work", lane(Lane::kBatches), {}, /*caller_waits=*/false,
-                       [batch = std::move(batch)] {
-                         for (const Handle& work : batch) work->wait();
-                         return std::nullopt;
-                       });
+    return start("coalesced work", {}, {}, lane(Lane::kBatches), /*caller_waits=*/false,
+                 [batch = std::move(batch)](std::span<Step> /*none*/) {
+                   wait_for_all(batch);
+                   return std::nullopt;
+                 });
   }
 
-  void waitForPendingWorks() override { drain(own_lanes()); }
+  void waitForPendingWorks() override { finish(own_lanes()); }
 
-  // Other ranks rely on the collectives and sends, but nobody on a receive that is still open.
+  // Other ranks rely on the collectives and sends, but nobody on a receive that is still open. A
+  // signal handler that destroys the group wants to get out of the wait that it interrupted.
   void shutdown() override {
-    drain([&](const Lane& busy) { return own_lanes()(busy) && busy.kind <= Lane::kSends; });
+    if (!inside_a_wait()) {
+      finish([&](const Lane& busy) { return own_lanes()(busy) && busy.kind <= Lane::kSends; });
+    }
     close("it was destroyed");
   }
   void abort() override { close("it was aborted"); }
 
-  void close_if_busy(const std::string& why, Timeout grace) {
-    if (!drain(own_lanes(), grace)) communicator_->link().close(why);
+  void close_if_busy(const std::string& why) {
+    if (!drain(own_lanes(), Timeout(0))) communicator_->link().close(why);
   }
 
   bool is_open() const { return open_; }
+  Outcomes& outcomes() { return *outcomes_; }
 
  protected:
   const Link& link() const { return communicator_->link(); }
 
   template <class CallOptions>
-  Handle launch(std::vector<Step> steps, Tensors results, const CallOptions& options) {
-    return launch(std::move(steps), std::move(results),
-                  options.timeout > Timeout(0) ? options.timeout : options_->timeout,
-                  !options.asyncOp);
-  }
-
-  Handle launch(std::vector<Step> steps, Tensors results, Timeout timeout, bool caller_waits) {
+  Handle collective(std::vector<Step> steps, Tensors results, const CallOptions& options) {
+    const Timeout timeout =
+        bounded(options.timeout > Timeout(0) ? options.timeout : options_->timeout);
     ++collectives_;
     for (Step& step : steps) step.intent.last = &step == &steps.back();
     const auto op = steps.empty() ? "coalesced work" : name_of(steps.front().intent.operation);
-    auto body = [communicator = communicator_, steps = std::move(steps), timeout] {
-      for (const Step& step : steps) {
-        step.with_memory([&](PerRank sends, const PerRank& receives) {
-          communicator->collective(step.intent, std::move(sends), receives, timeout);
-        });
-      }
-      return std::nullopt;
-    };
-    return batched(Work::start(op, lane(Lane::kCollectives), std::move(results), caller_waits,
-                               std::move(body)));
+    return start(op, std::move(steps), std::move(results), lane(Lane::kCollectives),
+                 !options.asyncOp, [communicator = communicator_, timeout](std::span<Step> all) {
+                   for (Step& step : all) {
+                     step.with_memory([&](PerRank sends, const PerRank& receives) {
+                       communicator->collective(step.intent, std::move(sends), receives, timeout);
+                     });
+                   }
+                   return std::nullopt;
+                 });
   }
 
  private:
+  using Body = std::function<std::optional<int>(std::span<Step>)>;
+
+  // Every operation of a group starts here, on the caller's thread. It reads and writes no tensors
+  // but those that its steps name. `body` runs in the lane, even if the program drops the handle.
+  Handle start(std::string_view op, std::vector<Step> steps, Tensors results, const Lane& lane,
+               bool caller_waits, Body body) {
+    const std::shared_ptr<Link> link(communicator_, &communicator_->link());
+    link->check_process(op);
+    for (Step& step : steps) step.borrow_tensors();
+
+    auto work = c10::make_intrusive<Work>(op, std::move(results), link, outcomes_);
+    auto job = [work, steps = std::move(steps), body = std::move(body)]() mutable {
+      work->run([&] { return body(steps); });
+    };
+    try {
+      submit(lane, std::move(job), caller_waits);
+    } catch (...) {
+      work->interrupt();
+      throw;
+    }
+    if (batch_.has_value()) batch_->push_back(work);
+    return work;
+  }
+
+  // Throws the first error, but only once nothing is running.
+  static void wait_for_all(const std::vector<Handle>& batch) {
+    std::exception_ptr first;
+    for (const Handle& work : batch) {
+      try {
+        work->wait();
+      } catch (const std::exception&) {
+        if (!first) first = std::current_exception();
+      }
+    }
+    if (first) std::rethrow_exception(first);
+  }
+
+  void finish(const std::function<bool(const Lane&)>& lanes) {
+    try {
+      drain(lanes);
+    } catch (...) {
+      communicator_->link().close(kInterrupted);
+      throw;
+    }
+  }
+
   Lane lane(Lane::Kind kind, int peer = 0, int tag = 0) const {
     return {communicator_.get(), kind, peer, tag};
   }
@@ -140,31 +187,28 @@ class GroupBase : public c10d::Backend {
     const at::Tensor& tensor = layout.only(tensors);
     const bool sending = operation == Operation::kSend;
     const Side data = layout.all_ranks(tensor);
-    Step step = whole(
-        {layout, sending ? data : layout.nothing(), sending ? layout.nothing() : data}, tensor);
-    auto body = [=, communicator = communicator_, step = std::move(step),
-                 timeout = options_->timeout] {
+    Step step =
+        whole({layout, sending ? data : layout.nothing(), sending ? layout.nothing() : data},
+              tensor, tag);
+    auto body = [=, communicator = communicator_,
+                 timeout = bounded(options_->timeout)](std::span<Step> steps) {
+      const Intent& intent = steps.front().intent;
       std::optional<int> sender;
-      step.with_memory([&](const PerRank& sends, const PerRank& receives) {
-        if (sending) return communicator->send(step.intent, sends.front(), peer, tag, timeout);
-        sender = communicator->receive(step.intent, receives.front(), peer, tag, timeout);
+      steps.front().with_memory([&](const PerRank& sends, const PerRank& receives) {
+        if (sending) return communicator->send(intent, sends.front(), peer, tag, timeout);
+        sender = communicator->receive(intent, receives.front(), peer, tag, timeout);
       });
       return sender;
     };
-    return batched(Work::start(
-        name_of(operation),
-        lane(sending ? Lane::kSends : Lane::kReceives, peer, Communicator::wire_tag(tag)), tensors,
-        /*caller_waits=*/false, std::move(body)));
-  }
-
-  Handle batched(Handle work) {
-    if (batch_.has_value()) batch_->push_back(work);
-    return work;
+    return start(name_of(operation), {std::move(step)}, tensors,
+                 lane(sending ? Lane::kSends : Lane::kReceives, peer, Communicator::wire_tag(tag)),
+                 /*caller_waits=*/false, std::move(body));
   }
 
   std::shared_ptr<Communicator> communicator_;
   c10::intrusive_ptr<Options> options_;
   std::string name_;
+  std::shared_ptr<Outcomes> outcomes_ = std::make_shared<Outcomes>();
   std::atomic<bool> open_ = true;
   std::atomic<uint64_t> collectives_ = 0;
   std::optional<std::vector<Handle>> batch_;

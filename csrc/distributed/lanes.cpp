@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <deque>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -13,75 +14,85 @@
 namespace foothill::distributed {
 namespace {
 
-using Job = std::function<void()>;
-
-struct BusyLanes {
-  std::mutex mutex;
-  std::condition_variable one_drained;
-  std::map<Lane, std::deque<Job>> waiting;
+struct Job {
+  std::function<void()> run;
+  std::shared_ptr<bool> finished;
 };
 
-BusyLanes& busy_lanes() {
-  static BusyLanes* lanes = [] {
+struct Lanes {
+  std::mutex mutex;
+  std::condition_variable job_finished;
+  std::condition_variable lane_opened;
+  std::map<Lane, std::deque<Job>> busy;
+  std::deque<Lane> without_thread;
+  size_t idle_threads = 0;
+};
+
+Lanes& all_lanes() {
+  static Lanes* lanes = [] {
     // A forked child has none of the threads, so it must not wait for their jobs.
-    pthread_atfork(nullptr, nullptr, [] { lanes = new BusyLanes; });
-    return new BusyLanes;
+    pthread_atfork(nullptr, nullptr, [] { lanes = new Lanes; });
+    return new Lanes;
   }();
   return *lanes;
 }
 
 thread_local const Lane* this_thread_lane = nullptr;
 
-// Also destroys the job, which may need Python's interpreter lock: hold no mutex.
-void run(const Lane& lane, Job& job) {
-  const Lane* outer = std::exchange(this_thread_lane, &lane);
-  std::exchange(job, nullptr)();
-  this_thread_lane = outer;
-}
-
-// The lane's next job. If there is none, the lane is free again.
-Job take_next(const Lane& lane) {
-  BusyLanes& lanes = busy_lanes();
-  const std::scoped_lock lock(lanes.mutex);
-  std::deque<Job>& jobs = lanes.waiting.at(lane);
-  if (jobs.empty()) {
-    lanes.waiting.erase(lane);
-    lanes.one_drained.notify_all();
-    return nullptr;
+// Runs one lane after another. It lingers, because starting a thread costs as much as a message.
+void serve(Lanes& lanes) {
+  constexpr std::chrono::seconds kLinger(1);
+  std::unique_lock lock(lanes.mutex);
+  while (lanes.lane_opened.wait_for(lock, kLinger, [&] { return !lanes.without_thread.empty(); })) {
+    --lanes.idle_threads;
+    const auto entry = lanes.busy.find(lanes.without_thread.front());
+    lanes.without_thread.pop_front();
+    this_thread_lane = &entry->first;
+    for (std::deque<Job>& jobs = entry->second; !jobs.empty(); jobs.pop_front()) {
+      Job& job = jobs.front();
+      lock.unlock();
+      // This also destroys the function, which may need Python's interpreter lock.
+      std::exchange(job.run, nullptr)();
+      lock.lock();
+      *job.finished = true;
+      lanes.job_finished.notify_all();
+    }
+    this_thread_lane = nullptr;
+    lanes.busy.erase(entry);
+    ++lanes.idle_threads;
   }
-  Job job = std::move(jobs.front());
-  jobs.pop_front();
-  return job;
+  --lanes.idle_threads;
 }
 
 }  // namespace
 
-void submit(const Lane& lane, Job job, bool caller_waits) {
+void submit(const Lane& lane, std::function<void()> job, bool caller_waits) {
   if (this_thread_lane != nullptr && *this_thread_lane == lane) return job();
+  Lanes& lanes = all_lanes();
+  const auto finished = std::make_shared<bool>(false);
   {
-    BusyLanes& lanes = busy_lanes();
     const std::scoped_lock lock(lanes.mutex);
-    const auto [entry, was_free] = lanes.waiting.try_emplace(lane);
-    if (!was_free) return entry->second.push_back(std::move(job));
+    if (!lanes.busy.contains(lane)) {
+      if (lanes.idle_threads == lanes.without_thread.size()) {
+        std::thread(serve, std::ref(lanes)).detach();
+        ++lanes.idle_threads;
+      }
+      lanes.without_thread.push_back(lane);
+    }
+    lanes.busy[lane].push_back({std::move(job), finished});
   }
-  if (caller_waits) {
-    run(lane, job);
-    job = take_next(lane);
-    if (!job) return;
-  }
-  std::thread([lane, job = std::move(job)]() mutable {
-    for (; job; job = take_next(lane)) run(lane, job);
-  }).detach();
+  lanes.lane_opened.notify_one();
+  if (!caller_waits) return;
+  wait_interruptibly(lanes.job_finished, lanes.mutex, kUntilDone, [&] { return *finished; });
 }
 
-bool drain(const std::function<bool(const Lane&)>& selected, std::chrono::milliseconds limit) {
-  BusyLanes& lanes = busy_lanes();
-  const auto drained = [&] {
-    return std::ranges::none_of(lanes.waiting,
-                                [&](const auto& busy) { return selected(busy.first); });
-  };
-  std::unique_lock lock(lanes.mutex);
-  return this_thread_lane != nullptr ? drained() : lanes.one_drained.wait_for(lock, limit, drained);
+bool drain(const std::function<bool(const Lane&)>& selected, Timeout limit) {
+  Lanes& lanes = all_lanes();
+  return wait_interruptibly(
+      lanes.job_finished, lanes.mutex, this_thread_lane != nullptr ? Timeout(0) : limit, [&] {
+        return std::ranges::none_of(lanes.busy,
+                                    [&](const auto& busy) { return selected(busy.first); });
+      });
 }
 
 }  // namespace foothill::distributed

@@ -11,6 +11,19 @@ void fail_group(std::string_view op, runtime::ErrorCode code, const std::string&
   C10_THROW_ERROR(DistBackendError, c10::str(op, ": ", reason, runtime::error_trailer(code)));
 }
 
+Link::~Link() {
+  // In a forked child the wire would wait for its threads, and unhook the parent's sockets.
+  if (is_inherited()) [[maybe_unused]]
+    const Wire* abandoned = wire_.release();
+}
+
+void Link::check_process(std::string_view op) const {
+  if (!is_inherited()) return;
+  fail_group(
+      op, runtime::kDistNotSupport,
+      c10::str("the group belongs to process ", process_, ", from which this one was forked"));
+}
+
 std::string Link::name(const std::vector<int>& ranks) const {
   if (ranks.front() == kAnyRank) return "any rank";
   std::set<uint64_t> numbers;
@@ -24,6 +37,7 @@ std::string Link::name(const std::vector<int>& ranks) const {
 }
 
 std::string Link::close(const std::string& why) {
+  if (is_inherited()) return "";
   const std::scoped_lock lock(mutex_);
   if (!why_closed_.empty()) return why_closed_;
   why_closed_ = why;
@@ -46,18 +60,25 @@ int Round::finish() {
   if (!failed_.empty()) fail(/*timed_out=*/false);
   const auto deadline = Clock::now() + timeout_;
   int last = kAnyRank;
-  for (const auto& [peer, transfer] : transfers_) {
+  while (!transfers_.empty()) {
+    // Lost peers come first, so that a late one does not hide them.
+    auto next = std::ranges::find_if(
+        transfers_, [&](const auto& each) { return link_->wire_->has_lost(each.first); });
+    const bool lost = next != transfers_.end();
+    if (!lost) next = transfers_.begin();
     try {
       const auto left = std::chrono::ceil<Timeout>(deadline - Clock::now());
-      last = transfer->wait(std::max(left, Timeout(1)));
+      const auto peer = next->second->wait(lost ? Timeout(1) : std::max(left, Timeout(1)));
+      if (!peer.has_value()) continue;
+      last = *peer;
     } catch (const std::exception&) {
-      failed_.push_back(peer);
+      failed_.push_back(next->first);
       // After a timeout the other waits end at once, and show who else is late.
       if (Clock::now() < deadline) fail(/*timed_out=*/false);
     }
+    transfers_.erase(next);
   }
   if (!failed_.empty()) fail(/*timed_out=*/true);
-  transfers_.clear();
   return last;
 }
 

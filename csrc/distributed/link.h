@@ -1,22 +1,25 @@
 // A group's connections: rounds of messages, and errors that say which rank failed.
 #pragma once
 
-#include <chrono>
+#include <unistd.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "distributed/waiting.h"
 #include "runtime/errors.h"
 
 namespace foothill::distributed {
 
 using Bytes = std::span<std::byte>;
-using Timeout = std::chrono::milliseconds;
 
 inline constexpr int kAnyRank = -1;
 
@@ -27,13 +30,16 @@ class Wire {
   class Transfer {
    public:
     virtual ~Transfer() = default;
-    // Returns the peer. Running out of time closes the wire.
-    virtual int wait(Timeout timeout) = 0;
+    // Returns the peer, or nothing if the loss of some connection woke it. Running out of time
+    // closes the wire.
+    virtual std::optional<int> wait(Timeout timeout) = 0;
   };
 
   virtual ~Wire() = default;
   virtual std::unique_ptr<Transfer> send(Bytes bytes, int peer, int tag) = 0;
   virtual std::unique_ptr<Transfer> receive(Bytes bytes, int peer, int tag) = 0;
+  // If so, a transfer with this peer has completed already, or never will.
+  virtual bool has_lost(int peer) = 0;
   // Fails every transfer, here and at the peers. No memory is touched afterwards.
   virtual void close() = 0;
 };
@@ -46,6 +52,7 @@ class Link {
  public:
   Link(std::unique_ptr<Wire> wire, int rank, std::vector<uint64_t> global_ranks)
       : wire_(std::move(wire)), rank_(rank), global_ranks_(std::move(global_ranks)) {}
+  ~Link();
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(global_ranks_.size()); }
@@ -57,12 +64,18 @@ class Link {
   // Later operations fail with `why`. Returns the earlier cause if it was closed already.
   std::string close(const std::string& why);
 
+  // Throws in a forked child, which has neither the connections nor their threads.
+  void check_process(std::string_view op) const;
+
  private:
   friend class Round;
+
+  bool is_inherited() const { return getpid() != process_; }
 
   std::unique_ptr<Wire> wire_;
   int rank_;
   std::vector<uint64_t> global_ranks_;
+  pid_t process_ = getpid();
   std::mutex mutex_;
   std::string why_closed_;
 };
@@ -77,7 +90,7 @@ class Round {
   Round& send(Bytes bytes, int peer) { return post(&Wire::send, bytes, peer); }
   Round& receive(Bytes bytes, int peer) { return post(&Wire::receive, bytes, peer); }
 
-  // Waits for every message, and returns the peer of the last. The round can then be used again.
+  // Waits for every message, and returns the peer of one. The round can then be used again.
   int finish();
 
  private:
@@ -88,7 +101,7 @@ class Round {
   std::string_view op_;
   Timeout timeout_;
   int tag_;
-  std::vector<std::pair<int, std::unique_ptr<Wire::Transfer>>> transfers_;
+  std::deque<std::pair<int, std::unique_ptr<Wire::Transfer>>> transfers_;
   std::vector<int> failed_;
 };
 

@@ -6,23 +6,26 @@
 #include "distributed/gloo_wire.h"
 #include "distributed/groups.h"
 #include "distributed/reducer_timer.h"
+#include "runtime/fork.h"
 
 namespace foothill::distributed {
 namespace {
 
 using Group = ProcessGroupHccl;
 
+runtime::ForkSafeMutex groups_mutex;
+
 // The groups that are open, oldest first, after adding `added`.
 std::vector<c10::intrusive_ptr<Group>> open_groups(const c10::intrusive_ptr<Group>& added = {}) {
-  static auto* const mutex = new std::mutex;
   static auto* const known = new std::vector<c10::weak_intrusive_ptr<Group>>;
   std::vector<c10::intrusive_ptr<Group>> groups;
-  const std::scoped_lock lock(*mutex);
-  if (added) known->emplace_back(added);
-  std::erase_if(*known, [](const auto& group) { return group.expired(); });
-  for (const auto& weak : *known) {
-    if (auto group = weak.lock(); group && group->is_open()) groups.push_back(std::move(group));
+  {
+    const std::scoped_lock lock(groups_mutex);
+    if (added) known->emplace_back(added);
+    std::erase_if(*known, [](const auto& group) { return group.expired(); });
+    for (const auto& weak : *known) groups.push_back(weak.lock());
   }
+  std::erase_if(groups, [](const auto& group) { return !group || !group->is_open(); });
   return groups;
 }
 
@@ -36,6 +39,23 @@ std::string choose_name(const ProcessGroupHccl::Options& options) {
     name += '_';
   }
   return name;
+}
+
+bool any_lane(const Lane& /*lane*/) {
+  return true;
+}
+
+void close_busy_groups(const std::string& why) {
+  for (const auto& group : open_groups()) group->close_if_busy(why);
+}
+
+void finish_everywhere(const std::function<bool(const Lane&)>& lanes, Timeout limit) {
+  try {
+    drain(lanes, limit);
+  } catch (...) {
+    close_busy_groups(kInterrupted);
+    throw;
+  }
 }
 
 }  // namespace
@@ -53,7 +73,7 @@ c10::intrusive_ptr<ProcessGroupHccl> ProcessGroupHccl::create(
     global_ranks.resize(size);
     std::iota(global_ranks.begin(), global_ranks.end(), 0);
   }
-  auto wire = std::make_unique<GlooWire>(connect(store, rank, size, options.timeout));
+  auto wire = std::make_unique<GlooWire>(connect(store, rank, size, bounded(options.timeout)));
   auto group = c10::make_intrusive<Group>(
       std::make_shared<Communicator>(std::move(wire), rank, std::move(global_ranks)), options,
       choose_name(options));
@@ -94,14 +114,21 @@ c10::intrusive_ptr<c10d::Backend> find_group(std::string_view op, std::string_vi
 }
 
 void synchronize() {
-  drain([](const Lane& /*any*/) { return true; });
+  finish_everywhere(any_lane, kUntilDone);
+  for (const auto& group : open_groups()) group->outcomes().raise_unseen();
+}
+
+void interrupt_futures() {
+  for (const auto& group : open_groups()) {
+    if (group->outcomes().pending_futures > 0) group->close_if_busy(kInterrupted);
+  }
 }
 
 void finish_at_exit() {
   constexpr std::chrono::seconds kGrace(3);
-  drain([](const Lane& busy) { return busy.kind <= Lane::kSends; }, kGrace);
-  for (const auto& group : open_groups()) group->close_if_busy("the process ended", Timeout(0));
-  drain([](const Lane& /*any*/) { return true; }, kGrace);
+  finish_everywhere([](const Lane& busy) { return busy.kind <= Lane::kSends; }, kGrace);
+  close_busy_groups("the process ended");
+  drain(any_lane, kGrace);
 }
 
 C10_REGISTER_TYPED_CLASS(TimerRegistry, c10::DeviceType::PrivateUse1, ReducerTimer)

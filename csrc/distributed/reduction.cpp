@@ -38,10 +38,24 @@ void fold(Reduction reduction, T* totals, const T* values, int64_t count) {
   }
 }
 
+// The sum is taken in a type that cannot overflow.
+template <class T>
+void average_integers(Operands operands, std::span<std::byte> result) {
+  using Sum = std::conditional_t<sizeof(T) < sizeof(int64_t), int64_t, __int128>;
+  for (size_t i = 0; i < result.size() / sizeof(T); ++i) {
+    Sum sum = 0;
+    for (const std::byte* operand : operands) sum += reinterpret_cast<const T*>(operand)[i];
+    reinterpret_cast<T*>(result.data())[i] = static_cast<T>(sum / std::ssize(operands));
+  }
+}
+
 // T is the type of the arithmetic. With `stored`, memory holds that narrower float instead.
 template <class T>
 void reduce_as(Reduction reduction, Operands operands, std::span<std::byte> result,
                kernels::Precision stored = kernels::Precision::kFloat32) {
+  if constexpr (std::is_integral_v<T>) {
+    if (reduction == kAvg) return average_integers<T>(operands, result);
+  }
   const bool widens = stored != kernels::Precision::kFloat32;
   const int64_t width = widens ? kernels::size_of(stored) : int64_t{sizeof(T)};
   const int64_t elements = std::ssize(result) / width;
@@ -60,7 +74,7 @@ void reduce_as(Reduction reduction, Operands operands, std::span<std::byte> resu
       fold(reduction, totals.data(), values_of(operand), count);
     }
     if (reduction == kAvg) {
-      const auto ranks = static_cast<std::common_type_t<T, int>>(operands.size());
+      const auto ranks = static_cast<T>(operands.size());
 #pragma omp simd
       for (int64_t i = 0; i < count; ++i) totals[i] = static_cast<T>(totals[i] / ranks);
     }

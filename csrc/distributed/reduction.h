@@ -19,7 +19,8 @@ std::string_view name_of(Reduction reduction);
 bool can_reduce(Reduction reduction, c10::ScalarType dtype);
 
 // Folds the operands in order into `result`, which may be one of them. float16 and bfloat16
-// accumulate in float32 and round once. Integers wrap, and their average is truncated.
+// accumulate in float32 and round once. Sums and products of integers wrap. Their average is
+// exact, and then truncated.
 void reduce(Reduction reduction, c10::ScalarType dtype, std::span<const std::byte* const> operands,
             std::span<std::byte> result);
 

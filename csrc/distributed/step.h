@@ -1,6 +1,7 @@
 // One exchange in terms of tensors: which elements go to each rank, and where each rank's arrive.
 #pragma once
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>
@@ -9,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "delegate/aliases.h"
 #include "distributed/communicator.h"
+#include "distributed/lent_tensor.h"
 #include "runtime/errors.h"
 
 namespace foothill::distributed {
@@ -119,32 +120,46 @@ class Step {
   Step(const Layout& layout, Side sends, Side receives)
       : intent{layout.operation()}, sends_(std::move(sends)), receives_(std::move(receives)) {
     at::Tensor first;
-    for (Side* side : {&receives_, &sends_}) {
-      const bool written = side == &receives_;
-      for (at::Tensor& tensor : side->tensors) {
+    for (const Side* side : {&receives_, &sends_}) {
+      for (const at::Tensor& tensor : side->tensors) {
         if (!first.defined()) first = tensor;
         check_like(layout, tensor, first);
-        if (written) at::assert_no_internal_overlap(tensor);
-        tensor = delegate::cpu_alias(tensor,
-                                     written ? delegate::Access::kWrite : delegate::Access::kRead);
+        if (side == &receives_) at::assert_no_internal_overlap(tensor);
       }
     }
     if (first.defined()) intent.dtype = first.scalar_type();
   }
 
-  // Calls exchange(sends, receives) with dense memory. Earlier work may still be writing the
-  // tensors until this runs, so nothing is read before.
+  // These two are empty once the tensors have been borrowed.
+  const std::vector<at::Tensor>& reads() const { return sends_.tensors; }
+  const std::vector<at::Tensor>& writes() const { return receives_.tensors; }
+
+  // Written tensors come first, because that may move copy-on-write memory.
+  void borrow_tensors() {
+    for (const at::Tensor& tensor : std::exchange(receives_.tensors, {})) {
+      outputs_.emplace_back(tensor, delegate::Access::kWrite);
+    }
+    for (const at::Tensor& tensor : std::exchange(sends_.tensors, {})) {
+      inputs_.emplace_back(tensor, delegate::Access::kRead);
+    }
+  }
+
+  // Calls exchange(sends, receives) with dense memory, and gives the tensors back. Earlier work may
+  // still be writing them until this runs, so nothing is read before.
   template <class Exchange>
-  void with_memory(const Exchange& exchange) const {
-    std::vector<at::Tensor> inputs = dense(sends_);
+  void with_memory(const Exchange& exchange) {
+    std::vector<at::Tensor> inputs = dense(inputs_);
     if (factor.defined()) {
       for (at::Tensor& input : inputs) input = input * factor;
     }
-    const std::vector<at::Tensor> outputs = dense(receives_);
+    const std::vector<at::Tensor> outputs = dense(outputs_);
     exchange(pieces_of(sends_, inputs), pieces_of(receives_, outputs));
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!outputs[i].is_same(receives_.tensors[i])) receives_.tensors[i].copy_(outputs[i]);
+      if (!outputs[i].is_same(outputs_[i].cpu())) outputs_[i].cpu().copy_(outputs[i]);
+      outputs_[i].forward_writes();
     }
+    for (LentTensor& tensor : inputs_) tensor.give_back();
+    for (LentTensor& tensor : outputs_) tensor.give_back();
   }
 
   Intent intent;
@@ -162,13 +177,19 @@ class Step {
                  "tensors must share a dtype, but got ",
                  c10::getDtypeNames(first.scalar_type()).first, " and ",
                  c10::getDtypeNames(tensor.scalar_type()).first);
-    layout.check(tensor.numel() == 0 || tensor.storage().nbytes() != 0, runtime::kDistValue,
-                 "the storage of a tensor of size ", tensor.sizes(), " has been freed");
+    const size_t needed = at::detail::computeStorageNbytes(
+        tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
+    layout.check(needed <= tensor.storage().nbytes(), runtime::kDistValue, "a tensor of size ",
+                 tensor.sizes(), " needs ", needed,
+                 " bytes, but its storage has been freed or cut to ", tensor.storage().nbytes());
   }
 
-  static std::vector<at::Tensor> dense(const Side& side) {
-    std::vector<at::Tensor> tensors = side.tensors;
-    for (at::Tensor& tensor : tensors) tensor = tensor.resolve_conj().resolve_neg().contiguous();
+  static std::vector<at::Tensor> dense(const std::vector<LentTensor>& lent) {
+    std::vector<at::Tensor> tensors;
+    tensors.reserve(lent.size());
+    for (const LentTensor& tensor : lent) {
+      tensors.push_back(tensor.cpu().resolve_conj().resolve_neg().contiguous());
+    }
     return tensors;
   }
 
@@ -186,6 +207,8 @@ class Step {
 
   Side sends_;
   Side receives_;
+  std::vector<LentTensor> inputs_;
+  std::vector<LentTensor> outputs_;
 };
 
 }  // namespace foothill::distributed

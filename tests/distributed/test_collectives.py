@@ -2,6 +2,7 @@
 
 import functools
 import time
+from fractions import Fraction
 
 import pytest
 import torch
@@ -49,8 +50,11 @@ def folded(op, tensors):
         "BXOR": torch.bitwise_xor,
     }[op]
     total = functools.reduce(combine, tensors)
+    if op == "AVG" and dtype in INTEGERS:
+        sums = map(sum, zip(*(tensor.tolist() for tensor in tensors), strict=True))
+        return torch.tensor([int(Fraction(each, len(tensors))) for each in sums], dtype=dtype)
     if op == "AVG":
-        total = total.div(len(tensors), rounding_mode=None if dtype in FLOATS else "trunc")
+        total = total / len(tensors)
     return total.to(dtype)
 
 
@@ -69,6 +73,24 @@ def test_all_reduce_is_exact_for_every_reduction_and_dtype(rank, size):
             tensor = inputs[rank].npu()
             dist.all_reduce(tensor, getattr(ReduceOp, op))
             assert_equal(tensor, folded(op, inputs))
+
+
+@on_ranks(3)
+def test_integer_averages_do_not_wrap(rank, size):
+    for dtype in INTEGERS:
+        low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+        ends = torch.tensor([low, low + 1, high - 1, high], dtype=dtype)
+        inputs = torch.cartesian_prod(*[ends] * size).t()
+        expected = folded("AVG", list(inputs))
+        for copies in (3, 1200):
+            own, average = inputs[rank].repeat(copies), expected.repeat(copies)
+            everywhere, at_root, part = own.npu(), own.npu(), blank(len(own) // 3, dtype=dtype)
+            dist.all_reduce(everywhere, ReduceOp.AVG)
+            dist.reduce(at_root, 2, ReduceOp.AVG)
+            dist.reduce_scatter_single(part, own.npu(), ReduceOp.AVG)
+            assert_equal(everywhere, average)
+            assert_equal(at_root, average if rank == 2 else own)
+            assert_equal(part, average.chunk(3)[rank])
 
 
 @on_ranks(4)

@@ -1,7 +1,9 @@
 """Ranks that disagree, die or fall silent."""
 
+import gc
 import os
 import signal
+import socket
 import time
 from datetime import timedelta
 
@@ -9,7 +11,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from ranks import on_ranks, run_ranks
-from support import run_python, use_chip
+from support import in_fork, run_python, use_chip
 
 
 def ones(count, dtype=torch.float32):
@@ -89,12 +91,139 @@ def test_a_dead_peer_ends_a_receive():
             os._exit(3)
         from_anyone = dist.irecv(ones(1), tag=1)
         dist.send(ones(1), 1)
-        with raises("recv: lost the connection to rank 1", "ERR02200"):
+        with raises("recv.* lost the connection to", "ERR02200"):
             dist.recv(ones(1), 1)
-        with raises("recv: the group closed when", "ERR02200"):
+        with raises("recv.* lost the connection to", "ERR02200"):
             from_anyone.wait()
 
     run_ranks(2, body, exit_codes=[0, 3])
+
+
+def test_a_receive_from_any_rank_ends_when_the_last_has_died():
+    def body(rank, size):
+        if rank == 1:
+            os._exit(3)
+        if rank == 2:
+            time.sleep(0.3)
+            dist.send(ones(1), 0)
+            os._exit(3)
+        assert dist.recv(ones(1)) == 2
+        with raises("recv: lost the connection to any rank", "ERR02200"):
+            dist.recv(ones(1))
+
+    run_ranks(3, body, exit_codes=[0, 3, 3])
+
+
+def test_a_late_rank_does_not_hide_a_dead_one():
+    def body(rank, size):
+        gate = dist.new_group([0, 1])
+        if rank == 2:
+            time.sleep(0.2)
+            os._exit(3)
+        if rank == 0:
+            with raises("lost the connection to rank 2", "ERR02200"):
+                dist.all_reduce(ones(1))
+        dist.barrier(gate)
+
+    run_ranks(3, body, exit_codes=[0, 0, 3])
+
+
+@pytest.mark.parametrize("ending", ["kill", "abort"])
+@pytest.mark.parametrize("leaver", [0, 1], ids=["receiver", "sender"])
+def test_a_rank_may_leave_in_the_middle_of_a_message(leaver, ending):
+    def body(rank, size):
+        x, pids, gate = ones(1 << 24), [None] * size, dist.new_group()
+        dist.all_gather_object(pids, os.getpid())
+        abort = dist.group.WORLD._get_backend(x.device).abort
+        signal.signal(signal.SIGUSR1, lambda *_: abort())
+        dist.barrier(gate)
+        with raises("(lost the connection|it was aborted)", "ERR02200"):
+            while rank == 1:
+                dist.send(x, 0)
+            while True:
+                work = dist.irecv(x.zero_(), 1)
+                while not (x[0].item() or work.is_completed()):
+                    pass
+                if pids:
+                    os.kill(pids[leaver], signal.SIGKILL if ending == "kill" else signal.SIGUSR1)
+                    pids.clear()
+                work.wait()
+        if ending == "abort":
+            dist.barrier(gate)
+
+    codes = [-signal.SIGKILL if ending == "kill" and rank == leaver else 0 for rank in range(2)]
+    run_ranks(2, body, exit_codes=codes)
+
+
+@pytest.mark.parametrize("dying", [0, 1])
+def test_children_do_not_hide_a_dead_rank(dying):
+    """The children live until the survivor has noticed, and writes to the pipe."""
+    reader, writer = os.pipe()
+
+    def body(rank, size):
+        group = dist.new_group()
+        if rank == dying:
+            os.posix_spawnp("head", ["head", "-c1"], os.environ, file_actions=to_pipe)
+            if os.fork() == 0:
+                os.read(reader, 1)
+            os._exit(3)
+        try:
+            for each in (None, group):
+                with raises(f"lost the connection to rank {dying}", "ERR02200"):
+                    dist.barrier(each)
+        finally:
+            os.write(writer, b"\n\n")
+
+    to_pipe = [(os.POSIX_SPAWN_DUP2, reader, 0)]
+    with open(reader), open(writer):
+        run_ranks(2, body, exit_codes=[3 * (rank == dying) for rank in range(2)])
+
+
+@on_ranks(2)
+def test_a_forked_child_cannot_use_or_harm_the_group(rank, size):
+    def child():
+        for call in (lambda: dist.all_reduce(x), lambda: dist.recv(x, 1 - rank), work.wait):
+            with raises("the group belongs to process", "ERR02007"):
+                call()
+        dist.destroy_process_group()
+        gc.collect()
+
+    x = ones(1)
+    work = dist.irecv(x, 1 - rank)
+    in_fork(child)
+    dist.barrier()
+    dist.send(ones(1) * 5, 1 - rank)
+    work.wait()
+    assert x.item() == 5
+
+
+@pytest.mark.parametrize("timeout", [timedelta(days=365 * 400), timedelta.max])
+def test_a_timeout_may_be_centuries(timeout):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"tcp://127.0.0.1:{free.getsockname()[1]}"
+
+    def body(rank, size):
+        dist.destroy_process_group()
+        time.sleep(0.1 * rank)
+        dist.init_process_group("cpu:gloo,npu:hccl", address, timeout, size, rank)
+        x, made, changed = ones(1), dist.new_group(timeout=timeout), dist.new_group(backend="hccl")
+        changed.set_timeout(timeout)
+        options = dist.AllreduceOptions()
+        options.timeout = timeout
+        for group in (dist.group.WORLD, made, changed):
+            time.sleep(0.05 * rank)
+            dist.all_reduce(x, group=group)
+            time.sleep(0.05 * rank)
+            group.allreduce([x], options).wait(timeout)
+        assert x.item() == 2**6
+
+    run_ranks(2, body)
+
+
+@on_ranks(2)
+def test_tags_that_share_a_channel_are_not_confused(rank, size):
+    with raises(f"sends with tag 1, but rank 1 expects tag {2**29 + 1}", "ERR02001"):
+        dist.recv(ones(1), 0, tag=2**29 + 1) if rank else dist.send(ones(1), 1, tag=1)
 
 
 @on_ranks(4)
@@ -135,17 +264,28 @@ def test_destroying_a_group_delivers_sends_and_ends_open_receives(rank, size):
         dist.recv(x, 1, group)
     dist.destroy_process_group(group)
     assert x.item() == 1
-    with raises("closed when it was destroyed", "ERR02200"):
+    with raises("(closed when it was destroyed|lost the connection to any rank)", "ERR02200"):
         never_sent.wait()
 
 
-def test_an_error_that_nothing_waits_for_is_printed(capfd):
-    def body(rank, size):
-        dist.all_reduce(ones(1 + rank), async_op=True)
+@on_ranks(2)
+def test_an_error_that_nothing_waits_for_is_raised_later(rank, size):
+    gate = dist.new_group()
+    work = dist.all_reduce(ones(1 + rank), async_op=True)
+    with raises("all_reduce: ranks disagree on the size", "ERR02003"):
         torch.npu.synchronize()
+    del work
+    torch.npu.synchronize()
 
-    run_ranks(2, body)
-    assert capfd.readouterr().err.count("this error: all_reduce: ranks disagree on the size") == 2
+    if rank == 0:
+        dist.all_reduce(ones(1), async_op=True)
+    dist.barrier(gate)
+    if rank == 1:
+        with raises("ranks disagree on the size", "ERR02003"):
+            dist.all_reduce(ones(2))
+    cause = "lost the connection" if rank else "closed when nothing waited for this error: all_red"
+    with raises(cause, "ERR02200"):
+        dist.barrier()
 
 
 @on_ranks(1)

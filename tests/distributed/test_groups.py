@@ -1,6 +1,8 @@
 """Making groups and meshes."""
 
+import time
 import warnings
+from datetime import timedelta
 
 import pytest
 import torch
@@ -68,3 +70,30 @@ def test_options_and_communicator_names(rank, size):
         backend_of(dist.ProcessGroupGloo._Options())
     with pytest.raises(RuntimeError, match=r"rank 2 .* a group of size 2"):
         dist.ProcessGroupHCCL(dist.HashStore(), 2, 2)
+
+
+def test_a_store_may_hold_the_keys_of_earlier_attempts(tmp_path):
+    """As torchrun's does, after `destroy_process_group` or a restart of the workers."""
+
+    def init(rank, timeout=60):
+        store = dist.FileStore(str(tmp_path / "agent"))
+        options = {"rank": rank, "world_size": 3, "timeout": timedelta(seconds=timeout)}
+        dist.init_process_group("hccl", store=store, **options)
+
+    def half_started(rank, size):
+        dist.destroy_process_group()
+        with pytest.raises(dist.DistStoreError, match=r"(?s)waiting for the ranks \[.*ERR02011"):
+            init(rank, timeout=0.2)
+
+    def three_times(rank, size):
+        for late in range(size):
+            dist.destroy_process_group()
+            time.sleep(0.1 * (rank == late))
+            init(rank)
+            on_cpu = torch.ones(1)
+            dist.all_reduce(on_cpu, group=dist.new_group(backend="gloo"))
+            assert sum_of(rank) == sum_of(rank, dist.new_group()) == on_cpu.item() == 3
+
+    run_ranks(3, three_times)
+    run_ranks(2, half_started)
+    run_ranks(3, three_times)

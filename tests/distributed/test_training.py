@@ -5,11 +5,19 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
 from ranks import on_ranks, run_ranks
+from support import use_chip
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp import (
+    CPUOffload,
+    FullyShardedDataParallel,
+    MixedPrecision,
+    MixedPrecisionPolicy,
+    fully_shard,
+)
+from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
@@ -93,6 +101,45 @@ def test_fsdp2(rank, size):
     model = sharded(mlp(), mp_policy=MixedPrecisionPolicy(torch.bfloat16))
     rounded = state_of(train(model, part=rank, parts=size))
     torch.testing.assert_close(rounded, expected, rtol=0, atol=2e-3)
+
+
+@pytest.mark.parametrize("chip, offload", [("A2", False), ("910A", False), ("910A", True)])
+def test_fsdp_scales_its_float16_loss(chip, offload):
+    """Without scaling these gradients round to zero. At step 1 they overflow, on one rank."""
+    tiny = 2.0**-24
+
+    def loss_of(model, step, part=0, parts=1, device="cpu"):
+        batch = torch.randn(16, 17, generator=torch.Generator().manual_seed(step))
+        x, target = batch.chunk(parts)[part].to(device).split([10, 7], 1)
+        return nn.functional.mse_loss(model(x).float(), target) * tiny
+
+    def body(rank, size):
+        use_chip(chip)
+        model = FullyShardedDataParallel(
+            mlp(),
+            device_id=torch.npu.current_device(),
+            mixed_precision=MixedPrecision(torch.float16),
+            cpu_offload=CPUOffload(offload),
+        )
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1 / tiny)
+        scaler, scales = ShardedGradScaler(init_scale=2.0**30, growth_interval=2), []
+        for step in range(4):
+            optimizer.zero_grad()
+            loss = loss_of(model, step, rank, size, "npu")
+            scaler.scale(loss * (1e6 if (step, rank) == (1, 1) else 1)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            scales.append(scaler.get_scale())
+        assert scales == [2**30, 2**29, 2**29, 2**30]
+        return state_of(model)
+
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1 / tiny)
+    for step in (0, 2, 3):
+        optimizer.zero_grad()
+        loss_of(model, step).backward()
+        optimizer.step()
+    torch.testing.assert_close(run_ranks(2, body), [state_of(model)] * 2, rtol=0, atol=1e-4)
 
 
 @on_ranks(2, 4)

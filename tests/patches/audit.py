@@ -15,7 +15,7 @@ SLOW_MODULES = """
     torch._dynamo.device_interface torch._inductor.graph torch._inductor.codegen.cpp
     torch._inductor.codegen.cpu_device_op_overrides torch.distributed.fsdp
     torch.distributed.pipelining torch.distributed.tensor._random torch.utils.cpp_extension
-    torch.utils._device torch.utils._triton
+    torch.distributed.fsdp.sharded_grad_scaler torch.utils._device torch.utils._triton
 """
 WATCHED = {"torch", "sys", "os", "builtins", "atexit", "signal", "multiprocessing", "threading"}
 # Importing anything changes these.

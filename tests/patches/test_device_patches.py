@@ -5,6 +5,7 @@ import io
 import pickle
 import sys
 import threading
+from datetime import timedelta
 from multiprocessing.reduction import ForkingPickler
 from types import SimpleNamespace
 
@@ -176,6 +177,49 @@ def test_default_backend():
         assert dist.group.WORLD.rank() == 0
 
     in_a_group("npu:hccl", check)
+
+
+def test_fresh_store(monkeypatch):
+    def twice():
+        for _ in range(2):
+            dist.init_process_group("hccl", store=store, rank=0, world_size=1)
+            assert dist.distributed_c10d._get_default_store().add("attempts", 1) == 1
+            dist.destroy_process_group()
+
+    store = dist.HashStore()
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    in_fork(twice)
+
+
+def test_interruptible_store():
+    def check():
+        stores = dist.distributed_c10d.rendezvous("tcp://127.0.0.1:0", 0, 1, timeout=timedelta.max)
+        assert next(stores)[0].timeout == timedelta(days=24)
+
+    in_fork(check)
+
+
+def test_sharded_scaler():
+    from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+
+    for scaler in (ShardedGradScaler(), ShardedGradScaler("npu"), ShardedGradScaler(device="cpu")):
+        assert scaler.scale(torch.ones(1).npu()).item() == 2**16
+    assert not ShardedGradScaler(enabled=False).is_enabled()
+
+
+def test_sharded_scaler_overflow():
+    from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+
+    def check():
+        use_chip("910A")
+        scaler, without_gradients = ShardedGradScaler(), torch.optim.SGD([torch.ones(1)])
+        for loss in (2.0, 0.5):
+            scaler.scale(torch.tensor(loss).npu()).half()
+            scaler.step(without_gradients)
+            scaler.update()
+            assert scaler.get_scale() == 2**15
+
+    in_a_group("hccl", check)
 
 
 def test_synchronize(monkeypatch):

@@ -4,8 +4,13 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include <atomic>
+#include <optional>
+
 #include "distributed/groups.h"
 #include "distributed/process_group.h"
+#include "distributed/sockets.h"
+#include "distributed/waiting.h"
 
 namespace py = pybind11;
 
@@ -22,6 +27,27 @@ c10::intrusive_ptr<c10d::Backend> connect(const Store& store, int rank, int size
   return py::module_::import("foothill.distributed.transport")
       .attr("connect")(store, rank, size, timeout)
       .cast<c10::intrusive_ptr<c10d::Backend>>();
+}
+
+// A caller that holds the interpreter lock gives it up, since the work may need it to finish.
+void wait_handling_signals(c10::function_ref<bool()> wait_briefly) {
+  const bool in_python = Py_IsInitialized() != 0 && PyGILState_GetThisThreadState() != nullptr;
+  std::optional<py::gil_scoped_release> unlocked;
+  if (in_python && PyGILState_Check() != 0) unlocked.emplace();
+  while (!wait_briefly()) {
+    if (!in_python) continue;
+    const py::gil_scoped_acquire lock;
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+  }
+}
+
+std::atomic<bool> futures_were_interrupted = false;
+
+// An interrupted future fails like any other, but its waiter is owed the KeyboardInterrupt.
+void prefer_pending_signal(std::exception_ptr error) {
+  if (!futures_were_interrupted.exchange(false) || PyErr_CheckSignals() == 0) {
+    std::rethrow_exception(std::move(error));
+  }
 }
 
 // The classes derive from torch.distributed's, which must have been imported.
@@ -74,9 +100,20 @@ py::object define_process_group(const py::module_& scope) {
 }  // namespace
 
 void bind_distributed(py::module_& m) {
+  distributed::set_wait_loop(wait_handling_signals);
+  py::register_exception_translator(prefer_pending_signal);
   const py::call_guard<py::gil_scoped_release> without_lock;
   m.def("define_process_group", define_process_group);
   m.def("synchronize_groups", distributed::synchronize, without_lock);
+  m.def(
+      "interrupt_futures",
+      [] {
+        futures_were_interrupted = true;
+        distributed::interrupt_futures();
+      },
+      without_lock);
+  m.def("listening_addresses", distributed::listening_addresses);
+  m.def("keep_sockets_from_children", distributed::keep_from_children);
   m.def("finish_groups_at_exit", distributed::finish_at_exit, without_lock);
 }
 

@@ -3,26 +3,46 @@
 import ipaddress
 import os
 import socket
+import threading
 from datetime import timedelta
 from typing import Any
 
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
+from foothill import _C
+from foothill.distributed import interrupts, rendezvous
+
+_opening_a_device = threading.Lock()
+
 
 def connect(store: Store, rank: int, size: int, timeout: timedelta) -> Any:
+    interrupts.let_ctrl_c_end_futures()
+    with _opening_a_device:
+        others = _C.listening_addresses()
+        device = _open_device(store)
+        own = _C.listening_addresses() - others
+    fresh, listeners = rendezvous.meet(store, rank, size, timeout, " ".join(own))
+
     gloo: Any = dist.ProcessGroupGloo
     options = gloo._Options()
     options._timeout = timeout
-    options._threads = 1  # They serve Gloo's own collectives, which are not used.
-    if interfaces := os.environ.get("GLOO_SOCKET_IFNAME"):
-        device = gloo.create_device(interface=interfaces.split(",")[0], lazy_init=False)
-    elif address := _address_facing(store):
-        device = gloo.create_device(hostname=address, lazy_init=False)
-    else:
-        device = gloo.create_default_device(lazy_init=False)
+    options._threads = 1  # They serve Gloo's own collectives: here, one barrier.
     options._devices = [device]
-    return gloo(store, rank, size, options)
+    backend = interrupts.interruptibly(lambda: gloo(fresh, rank, size, options))
+    _C.keep_sockets_from_children(set(" ".join(listeners).split()))
+    # Otherwise a rank that leaves at once fails those that are still connecting.
+    interrupts.interruptibly(backend.barrier().wait)
+    return backend
+
+
+def _open_device(store: Store) -> Any:
+    gloo: Any = dist.ProcessGroupGloo
+    if interfaces := os.environ.get("GLOO_SOCKET_IFNAME"):
+        return gloo.create_device(interface=interfaces.split(",")[0], lazy_init=False)
+    if address := _address_facing(store):
+        return gloo.create_device(hostname=address, lazy_init=False)
+    return gloo.create_default_device(lazy_init=False)
 
 
 def _address_facing(store: Store) -> str | None:

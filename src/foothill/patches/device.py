@@ -6,6 +6,7 @@ import torch
 from torch.utils import backend_registration
 
 from foothill import _compile, _operators, distributed, npu
+from foothill.distributed import grad_scaler, rendezvous
 from foothill.formats import modules, storage
 from foothill.patches import exchange, process, tensors
 from foothill.patches.patch import Install, Wrap, members
@@ -153,6 +154,30 @@ PATCHES = [
         "PyTorch leaves a group no usable default backend unless `hccl` was asked for alone.",
         ["torch.distributed.distributed_c10d:_new_process_group_helper"],
         distributed._with_hccl_as_default,
+    ),
+    Wrap(
+        "fresh_store",
+        "torchrun's store still holds the addresses of the groups before a restart.",
+        ["torch.distributed.distributed_c10d:_new_process_group_helper"],
+        rendezvous.with_a_fresh_store,
+    ),
+    Wrap(
+        "interruptible_store",
+        "A store that waits for its peers ignores Ctrl-C, and a very long timeout overflows.",
+        ["torch.distributed.distributed_c10d:rendezvous"],
+        rendezvous.opening_stores_interruptibly,
+    ),
+    Wrap(
+        "sharded_scaler",
+        "FSDP's scaler defaults to CUDA and so switches itself off. The real package replaces it.",
+        ["torch.distributed.fsdp.sharded_grad_scaler:ShardedGradScaler.__init__"],
+        grad_scaler.scaling_on_the_npu,
+    ),
+    Wrap(
+        "sharded_scaler_overflow",
+        "On a chip that saturates, gradients that FSDP has offloaded cannot show their overflow.",
+        ["torch.distributed.fsdp.sharded_grad_scaler:ShardedGradScaler._unscale_grads_"],
+        grad_scaler.heeding_the_overflow_flag,
     ),
     Wrap(
         "synchronize",
