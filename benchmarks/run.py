@@ -15,6 +15,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from harness import SUITES, measure, near
+from paths import against_disabled_paths, worth
 from rich.console import Console
 from rich.table import Table
 
@@ -33,6 +34,9 @@ def parse_arguments():
         type=int,
         metavar="SEED",
         help="time norms, bmm and quantised convolutions on random shapes near the usual ones",
+    )
+    parser.add_argument(
+        "--paths", action="store_true", help="measure what each kernel path is worth, not the peers"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     options = parser.parse_args()
@@ -103,11 +107,15 @@ def main():
                 continue
             if not results or results[-1].family != case.family:
                 print(f"\n{case.family}")
-            results.append(measure(suite, case, options.seconds))
+            contest = against_disabled_paths(case) if options.paths else case
+            results.append(measure(suite, contest, options.seconds))
             print(describe(results[-1]), flush=True)
 
-    print("\nGeometric means; above 1 Foothill is faster.")
-    Console(width=120).print(summary(results))
+    if options.paths:
+        print("\nHow much each path speeds up its family's geometric mean.")
+    else:
+        print("\nGeometric means; above 1 Foothill is faster.")
+    Console(width=120).print(worth(results) if options.paths else summary(results))
     if options.json:
         rows = [dataclasses.asdict(result) for result in results]
         options.json.write_text(json.dumps({"machine": machine, "results": rows}, indent=1) + "\n")

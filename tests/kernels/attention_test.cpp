@@ -40,6 +40,10 @@ struct Tensor {
   }
   InputHeads input() const { return view(array.input()); }
   OutputHeads output() { return view(array.output()); }
+  OutputHeads fresh_output() {
+    array = Array(array.input().precision, array.size());
+    return output();
+  }
 
   // The kernel wrote `array`, and the reference `values`.
   void verify(const char* name) const {
@@ -123,15 +127,21 @@ void check(const Case& c, Precision precision, int64_t threads) {
     *log_of(row) = softmax.sum == 0 ? 0 : softmax.largest + std::log(softmax.sum);
   };
   const auto saved = [&](const Row& row) { return RowSoftmax{*log_of(row), 1}; };
-  attend(attention, y.output(), save, test_threads(threads));
-  y.verify("output");
-  log_sum_exp.verify("log_sum_exp");
-  attend_backward(attention,
-                  {exact_y.input(), saved, dy.input(), dq.output(), dk.output(), dv.output()},
-                  test_threads(threads));
-  dq.verify("grad_query");
-  dk.verify("grad_key");
-  dv.verify("grad_value");
+  on_every_path([&] {
+    log_sum_exp.fresh_output();
+    attend(attention, y.fresh_output(), save, test_threads(threads));
+    y.verify("output");
+    log_sum_exp.verify("log_sum_exp");
+  });
+  on_every_path([&] {
+    attend_backward(attention,
+                    {exact_y.input(), saved, dy.input(), dq.fresh_output(), dk.fresh_output(),
+                     dv.fresh_output()},
+                    test_threads(threads));
+    dq.verify("grad_query");
+    dk.verify("grad_key");
+    dv.verify("grad_value");
+  });
 }
 
 TEST_P(FlashAttention, SmallShapes) {
@@ -181,8 +191,10 @@ TEST_P(FlashAttention, PagesGiveWhatTheWholeCacheGives) {
     for (int64_t i = 0; i < y.array.size(); ++i) y.values[i] = expected.array[i];
     a.key = a.value = {paged.input()};
     a.pages = {table.data(), std::ssize(table), kBlock};
-    attend(a, y.output(), {}, test_threads(2));
-    y.verify("output");
+    on_every_path([&] {
+      attend(a, y.fresh_output(), {}, test_threads(2));
+      y.verify("output");
+    });
   }
 }
 

@@ -27,13 +27,15 @@ struct Tensor {
 
 template <class Kernel>
 void expect_result(Precision precision, const std::vector<double>& exact, const Kernel& kernel) {
-  Array actual(precision, std::ssize(exact));
-  Array rounded(precision, 1);
-  kernel(actual.output());
-  for (int64_t i = 0; i < actual.size(); ++i) {
-    rounded.set(0, exact[i]);
-    ASSERT_TRUE(close(actual[i], rounded[0], 0)) << "at " << i;
-  }
+  Array rounded(precision, std::ssize(exact));
+  for (int64_t i = 0; i < rounded.size(); ++i) rounded.set(i, exact[i]);
+  on_every_path([&] {
+    Array actual(precision, rounded.size());
+    kernel(actual.output());
+    for (int64_t i = 0; i < actual.size(); ++i) {
+      ASSERT_TRUE(close(actual[i], rounded[i], 0)) << "at " << i;
+    }
+  });
 }
 
 // The position in the input that an output position and a tap meet, or -1 in the padding.
@@ -247,7 +249,7 @@ TEST_P(Convolution, PointwiseOnSmallAndLargeImages) {
   }
 }
 
-TEST_P(Convolution, SeveralSlicesOfDepth) {
+TEST_P(Convolution, SeveralBlocksOfK) {
   for (const Precision precision : {Precision::kFloat32, Precision::kBFloat16}) {
     check({2, 1, 120, 7, {1, 5, 7}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, precision, true, 2);
     check({2, 1, 7, 120, {1, 5, 7}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, precision, false, 2);
@@ -256,7 +258,7 @@ TEST_P(Convolution, SeveralSlicesOfDepth) {
   }
 }
 
-TEST_P(Convolution, EnoughFiltersForTheMatrixUnit) {
+TEST_P(Convolution, EnoughFiltersForAmx) {
   for (const Precision precision : kPrecisions) {
     check({2, 1, 21, 115, {1, 9, 11}, {}, {1, 3, 3}, {1, 1, 1}, {0, 1, 1}}, precision, true, 2);
     check({3, 1, 120, 110, {1, 7, 7}}, precision, false, 1, HUGE_VAL);

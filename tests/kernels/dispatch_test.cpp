@@ -4,7 +4,7 @@
 #include <latch>
 
 #include "harness.h"
-#include "kernels/gemm/panels.h"
+#include "kernels/gemm/microkernel.h"
 
 namespace foothill::kernels {
 namespace {
@@ -13,7 +13,7 @@ FOOTHILL_TEST_SUITE(IsaCap);
 
 TEST_P(IsaCap, HoldsForThreadsThatStartTogether) {
   constexpr int64_t kThreads = 4;
-  const int64_t lanes = tile_geometry().lanes;
+  const int64_t lanes = microkernel_info().lanes;
   for (int round = 0; round < 20; ++round) {
     cap_isa(GetParam());
     // Were the choice left to the first call, the threads below would race to make it.
@@ -21,7 +21,7 @@ TEST_P(IsaCap, HoldsForThreadsThatStartTogether) {
     std::latch start(kThreads);
     test_threads(kThreads).run(kThreads, [&](int64_t) {
       start.arrive_and_wait();
-      EXPECT_EQ(tile_geometry().lanes, lanes);
+      EXPECT_EQ(microkernel_info().lanes, lanes);
     });
   }
 }

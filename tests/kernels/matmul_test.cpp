@@ -77,6 +77,11 @@ class Matrices {
   std::vector<double> values_;
 };
 
+struct Expected {
+  double value;
+  double tolerance;
+};
+
 struct Product {
   MatmulShape shape;
   Matrices a;
@@ -85,48 +90,63 @@ struct Product {
   float alpha = 1;
   float beta = 0;
   const Matrices* addend = nullptr;
+  std::vector<Expected> expected = {};  // Worked out once, for all paths.
 
-  Destination destination() {
+  Epilogue epilogue() {
     return {c.output(), alpha, beta, addend != nullptr ? addend->input() : InputMatrix{}};
   }
 
   void run(int64_t threads = 1) {
-    matmul(shape, a.input(), b.input(), destination(), test_threads(threads));
+    matmul(shape, a.input(), b.input(), epilogue(), test_threads(threads));
+  }
+
+  void check(int64_t threads = 1) {
+    const Matrices before = c;
+    on_every_path([&] {
+      c = before;
+      run(threads);
+      verify();
+    });
   }
 
   // Within one rounding of float64, plus the error of a float32 sum. That is the worst case for
   // short sums, whose terms may all be equal; long ones here are random, and must do better.
-  void verify_values() const {
-    const double roundings = 3 + std::min(static_cast<double>(shape.depth), 75.0);
+  Expected reference(int64_t batch, int64_t row, int64_t column) const {
+    const double roundings = 3 + std::min(static_cast<double>(shape.k), 75.0);
     const Precision precision = c.input().data.precision;
-    for (int64_t i = 0; i < shape.batch * shape.rows * shape.columns; ++i) {
-      const int64_t n = i / shape.columns / shape.rows;
-      const int64_t row = i / shape.columns % shape.rows;
-      const int64_t column = i % shape.columns;
-      double sum = addend != nullptr && beta != 0 ? beta * (*addend)(n, row, column) : 0;
-      double magnitude = std::abs(sum);
-      for (int64_t k = 0; k < shape.depth; ++k) {
-        const double term = alpha * a(n, row, k) * b(n, k, column);
-        sum += term;
-        magnitude += std::abs(term);
-      }
-      const double subnormal = precision == kF32    ? 0x1p-149 * static_cast<double>(shape.depth)
-                               : precision == kBF16 ? 0x1p-134
-                                                    : 0x1p-25;
-      const double tolerance = std::abs(sum) * rounding_error(precision) + subnormal +
-                               magnitude * rounding_error(kF32) * roundings;
-      ASSERT_TRUE(close(c.array()[c.offset(n, row, column)], sum, tolerance))
-          << "at " << n << "," << row << "," << column << " of " << shape.batch << "x" << shape.rows
-          << "x" << shape.depth << "x" << shape.columns;
+    double sum = addend != nullptr && beta != 0 ? beta * (*addend)(batch, row, column) : 0;
+    double magnitude = std::abs(sum);
+    for (int64_t k = 0; k < shape.k; ++k) {
+      const double term = alpha * a(batch, row, k) * b(batch, k, column);
+      sum += term;
+      magnitude += std::abs(term);
+    }
+    const double subnormal = precision == kF32    ? 0x1p-149 * static_cast<double>(shape.k)
+                             : precision == kBF16 ? 0x1p-134
+                                                  : 0x1p-25;
+    return {sum, std::abs(sum) * rounding_error(precision) + subnormal +
+                     magnitude * rounding_error(kF32) * roundings};
+  }
+
+  void verify_values() {
+    for (int64_t i = 0; i < shape.batch * shape.m * shape.n; ++i) {
+      const int64_t batch = i / shape.n / shape.m;
+      const int64_t row = i / shape.n % shape.m;
+      const int64_t column = i % shape.n;
+      if (i == std::ssize(expected)) expected.push_back(reference(batch, row, column));
+      ASSERT_TRUE(
+          close(c.array()[c.offset(batch, row, column)], expected[i].value, expected[i].tolerance))
+          << "at " << batch << "," << row << "," << column << " of " << shape.batch << "x"
+          << shape.m << "x" << shape.k << "x" << shape.n;
     }
   }
 
-  void verify() const {
+  void verify() {
     verify_values();
     std::vector<bool> written(c.array().size());
-    for (int64_t i = 0; i < shape.batch * shape.rows * shape.columns; ++i) {
-      const int64_t line = i / shape.columns;
-      written[c.offset(line / shape.rows, line % shape.rows, i % shape.columns)] = true;
+    for (int64_t i = 0; i < shape.batch * shape.m * shape.n; ++i) {
+      const int64_t line = i / shape.n;
+      written[c.offset(line / shape.m, line % shape.m, i % shape.n)] = true;
     }
     for (int64_t i = 0; i < c.array().size(); ++i) {
       ASSERT_TRUE(written[i] || std::isnan(c.array()[i])) << "wrote to the gap at " << i;
@@ -137,9 +157,9 @@ struct Product {
 Product product(const MatmulShape& s, Precision precision, int a_layout = kRowMajor,
                 int b_layout = kRowMajor) {
   return {s,
-          {precision, s.batch, s.rows, s.depth, a_layout},
-          {precision, s.batch, s.depth, s.columns, b_layout},
-          {precision, s.batch, s.rows, s.columns}};
+          {precision, s.batch, s.m, s.k, a_layout},
+          {precision, s.batch, s.k, s.n, b_layout},
+          {precision, s.batch, s.m, s.n}};
 }
 
 TEST_P(Matmul, EveryTileSize) {
@@ -148,8 +168,7 @@ TEST_P(Matmul, EveryTileSize) {
       for (const int64_t columns : {1, 3, 8, 16, 17, 32, 47, 64, 81}) {
         Product p = product({1, rows, 19, columns}, precision, kRowMajor,
                             columns % 2 == 0 ? kRowMajor : kColumnMajor);
-        p.run();
-        p.verify();
+        p.check();
       }
     }
   }
@@ -168,25 +187,23 @@ TEST_P(Matmul, RandomShapesLayoutsAndPrecisions) {
     const MatmulShape s = below(6) == 0
                               ? MatmulShape{16 + below(60), 1 + below(7), below(9), 1 + below(7)}
                               : MatmulShape{below(8) == 0 ? below(4) : 2, size(), size(), size()};
-    const Matrices addend{precision(), s.batch, s.rows, s.columns, below(kInputLayouts)};
+    const Matrices addend{precision(), s.batch, s.m, s.n, below(kInputLayouts)};
     Product p{s,
-              {precision(), s.batch, s.rows, s.depth, below(kInputLayouts)},
-              {precision(), s.batch, s.depth, s.columns, below(kInputLayouts)},
-              {precision(), s.batch, s.rows, s.columns, below(kOutputLayouts)},
+              {precision(), s.batch, s.m, s.k, below(kInputLayouts)},
+              {precision(), s.batch, s.k, s.n, below(kInputLayouts)},
+              {precision(), s.batch, s.m, s.n, below(kOutputLayouts)},
               below(3) == 0 ? -0.75F : 1.0F,
               below(2) == 0 ? 1.5F : 0.0F,
               &addend};
-    p.run(1 + below(3));
-    ASSERT_NO_FATAL_FAILURE(p.verify());
+    ASSERT_NO_FATAL_FAILURE(p.check(1 + below(3)));
   }
 }
 
 TEST_P(Matmul, ManyDotProducts) {
   for (const Precision precision : kPrecisions) {
-    for (const int64_t depth : {3, 32, 77}) {
-      Product p = product({45, 1, depth, 1}, precision, kPaddedRows, kOneMatrix);
-      p.run();
-      p.verify();
+    for (const int64_t k : {3, 32, 77}) {
+      Product p = product({45, 1, k, 1}, precision, kPaddedRows, kOneMatrix);
+      p.check();
     }
   }
 }
@@ -194,10 +211,9 @@ TEST_P(Matmul, ManyDotProducts) {
 TEST_P(Matmul, FewRowsTimesShortColumns) {
   for (const Precision precision : kPrecisions) {
     for (const int64_t rows : {1, 2, 3, 4}) {
-      for (const auto& [depth, columns] : {std::pair{16, 16}, {32, 37}, {96, 5}, {256, 48}}) {
-        Product p = product({2, rows, depth, columns}, precision, kRowMajor, kColumnMajor);
-        p.run();
-        p.verify();
+      for (const auto& [k, columns] : {std::pair{16, 16}, {32, 37}, {96, 5}, {256, 48}}) {
+        Product p = product({2, rows, k, columns}, precision, kRowMajor, kColumnMajor);
+        p.check();
       }
     }
   }
@@ -206,12 +222,11 @@ TEST_P(Matmul, FewRowsTimesShortColumns) {
 // A column's last vector also loads other elements, which must count neither twice nor as NaN.
 TEST_P(Matmul, ColumnsThatEndInMidVector) {
   for (const Precision precision : kPrecisions) {
-    for (const int64_t depth : {1, 3, 7, 9, 15, 37}) {
-      Product p = product({2, 1 + depth % 4, depth, 45}, precision, kRowMajor, kColumnMajor);
+    for (const int64_t k : {1, 3, 7, 9, 15, 37}) {
+      Product p = product({2, 1 + k % 4, k, 45}, precision, kRowMajor, kColumnMajor);
       p.b.set(0, 0, 5, std::nan(""));
-      p.b.set(1, depth / 2, 20, HUGE_VAL);
-      p.run();
-      p.verify();
+      p.b.set(1, k / 2, 20, HUGE_VAL);
+      p.check();
     }
   }
 }
@@ -223,26 +238,24 @@ TEST_P(Matmul, BFloat16RowsThatAreRoundedInPlace) {
       p.c = Matrices(kBF16, 2, 55, columns, kPaddedRows);
       p.a.scale(scale);
       p.a.set(1, 50, 3, std::nan(""));
-      p.run();
-      p.verify();
+      p.check();
     }
   }
 }
 
-// The second product needs a subnormal factor, which the dot product of pairs would read as zero.
+// The second product has a subnormal factor, which vdpbf16ps would read as zero.
 TEST_P(Matmul, SmallBFloat16ProductsThatDifferInRange) {
   for (int64_t side = 5; side <= 32; ++side) {
     for (int layouts = 0; layouts < 4; ++layouts) {
       const MatmulShape shape = {4, side, 1 + side * 7 % 32, 5 + side * 11 % 28};
       Product p = product(shape, kBF16, layouts / 2, layouts % 2);
-      p.c = Matrices(kBF16, shape.batch, shape.rows, shape.columns, kPaddedRows);
-      const int64_t last = shape.depth - 1;
+      p.c = Matrices(kBF16, shape.batch, shape.m, shape.n, kPaddedRows);
+      const int64_t last = shape.k - 1;
       p.a.set(1, side - 1, last, side % 2 == 0 ? 0x1p-130 : 0x1p126);
-      p.b.set(1, last, shape.columns - 1, side % 2 == 0 ? 0x1p126 : 0x1p-130);
+      p.b.set(1, last, shape.n - 1, side % 2 == 0 ? 0x1p126 : 0x1p-130);
       p.a.set(2, 0, last, HUGE_VAL);
       p.b.set(2, 0, 1, std::nan(""));
-      p.run();
-      p.verify();
+      p.check();
     }
   }
 }
@@ -261,8 +274,7 @@ TEST_P(Matmul, SmallSidesInEveryLayout) {
                                        {2, 6, 1, 9}}) {
         Product p = product(shape, precision, layouts / 3, layouts % 3);
         p.a.scale(precision == kBF16 && layouts % 2 == 0 ? 0x1p-128 : 1);
-        p.run();
-        p.verify();
+        p.check();
       }
     }
   }
@@ -270,10 +282,9 @@ TEST_P(Matmul, SmallSidesInEveryLayout) {
 
 TEST_P(Matmul, OneRowTimesLongRows) {
   for (const Precision precision : kPrecisions) {
-    for (const int64_t depth : {3, 16, 47}) {
-      Product p = product({2, 1, depth, 515}, precision, kRowMajor, kPaddedRows);
-      p.run();
-      p.verify();
+    for (const int64_t k : {3, 16, 47}) {
+      Product p = product({2, 1, k, 515}, precision, kRowMajor, kPaddedRows);
+      p.check();
     }
   }
 }
@@ -286,26 +297,24 @@ TEST_P(Matmul, FewRowsTimesLargeMatrices) {
         Product p = product({1, 7, 530, columns}, precision, kRowMajor, layout);
         p.addend = &bias;
         p.beta = columns == 256 ? 0 : 1;
-        p.run(2);
-        p.verify();
+        p.check(2);
       }
     }
   }
 }
 
-// This and the next two are large enough for the matrix unit in every precision.
+// This and the next two are large enough for AMX in every precision.
 TEST_P(Matmul, EveryPairOfPrecisionsOnLargeBlocks) {
   int trial = 0;
   for (const Precision left : kPrecisions) {
     for (const Precision right : kPrecisions) {
       for (const MatmulShape& s : {MatmulShape{1, 112, 70, 144}, {1, 139, 101, 131}}) {
         Product p{s,
-                  {left, 1, s.rows, s.depth, trial % 3},
-                  {right, 1, s.depth, s.columns, trial / 3 % 3},
-                  {kPrecisions[(trial / 2 + trial / 6) % 3], 1, s.rows, s.columns, kPaddedRows}};
+                  {left, 1, s.m, s.k, trial % 3},
+                  {right, 1, s.k, s.n, trial / 3 % 3},
+                  {kPrecisions[(trial / 2 + trial / 6) % 3], 1, s.m, s.n, kPaddedRows}};
         ++trial;
-        p.run();
-        p.verify();
+        p.check();
       }
     }
   }
@@ -321,26 +330,26 @@ TEST_P(Matmul, APermutationKeepsEveryBit) {
     Matrices half_way(precision, 1, kSide, kSide);
     Matrices turned(precision, 1, kSide, kSide);
     const MatmulShape shape{1, kSide, kSide, kSide};
-    matmul(shape, values.input(), reversal.input(), Destination{half_way.output()});
-    matmul(shape, reversal.input(), half_way.input(), Destination{turned.output()});
+    matmul(shape, values.input(), reversal.input(), Epilogue{half_way.output()});
+    matmul(shape, reversal.input(), half_way.input(), Epilogue{turned.output()});
     for (int64_t i = 0; i < kSide * kSide; ++i) {
       ASSERT_EQ(turned.array()[i], values.array()[kSide * kSide - 1 - i]);
     }
   }
 }
 
-// The first row has nothing but one value, in the first of several slices of depth.
+// The first row has nothing but one value, in the first of several blocks of K.
 TEST_P(Matmul, ExtremeValuesInLargeBlocks) {
   for (const Precision precision : kPrecisions) {
     const double tiny = precision == Precision::kFloat16 ? 0x1p-24 : 0x1p-130;
     const double largest = precision == kF32 ? FLT_MAX : precision == kBF16 ? 0x1.FEp127 : 65504;
     for (const double extreme : {tiny, tiny * 0x1.234568p20, largest, HUGE_VAL, std::nan("")}) {
       Product p = product({1, 96, precision == kBF16 ? 2100 : 1060, 128}, precision);
-      p.c = Matrices(kF32, 1, p.shape.rows, p.shape.columns);
-      for (int64_t i = 0; i < p.shape.depth; ++i) p.a.set(0, 0, i, i == 3 ? extreme : 0);
+      p.c = Matrices(kF32, 1, p.shape.m, p.shape.n);
+      for (int64_t i = 0; i < p.shape.k; ++i) p.a.set(0, 0, i, i == 3 ? extreme : 0);
       p.b.set(0, 3, 5, 0.5);
       p.run();
-      p.shape.rows = 2;
+      p.shape.m = 2;
       p.verify_values();
     }
   }
@@ -354,8 +363,7 @@ TEST_P(Matmul, SeveralBlocksAlongEachAxis) {
     for (const Precision precision : {kF32, kBF16}) {
       for (const int layout : {kRowMajor, kColumnMajor}) {
         Product p = product(shape, precision, layout, layout);
-        p.run(2 + layout);
-        p.verify();
+        p.check(2 + layout);
       }
     }
   }
@@ -366,12 +374,12 @@ TEST_P(Matmul, MorePartialSumsThanScratchHolds) {
   const MatmulShape shape{1, 2100, 520, 129};
   const float one = 1;
   const InputMatrix ones{{&one, kF32}, 0, 0};
-  std::vector<float> c(shape.rows * shape.columns);
-  matmul(shape, ones, ones, Destination{{{c.data(), kF32}, shape.columns}, 2});
+  std::vector<float> c(shape.m * shape.n);
+  matmul(shape, ones, ones, Epilogue{{{c.data(), kF32}, shape.n}, 2});
   EXPECT_EQ(std::ranges::count(c, 1040.0F), std::ssize(c));
 }
 
-TEST_P(Matmul, AddsToItsOwnDestination) {
+TEST_P(Matmul, AddsToItsOwnResult) {
   for (const Precision precision : kPrecisions) {
     for (const float beta : {1.0F, 0.5F}) {
       for (const MatmulShape& shape :
@@ -379,25 +387,23 @@ TEST_P(Matmul, AddsToItsOwnDestination) {
         Product p = product(shape, precision);
         p.beta = beta;
         p.addend = &p.c;
-        p.run();
-        p.verify();
+        p.check();
       }
     }
   }
 }
 
-// Whole panels are summed in the destination, and the last one apart.
+// Whole panels are summed in the epilogue, and the last one apart.
 TEST_P(Matmul, WideResultsWithARaggedEnd) {
   for (const int64_t columns : {257, 271, 319}) {
-    for (const int64_t depth : {0, 1, 600}) {
+    for (const int64_t k : {0, 1, 600}) {
       for (const Precision precision : {kF32, kBF16}) {
-        SCOPED_TRACE(testing::Message() << columns << " columns, depth " << depth);
-        Product p{{2, 7, depth, columns},
-                  {precision, 2, 7, depth},
-                  {precision, 2, depth, columns, kColumnMajor},
+        SCOPED_TRACE(testing::Message() << columns << " columns, k " << k);
+        Product p{{2, 7, k, columns},
+                  {precision, 2, 7, k},
+                  {precision, 2, k, columns, kColumnMajor},
                   {kF32, 2, 7, columns, kPaddedRows}};
-        p.run(3);
-        p.verify();
+        p.check(3);
       }
     }
   }
@@ -412,8 +418,7 @@ TEST_P(Matmul, NanAndInfinityReachOnlyTheirRowAndColumn) {
         p.a.set(0, 2, 0, HUGE_VAL);
         p.b.set(0, 0, 5, 0);
         p.b.set(0, 20, 34, -HUGE_VAL);
-        p.run();
-        p.verify();
+        p.check();
       }
     }
   }
@@ -426,12 +431,11 @@ TEST_P(Matmul, KeepsSubnormalBFloat16OperandsAndProducts) {
     p.c = Matrices(kF32, 1, 8, 20);
     p.a.scale(a_scale);
     p.b.scale(b_scale);
-    p.run();
-    p.verify();
+    p.check();
   }
 }
 
-TEST_P(Matmul, OutputStageRoundsEveryMidpointToEven) {
+TEST_P(Matmul, EpilogueRoundsEveryMidpointToEven) {
   std::vector<float> sums(1 << 16);
   for (uint32_t i = 0; i < sums.size(); ++i) sums[i] = std::bit_cast<float>(i << 16 | 0x8000);
   Array actual(kBF16, std::ssize(sums));
@@ -477,7 +481,7 @@ TEST_P(Matmul, ReadsAndWritesThroughCallbacks) {
       std::atomic<int64_t> written = 0;
       const BlockWriter writer = [&](const Block& block, const float* sums, int64_t stride) {
         written += block.rows * block.columns;
-        write_block(p.destination(), block, sums, stride);
+        write_block(p.epilogue(), block, sums, stride);
       };
       matmul(shape, operand_of(p.a, forms / 3), operand_of(p.b, forms % 3), writer,
              test_threads(3));
@@ -494,7 +498,7 @@ TEST_P(Matmul, ReadsTheTransposeOfTheRightOperand) {
       const BlockReader read = [&](const Block& block, float* to, int64_t stride) {
         read_block(p.b.input().transposed(), block, to, stride);
       };
-      matmul(shape, p.a.input(), TransposedReader{read, precision}, p.destination());
+      matmul(shape, p.a.input(), TransposedReader{read, precision}, p.epilogue());
       p.verify();
     }
   }
@@ -508,11 +512,10 @@ TEST_P(Matmul, ReusesAPackedOperand) {
                                      {2, 2, 2051, 3},
                                      {2, 2, 0, 3}}) {
       Product p = product(shape, Precision::kFloat16, kRowMajor, layout);
-      const PackedMatrix packed(
-          {layout == kOneMatrix ? 1 : shape.batch, 0, shape.depth, shape.columns}, p.b.input(),
-          test_threads(2));
+      const PackedMatrix packed({layout == kOneMatrix ? 1 : shape.batch, 0, shape.k, shape.n},
+                                p.b.input(), test_threads(2));
       EXPECT_TRUE(packed.suits_current_isa());
-      matmul(shape, p.a.input(), p.b.input(), packed, p.destination(), test_threads(3));
+      matmul(shape, p.a.input(), p.b.input(), packed, p.epilogue(), test_threads(3));
       p.verify();
     }
   }

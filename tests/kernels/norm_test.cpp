@@ -64,7 +64,7 @@ class Check {
     SCOPED_TRACE(testing::Message() << c_.batch << "x" << c_.channels << "x" << c_.positions
                                     << " groups " << c_.groups << " last " << c_.channels_last
                                     << " precision " << static_cast<int>(c_.precision));
-    forward();
+    on_every_path([&] { forward(); });
     backward(true);
     if (c_.groups == 0) {
       evaluate();
@@ -240,7 +240,7 @@ TEST_P(Norm, ThreadsTakeTilesOrShareThem) {
   Check({.batch = 2001, .channels = 70, .positions = 1, .threads = 2}).run();
 }
 
-TEST_P(Norm, EachGroupIsMeasuredBesideTheOneBefore) {
+TEST_P(Norm, GroupsLargeEnoughToPipeline) {
   for (const Precision precision : kPrecisions) {
     check_variants(
         {.batch = 2, .channels = 60, .positions = 115, .groups = 3, .precision = precision});

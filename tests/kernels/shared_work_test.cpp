@@ -43,5 +43,17 @@ TEST(SharedWork, PiecesCoverTheItemsOnceWhoeverTakesThem) {
   }
 }
 
+TEST(SharedWork, EachItemGoesToOneWorker) {
+  for (const int64_t items : {0, 2, 1001}) {
+    std::atomic<int64_t> workers = 0;
+    std::vector<int> visits(items);
+    share_among_workers(
+        test_threads(3), items, 3, [&] { return workers++; },
+        [&](int64_t /*worker*/, int64_t item) { ++visits[item]; });
+    EXPECT_EQ(std::ranges::count(visits, 1), items);
+    EXPECT_EQ(workers, std::clamp<int64_t>(items, 1, 3));
+  }
+}
+
 }  // namespace
 }  // namespace foothill::kernels

@@ -64,25 +64,29 @@ void check(const Axes& axes, const Values& values, const Options& options = {}) 
   for (const int64_t start : kept) {
     for (const int64_t offset : reduced) x.set(start + offset, values(start + offset));
   }
-  Array spread(options.precision, std::ssize(kept));
-  Array mean(options.precision, std::ssize(kept));
-  variance({axes, options.correction, options.take_root}, x.input(), spread.output(), mean.output(),
-           test_threads(options.threads));
   const auto count = static_cast<double>(reduced.size());
   const double rounding = rounding_error(options.precision);
   const double subnormal = options.precision == Precision::kFloat16 ? 0x1p-25 : 0;
-  for (int64_t i = 0; i < spread.size(); ++i) {
-    double centre = 0;
-    double m2 = 0;
-    for (const int64_t offset : reduced) centre += x[kept[i] + offset];
-    centre /= count;
-    for (const int64_t offset : reduced) m2 += std::pow(x[kept[i] + offset] - centre, 2);
-    double expected = m2 / std::max(count - options.correction, 0.0);
-    if (options.take_root) expected = std::sqrt(expected);
-    ASSERT_TRUE(close(spread[i], expected, (rounding + 2e-6) * expected + subnormal)) << i;
-    const double error = rounding * std::abs(centre) + 5e-7 * std::sqrt(m2 / count);
-    ASSERT_TRUE(close(mean[i], centre, error + subnormal)) << i;
+  std::vector<double> centres(kept.size());
+  std::vector<double> m2s(kept.size());
+  for (size_t i = 0; i < kept.size(); ++i) {
+    for (const int64_t offset : reduced) centres[i] += x[kept[i] + offset];
+    centres[i] /= count;
+    for (const int64_t offset : reduced) m2s[i] += std::pow(x[kept[i] + offset] - centres[i], 2);
   }
+  on_every_path([&] {
+    Array spread(options.precision, std::ssize(kept));
+    Array mean(options.precision, std::ssize(kept));
+    variance({axes, options.correction, options.take_root}, x.input(), spread.output(),
+             mean.output(), test_threads(options.threads));
+    for (int64_t i = 0; i < spread.size(); ++i) {
+      double expected = m2s[i] / std::max(count - options.correction, 0.0);
+      if (options.take_root) expected = std::sqrt(expected);
+      ASSERT_TRUE(close(spread[i], expected, (rounding + 2e-6) * expected + subnormal)) << i;
+      const double error = rounding * std::abs(centres[i]) + 5e-7 * std::sqrt(m2s[i] / count);
+      ASSERT_TRUE(close(mean[i], centres[i], error + subnormal)) << i;
+    }
+  });
 }
 
 // Long runs, short runs, columns, folded columns, pooled columns and gathered elements.

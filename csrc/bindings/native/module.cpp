@@ -41,7 +41,9 @@ void bind_machine(py::module_& m) {
   m.def("cap_isa", kernels::cap_isa);
   m.def("disable_path",
         [](const std::string& name) { kernels::override_paths({.disabled = name}); });
-  m.def("start_path_log", [] { kernels::override_paths({.logs = true}); });
+  m.def("start_path_log", [](const std::string& disabled) {
+    kernels::override_paths({.disabled = disabled, .logs = true});
+  });
   m.def("stop_path_log", [] { return kernels::override_paths({}).taken; });
 }
 

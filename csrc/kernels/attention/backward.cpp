@@ -1,9 +1,9 @@
-// No two jobs add to the same gradient, so results do not depend on timing.
+// FlashAttention's backward pass, which recomputes each tile of scores. No two jobs add to the same
+// gradient, so it needs no atomics and results do not depend on timing.
 //
-// A job is normally a whole head of the keys: it visits each tile once, for five products, and sums
-// that head's grad_key and grad_value in float32. Where those sums would be too large, or such jobs
-// too few, each tile is visited twice instead, for seven products: by a job that owns its keys, and
-// by one that owns its queries.
+// In one pass, a job is a whole key head: it runs five GEMMs on each tile, and accumulates that
+// head's dK and dV in float32. In two passes, seven GEMMs in all, one job owns a tile of dK and dV
+// and another a tile of dQ.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -11,13 +11,14 @@
 #include "kernels/attention/attention.h"
 #include "kernels/attention/softmax.h"
 #include "kernels/attention/tile.h"
+#include "kernels/common/paths.h"
 #include "kernels/gemm/matmul.h"
 
 namespace foothill::kernels {
 namespace {
 
 constexpr int64_t kMaxSumsOfHead = 2 << 20;  // Floats, for each thread.
-constexpr double kCostOfTwoVisits = 7.0 / 5;
+constexpr double kCostOfTwoPasses = 7.0 / 5;
 
 struct Job {
   int64_t sequence;
@@ -39,7 +40,7 @@ MeanGradients mean_gradients(const Attention& a, const AttentionGradients& g,
   matmul({tile.rows(), 1, a.value_features, 1},
          InputMatrix{dy.data, 0, dy.column_stride, dy.row_stride},
          InputMatrix{y.data, y.column_stride, 0, y.row_stride},
-         Destination{{{means.data()}, 0, 1, 1}});
+         Epilogue{{{means.data()}, 0, 1, 1}});
   return means;
 }
 
@@ -89,9 +90,9 @@ class Backward {
     const InputMatrix query = tile.by_query(a_.query);
     const InputMatrix dy = tile.by_query(g_.grad_output);
 
-    matmul({1, rows, a_.features, keys}, query, key.transposed(), Destination{scores_.output()});
+    matmul({1, rows, a_.features, keys}, query, key.transposed(), Epilogue{scores_.output()});
     matmul({1, rows, a_.value_features, keys}, dy, value.transposed(),
-           Destination{grad_scores_.output()});
+           Epilogue{grad_scores_.output()});
     tile.for_each_row(
         [&](int64_t i, const Row& row) { differentiate_row(job, tile, i, row, means[i]); });
 
@@ -136,11 +137,24 @@ class Backward {
   FloatRows grad_value_{owned_keys_, a_.value_features};
 };
 
-void add_jobs(const Attention& a, int64_t sequence, bool twice, std::vector<Job>& jobs) {
+enum class Path { kTwoPass, kOnePass };
+
+// One pass is cheaper, unless dK and dV of a head are too large or the jobs too few for the
+// threads.
+Path select(const Attention& a, const Sequence& sequence, double work_per_thread) {
+  const bool two_pass_pays = sequence.keys * (a.features + a.value_features) > kMaxSumsOfHead ||
+                             work_in_head(a, sequence) > kCostOfTwoPasses * work_per_thread;
+  return choose_path<Path>({
+      {Path::kTwoPass, "attention.backward_two_pass", true, two_pass_pays},
+      {Path::kOnePass, "attention.backward_one_pass"},
+  });
+}
+
+void add_jobs(const Attention& a, int64_t sequence, Path path, std::vector<Job>& jobs) {
   const Range queries{0, a.sequences[sequence].queries};
   const Range keys{0, a.sequences[sequence].keys};
   for_each_piece({0, a.heads}, a.heads / a.key_heads, [&](Range group) {
-    if (!twice) return jobs.push_back({sequence, group, queries, keys, true, true});
+    if (path == Path::kOnePass) return jobs.push_back({sequence, group, queries, keys, true, true});
     for_each_piece(keys, kKeysInTile, [&](Range some) {
       jobs.push_back({sequence, group, queries, some, false, true});
     });
@@ -157,10 +171,7 @@ void run_sequences(const Attention& a, const AttentionGradients& g, Range sequen
 
   std::vector<Job> jobs;
   for (int64_t i = sequences.begin; i < sequences.end; ++i) {
-    const Sequence& sequence = a.sequences[i];
-    const bool twice = sequence.keys * (a.features + a.value_features) > kMaxSumsOfHead ||
-                       work_in_head(a, sequence) > kCostOfTwoVisits * fair_share;
-    add_jobs(a, i, twice, jobs);
+    add_jobs(a, i, select(a, a.sequences[i], fair_share), jobs);
   }
   int64_t rows = 0;
   int64_t keys = 0;

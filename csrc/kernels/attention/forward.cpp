@@ -1,3 +1,5 @@
+// FlashAttention's forward pass: for each tile of queries, loop over tiles of keys with an online
+// softmax. Q K^T and P V are GEMMs, or GEMVs straight from the KV cache when decoding.
 #include <algorithm>
 #include <array>
 #include <vector>
@@ -6,14 +8,15 @@
 #include "kernels/attention/softmax.h"
 #include "kernels/attention/tile.h"
 #include "kernels/common/cache.h"
+#include "kernels/common/paths.h"
 #include "kernels/gemm/matmul.h"
-#include "kernels/gemm/panels.h"
+#include "kernels/gemm/microkernel.h"
 
 namespace foothill::kernels {
 namespace {
 
-// With up to so many rows for each key head, as in decoding, keys are streamed instead of packed.
-constexpr int64_t kMaxStreamedRows = 2 * kMaxStreamRows;
+// With up to so many rows for each key head, as in decoding, packing the keys would not pay.
+constexpr int64_t kMaxGemvRows = 2 * kMaxGemvM;
 // For keys that are visited more than once, or decoded from int8: so many stay in L1.
 constexpr int64_t kKeysInShortRun = 32;
 
@@ -22,8 +25,8 @@ struct Job {
   Range heads;
   Range queries;
   Range keys;
-  int64_t key_heads;  // More than one only if it streams.
-  bool streams;
+  int64_t key_heads;  // More than one only with GEMV.
+  bool uses_gemv;
 
   int64_t rows() const { return heads.size() * queries.size(); }
 };
@@ -81,7 +84,7 @@ class Forward {
     const int64_t queries = job.queries.size();
     InputMatrix matrix = tile.by_query(heads);
     if (queries == 1) matrix.row_stride = heads.head_stride;
-    if (!job.streams && (queries == 1 || job.heads.size() == 1)) return matrix;
+    if (!job.uses_gemv && (queries == 1 || job.heads.size() == 1)) return matrix;
     for (int64_t row = 0; row < job.rows(); row += queries) {
       read_block(tile.by_query(heads, row), {0, 0, 0, queries, features}, copy[row], copy.stride());
     }
@@ -92,7 +95,7 @@ class Forward {
     const auto [begin, end] = tile.keys();
     const bool shared = begin < a_.shared_keys;
     const bool is_short = a_.key.codes || a_.value.codes || job.key_heads > 1 ||
-                          (job.streams && job.rows() > kMaxStreamRows);
+                          (job.uses_gemv && job.rows() > kMaxGemvM);
     runs_.clear();
     for (int64_t key = begin; key < end; key += runs_.back().keys) {
       Run run{key - begin, std::min(is_short ? kKeysInShortRun : kKeysInTile, end - key), 0, key,
@@ -125,7 +128,7 @@ class Forward {
     }
   }
 
-  // Heads cross a run in strides that the processor cannot foresee. So while each works, it fetches
+  // Heads cross a run in strides that defeat the hardware prefetcher. So each head prefetches
   // some rows of the next run for them all, in the order of memory.
   [[gnu::always_inline]] void prefetch_share(const Cache& cache, const Run& run, int64_t first_head,
                                              int64_t share, int64_t heads, int64_t features) const {
@@ -148,20 +151,18 @@ class Forward {
   }
 
   // sums[rows] = left[rows] * right, or += if it accumulates.
-  static void multiply(const Job& job, Range rows, int64_t depth, int64_t columns,
-                       const InputMatrix& left, const InputMatrix& right, const OutputMatrix& sums,
-                       bool accumulate) {
-    if (!job.streams) {
-      return matmul({1, rows.size(), depth, columns}, left, right,
-                    Destination{sums, 1, accumulate ? 1.0F : 0.0F, {sums.data, sums.row_stride}});
+  static void multiply(const Job& job, Range rows, int64_t k, int64_t n, const InputMatrix& left,
+                       const InputMatrix& right, const OutputMatrix& sums, bool accumulate) {
+    if (!job.uses_gemv) {
+      return matmul({1, rows.size(), k, n}, left, right,
+                    Epilogue{sums, 1, accumulate ? 1.0F : 0.0F, {sums.data, sums.row_stride}});
     }
     // A run can be too short to repay the planning that matmul() does.
-    for (int64_t row = rows.begin; row < rows.end; row += kMaxStreamRows) {
-      multiply_unpacked(
-          {std::min(kMaxStreamRows, rows.end - row), depth, columns,
-           left.data.as<float>() + row * left.row_stride, left.row_stride,
-           sums.data.as<float>() + row * sums.row_stride, sums.row_stride, accumulate},
-          right);
+    for (int64_t row = rows.begin; row < rows.end; row += kMaxGemvM) {
+      gemv({std::min(kMaxGemvM, rows.end - row), k, n,
+            left.data.as<float>() + row * left.row_stride, left.row_stride,
+            sums.data.as<float>() + row * sums.row_stride, sums.row_stride, accumulate},
+           right);
     }
   }
 
@@ -209,6 +210,25 @@ bool has_adjacent_heads(const Attention& a) {
          (a.rope_features == 0 || a.key_rope.head_stride == a.rope_features);
 }
 
+enum class Path {
+  kGemvAcrossHeads,  // One job has several key heads, and so reads a BSND cache in memory order.
+  kGemv,
+  kGemm,
+};
+
+// `together` of the query heads that share a key head would go into one tile.
+Path select(const Attention& a, int64_t queries, int64_t together) {
+  const bool dense = has_dense_features(a);
+  const bool few_rows = together * queries <= kMaxGemvRows;
+  const bool whole_groups = together == a.heads / a.key_heads && together * queries <= kRowsInTile;
+  return choose_path<Path>({
+      {Path::kGemvAcrossHeads, "attention.gemv_across_heads",
+       dense && whole_groups && has_adjacent_heads(a), few_rows},
+      {Path::kGemv, "attention.gemv", dense, few_rows},
+      {Path::kGemm, "attention.gemm"},
+  });
+}
+
 // Short sequences fill a tile with several heads: those of a group, which then read their keys only
 // once, and those of several groups if that lets them read the cache in order.
 std::vector<Job> plan(const Attention& a, int64_t workers) {
@@ -216,7 +236,6 @@ std::vector<Job> plan(const Attention& a, int64_t workers) {
   const int64_t count = std::ssize(a.sequences);
   const int64_t parts_of_group = divide_up(workers, count * a.key_heads);
   const int64_t parts_of_sequence = workers == 1 ? 1 : divide_up(2 * workers, count);
-  const bool can_stream = has_dense_features(a);
   std::vector<Job> jobs;
   for (int64_t sequence = 0; sequence < count; ++sequence) {
     const int64_t queries = a.sequences[sequence].queries;
@@ -225,8 +244,8 @@ std::vector<Job> plan(const Attention& a, int64_t workers) {
     const int64_t rows = rows_in_tile(a, a.sequences[sequence]);
     const int64_t most = std::max<int64_t>(kRowsInTile / queries, 1);
     const int64_t together = divide_up(group, std::max(divide_up(group, most), parts_of_group));
-    const bool streams = can_stream && together * queries <= kMaxStreamedRows;
-    if (streams && together == group && has_adjacent_heads(a)) {
+    const Path path = select(a, queries, together);
+    if (path == Path::kGemvAcrossHeads) {
       const int64_t parts = std::max(divide_up(a.key_heads, most / group), parts_of_sequence);
       for_each_piece({0, a.key_heads}, divide_up(a.key_heads, parts), [&](Range some) {
         jobs.push_back({sequence,
@@ -242,8 +261,12 @@ std::vector<Job> plan(const Attention& a, int64_t workers) {
       for_each_piece(whole, together, [&](Range heads) {
         // Under causality the last queries have the most work, which should not come last.
         for (int64_t first = round_up(queries, rows); (first -= rows) >= 0;) {
-          jobs.push_back(
-              {sequence, heads, {first, std::min(first + rows, queries)}, keys, 1, streams});
+          jobs.push_back({sequence,
+                          heads,
+                          {first, std::min(first + rows, queries)},
+                          keys,
+                          1,
+                          path == Path::kGemv});
         }
       });
     });

@@ -1,4 +1,5 @@
-// The steps of attention that work along one row. Every row of floats has room for whole vectors.
+// The row-wise steps of attention: online softmax and its gradient, masking, dropout, and int8
+// dequantisation. Every row of floats has room for whole vectors.
 #pragma once
 
 #include <cstdint>
@@ -7,9 +8,9 @@
 
 namespace foothill::kernels {
 
-// Takes in `count` more scores, yet to be multiplied by a positive `scale`, and replaces each with
-// exp(score - largest). If `largest` grows, `weighted`, which earlier such weights have gone into,
-// is scaled down to match.
+// One step of the online softmax. Takes in `count` more scores, yet to be multiplied by a positive
+// `scale`, and replaces each with exp(score - largest). If `largest` grows, `weighted`, which
+// earlier such weights have gone into, is scaled down to match.
 void extend_softmax(RowSoftmax& state, float scale, float* scores, int64_t count, float* weighted,
                     int64_t features);
 

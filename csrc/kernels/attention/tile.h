@@ -1,5 +1,5 @@
-// What the forward and backward passes share: tiles of scores, and which of their keys count.
-// Private to this folder.
+// What the forward and backward passes share: tiles of the score matrix, the skipping of masked
+// ones, and the scheduling of jobs. Private to this folder.
 #pragma once
 
 #include <algorithm>
@@ -26,7 +26,7 @@ class FloatRows {
   int64_t stride() const { return stride_; }
   InputMatrix input(int64_t row = 0) const { return {{(*this)[row]}, stride_}; }
   OutputMatrix output(int64_t row = 0) const { return {{(*this)[row]}, stride_}; }
-  Destination accumulator(int64_t row = 0) const { return {output(row), 1, 1, input(row)}; }
+  Epilogue accumulator(int64_t row = 0) const { return {output(row), 1, 1, input(row)}; }
   void clear(int64_t rows) const { std::fill_n(data_.get(), rows * stride_, 0.0F); }
 
  private:

@@ -1,4 +1,4 @@
-// Hints for the caches: what to fetch early, and what to write past them.
+// Software prefetch, and when to use non-temporal ("streaming") stores.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,8 @@ namespace foothill::kernels {
 
 inline constexpr int64_t kCacheLine = 64;
 
-// Lines that are a large power of two apart would evict each other from the first level.
+// Prefetch into L2 if the lines are a large power of two apart: they would evict each other from
+// L1.
 enum CacheLevel : uint8_t { kL1 = 3, kL2 = 2 };
 
 // Fetches `count` elements from base + offset on. Were this not inlined, GCC would drop the call as
@@ -34,7 +35,7 @@ int64_t elements_before_line(const T* address) {
   return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(address) % kCacheLine / sizeof(T));
 }
 
-// As streaming stores need.
+// Non-temporal stores need this alignment.
 inline bool starts_line(const void* address) {
   return reinterpret_cast<uintptr_t>(address) % kCacheLine == 0;
 }

@@ -44,8 +44,7 @@ int64_t runnable_targets() {
   return before_any_cap;
 }
 
-// Linux lends the matrix unit only to a process that asks, and whose signal stacks have room for
-// it.
+// Linux enables AMX only for a process that asks, and whose signal stacks can hold the tiles.
 bool obtain_amx() {
 #if HWY_ARCH_X86_64
   constexpr unsigned kBFloat16TilesAndInt8 = 1 << 22 | 1 << 24 | 1 << 25;
@@ -92,23 +91,6 @@ std::vector<std::string> available_isas() {
 
 bool uses_amx() {
   return !amx_above_cap && has_amx();
-}
-
-MatrixUnit::MatrixUnit() {
-#if HWY_ARCH_X86_64
-  static constexpr struct alignas(64) {
-    uint8_t palette[16] = {1};
-    uint16_t row_bytes[16] = {64, 64, 64, 64, 64, 64, 64, 64};
-    uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};
-  } kShapes;
-  asm volatile("ldtilecfg %0" : : "m"(kShapes));
-#endif
-}
-
-MatrixUnit::~MatrixUnit() {
-#if HWY_ARCH_X86_64
-  asm volatile("tilerelease");
-#endif
 }
 
 std::string current_isa() {

@@ -1,4 +1,5 @@
-// Work for threads that may run at different speeds, as on a shared machine or on unlike cores.
+// Work stealing, for threads that run at different speeds, as on a shared machine or on unlike
+// cores.
 #pragma once
 
 #include <algorithm>
@@ -64,6 +65,21 @@ void share_work(const Threads& threads, int64_t items, int64_t grain, const Body
   const int64_t parts = threads.parts(items, grain);
   SharedWork work(items, parts, std::max<int64_t>(grain, 1));
   threads.run(parts, [&](int64_t part) { work.take(part, body); });
+}
+
+// Calls body(worker, item) for each item, on at most `parts` threads. Each has its own worker, from
+// make_worker(), to hold scratch memory or a packed operand from one item to the next.
+template <class MakeWorker, class Body>
+void share_among_workers(const Threads& threads, int64_t items, int64_t parts,
+                         const MakeWorker& make_worker, const Body& body) {
+  parts = std::clamp<int64_t>(items, 1, parts);
+  SharedWork work(items, parts);
+  threads.run(parts, [&](int64_t part) {
+    auto worker = make_worker();
+    work.take(part, [&](int64_t item, int64_t end) {
+      for (; item < end; ++item) body(worker, item);
+    });
+  });
 }
 
 }  // namespace foothill::kernels

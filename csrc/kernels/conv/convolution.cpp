@@ -1,13 +1,17 @@
-// Each pass is weights times windows, or gradients times transposed windows. The windows of the
-// whole batch form one matrix, so small images waste no lanes.
+// Implicit GEMM, with im2col fused into the packing of an operand. For each group:
+//   forward           Y [filters, positions] = W im2col(X)
+//   input gradient    dX = col2im(W^T dY)
+//   weight gradient   dW = dY im2col(X)^T
+// The positions of the whole batch form one axis, so small images waste no lanes.
 #include "kernels/conv/convolution.h"
 
 #include <algorithm>
 
+#include "kernels/common/paths.h"
+#include "kernels/conv/col2im.h"
 #include "kernels/conv/depthwise.h"
 #include "kernels/conv/direct.h"
-#include "kernels/conv/spread.h"
-#include "kernels/conv/windows.h"
+#include "kernels/conv/im2col.h"
 #include "kernels/gemm/matmul.h"
 
 namespace foothill::kernels {
@@ -20,17 +24,34 @@ bool is_pointwise(const ConvolutionShape& s) {
   return s.kernel == kOnes && s.stride == kOnes && s.padding == kZeros && s.input == s.output;
 }
 
-// Each image is then a matrix as it stands, and wide enough to fill its panels.
-bool is_plain_product(const ConvolutionShape& s) {
-  return is_pointwise(s) && s.groups == 1 && volume(s.input) >= 8 * kMaxPanelWidth;
-}
+enum class Pass { kForward, kInputGradient, kWeightGradient };
 
-// A weight gradient has to transpose its right operand. That can be the gradients, which are fewer
-// than the windows, if they fill a panel's lanes and the result is cheap to transpose in turn.
-bool suits_transposed_result(const ConvolutionShape& s, const Windows& windows) {
-  constexpr int64_t kManyWindows = 2048;
-  return !is_pointwise(s) && windows.rows() > s.out_channels && s.out_channels >= 2 * kMaxLanes &&
-         windows.columns() >= kManyWindows;
+enum class Path {
+  kDepthwise,
+  kPointwise,  // A 1x1 convolution is a GEMM on each image as it lies in memory.
+  kDirect,
+  kSwapped,  // The weight gradient as dW^T = im2col(X) dY^T.
+  kIm2col,
+  kCol2im,
+};
+
+Path select(const ConvolutionShape& s, Pass pass) {
+  const bool pointwise = is_pointwise(s);
+  const bool for_input = pass == Pass::kInputGradient;
+  const bool for_weight = pass == Pass::kWeightGradient;
+  // The weight gradient transposes its B while packing it. dY is the cheaper one to transpose if
+  // it is the smaller, fills a panel, and K is long enough to repay transposing the result too.
+  const bool swap_pays = !pointwise && s.in_channels * volume(s.kernel) > s.out_channels &&
+                         s.out_channels >= 2 * kMaxLanes && s.batch * volume(s.output) >= 2048;
+  return choose_path<Path>({
+      {Path::kDepthwise, "conv.depthwise", depthwise::suits(s)},
+      {Path::kPointwise, "conv.pointwise", pointwise && s.groups == 1 && !for_weight,
+       volume(s.input) >= 8 * kMaxNR},
+      {Path::kDirect, "conv.direct", s.stride == kOnes && s.kernel != kOnes},
+      {Path::kSwapped, "conv.swapped", for_weight, swap_pays},
+      {Path::kIm2col, "conv.im2col", !for_input || pointwise},
+      {Path::kCol2im, "conv.col2im", for_input},
+  });
 }
 
 // Images as one [channels, positions] matrix each.
@@ -39,17 +60,17 @@ Matrix<Void> planes(Buffer<Void> images, int64_t channels, int64_t positions) {
   return {images, positions, 1, channels * positions};
 }
 
-Destination biased(const OutputMatrix& c, Input bias) {
+Epilogue biased(const OutputMatrix& c, Input bias) {
   return {c, 1, 1, {bias, 1, 0}};
 }
 
-// The result has `channels` planes in each group, and an element in each for every window.
-void multiply_windows(const InputMatrix& weights, const Windows& windows, int64_t channels,
-                      Input bias, Output result, const Threads& threads) {
-  const int64_t positions = volume(windows.grid);
-  const Destination to = biased(planes(result, windows.groups * channels, positions), bias);
+// The result has `channels` planes in each group, of an element for each column of `im2col`.
+void multiply_im2col(const InputMatrix& weights, const Im2col& im2col, int64_t channels, Input bias,
+                     Output result, const Threads& threads) {
+  const int64_t positions = volume(im2col.grid);
+  const Epilogue to = biased(planes(result, im2col.groups * channels, positions), bias);
   const BlockReader read = [&](const Block& block, float* panel, int64_t stride) {
-    read_windows(windows, block, panel, stride);
+    read_im2col(im2col, block, panel, stride);
   };
   const BlockWriter write = [&](const Block& block, const float* sums, int64_t stride) {
     const int64_t channel = block.batch * channels + block.row;
@@ -58,53 +79,59 @@ void multiply_windows(const InputMatrix& weights, const Windows& windows, int64_
                     write_block(to, {image, channel, at, block.rows, count}, sums + done, stride);
                   });
   };
-  matmul({windows.groups, channels, windows.rows(), windows.columns()}, weights,
-         operand_of(windows.images, read), write, threads);
+  matmul({im2col.groups, channels, im2col.rows(), im2col.columns()}, weights,
+         operand_of(im2col.images, read), write, threads);
 }
 
 }  // namespace
 
 void convolve(const ConvolutionShape& s, Input input, Input weight, Input bias, Output output,
               const Threads& threads) {
-  if (depthwise::suits(s)) return depthwise::convolve(s, input, weight, bias, output, threads);
-  if (is_plain_product(s)) {
+  const Path path = select(s, Pass::kForward);
+  if (path == Path::kDepthwise) return depthwise::convolve(s, input, weight, bias, output, threads);
+  if (path == Path::kPointwise) {
     const int64_t positions = volume(s.input);
     return matmul({s.batch, s.out_channels, s.in_channels, positions},
                   InputMatrix{weight, s.in_channels}, planes(input, s.in_channels, positions),
                   biased(planes(output, s.out_channels, positions), bias), threads);
   }
-  if (direct::convolve(s, input, weight, bias, output, threads)) return;
-  const Windows windows = forward_windows(s, input);
-  multiply_windows(planes(weight, s.out_channels, windows.rows()), windows, s.out_channels, bias,
-                   output, threads);
+  if (path == Path::kDirect && direct::convolve(s, input, weight, bias, output, threads)) return;
+  const Im2col im2col = im2col_of(s, input);
+  multiply_im2col(planes(weight, s.out_channels, im2col.rows()), im2col, s.out_channels, bias,
+                  output, threads);
 }
 
 void convolve_transposed(const ConvolutionShape& s, Input output, Input weight, Input bias,
                          Output input, const Threads& threads) {
-  if (depthwise::suits(s))
+  const Path path = select(s, Pass::kInputGradient);
+  if (path == Path::kDepthwise)
     return depthwise::convolve_transposed(s, output, weight, bias, input, threads);
-  const InputMatrix lone_tap{weight, 1, s.in_channels,
-                             s.groups == 1 ? 0 : s.out_channels * s.in_channels};
-  if (is_plain_product(s)) {
+  const InputMatrix transposed_weight{weight, 1, s.in_channels,
+                                      s.groups == 1 ? 0 : s.out_channels * s.in_channels};
+  if (path == Path::kPointwise) {
     const int64_t positions = volume(s.input);
-    return matmul({s.batch, s.in_channels, s.out_channels, positions}, lone_tap,
+    return matmul({s.batch, s.in_channels, s.out_channels, positions}, transposed_weight,
                   planes(output, s.out_channels, positions),
                   biased(planes(input, s.in_channels, positions), bias), threads);
   }
 
-  if (direct::convolve_transposed(s, output, weight, bias, input, threads)) return;
-  if (!is_pointwise(s)) return spread_products(s, output, weight, bias, input, threads);
-  const Windows windows{output,   s.batch,  s.groups, s.out_channels,
-                        s.output, s.output, kOnes,    {kZeros}};
-  multiply_windows(lone_tap, windows, s.in_channels, bias, input, threads);
+  if (path == Path::kDirect && direct::convolve_transposed(s, output, weight, bias, input, threads))
+    return;
+  if (path == Path::kCol2im || !is_pointwise(s))
+    return convolve_col2im(s, output, weight, bias, input, threads);
+  const Im2col im2col{output,   s.batch,  s.groups, s.out_channels,
+                      s.output, s.output, kOnes,    {kZeros}};
+  multiply_im2col(transposed_weight, im2col, s.in_channels, bias, input, threads);
 }
 
 void convolution_weight_gradient(const ConvolutionShape& s, Input input, Input grad_output,
                                  Output grad_weight, const Threads& threads) {
-  if (depthwise::suits(s))
+  const Path path = select(s, Pass::kWeightGradient);
+  if (path == Path::kDepthwise)
     return depthwise::weight_gradient(s, input, grad_output, grad_weight, threads);
-  if (direct::weight_gradient(s, input, grad_output, grad_weight, threads)) return;
-  const Windows windows = forward_windows(s, input);
+  if (path == Path::kDirect && direct::weight_gradient(s, input, grad_output, grad_weight, threads))
+    return;
+  const Im2col im2col = im2col_of(s, input);
   const int64_t positions = volume(s.output);
   const InputMatrix gradients = planes(grad_output, s.groups * s.out_channels, positions);
   const InputMatrix inputs = planes(input, s.groups * s.in_channels, positions);
@@ -126,18 +153,19 @@ void convolution_weight_gradient(const ConvolutionShape& s, Input input, Input g
                   });
   };
   const BlockReader read = [&](const Block& block, float* rows, int64_t stride) {
-    read_windows(windows, block, rows, stride);
+    read_im2col(im2col, block, rows, stride);
   };
-  const OutputMatrix result = planes(grad_weight, s.out_channels, windows.rows());
-  if (suits_transposed_result(s, windows)) {
-    return matmul({s.groups, windows.rows(), windows.columns(), s.out_channels},
+  const OutputMatrix result = planes(grad_weight, s.out_channels, im2col.rows());
+  if (path == Path::kSwapped || (path == Path::kDirect && im2col.rows() > s.out_channels &&
+                                 s.out_channels >= 2 * kMaxLanes && im2col.columns() >= 2048)) {
+    return matmul({s.groups, im2col.rows(), im2col.columns(), s.out_channels},
                   operand_of(input, read), transposed_operand_of(grad_output, read_gradients),
-                  Destination{result.transposed()}, threads);
+                  Epilogue{result.transposed()}, threads);
   }
-  matmul({s.groups, s.out_channels, windows.columns(), windows.rows()},
+  matmul({s.groups, s.out_channels, im2col.columns(), im2col.rows()},
          operand_of(grad_output, read_gradients),
          is_pointwise(s) ? operand_of(input, read_inputs) : transposed_operand_of(input, read),
-         Destination{result}, threads);
+         Epilogue{result}, threads);
 }
 
 void convolution_bias_gradient(int64_t batch, int64_t channels, int64_t positions,
@@ -146,9 +174,9 @@ void convolution_bias_gradient(int64_t batch, int64_t channels, int64_t position
   const InputMatrix ones{{&one}, 0, 0};
   const AlignedFloats of_planes = allocate_floats(batch * channels);
   matmul({1, 1, positions, batch * channels}, ones, InputMatrix{grad_output, 1, positions},
-         Destination{{{of_planes.get()}}}, threads);
+         Epilogue{{{of_planes.get()}}}, threads);
   matmul({1, 1, batch, channels}, ones, InputMatrix{{of_planes.get()}, channels},
-         Destination{{grad_bias}}, threads);
+         Epilogue{{grad_bias}}, threads);
 }
 
 }  // namespace foothill::kernels

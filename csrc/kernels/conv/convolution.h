@@ -1,5 +1,5 @@
-// Floating-point convolution and its gradients, mostly as matrix products that read the image in
-// place. Sums accumulate in float32 and are rounded once.
+// Floating-point convolution and its gradients in NCDHW layout, mostly as implicit GEMM. Sums
+// accumulate in float32 and are rounded once.
 #pragma once
 
 #include <array>

@@ -1,4 +1,5 @@
-// A job is one tile of one image, for a vector's worth of groups.
+// A job is one spatial tile of one image, for one vector of channels: transpose it in, apply the
+// taps with several output positions in registers, and transpose it out.
 #include "kernels/conv/depthwise.h"
 
 #include <algorithm>
@@ -8,14 +9,14 @@
 #include <vector>
 
 #include "kernels/common/shared_work.h"
-#include "kernels/conv/tiling.h"
+#include "kernels/conv/depthwise_tiling.h"
 #include "kernels/gemm/matrix.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/conv/depthwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/conv/interleaved-inl.h"
+#include "kernels/conv/blocked_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
@@ -24,7 +25,7 @@ namespace {
 using depthwise::Tap;
 using depthwise::Tiling;
 
-constexpr int kMostSums = 9;  // Enough to hide their latency, and each needs a pointer.
+constexpr int kMostSums = 9;  // Accumulators: enough to hide FMA's latency. Each needs a pointer.
 constexpr int64_t kVectorsPerThread = 1 << 14;
 
 // Calls body.operator()<count>(first) on nearly equal pieces of [0, size).
@@ -167,9 +168,9 @@ class Worker {
   const ConvolutionShape& s_;
   const Tiling& t_;
   Extent kernel_;
-  Interleaved sources_;
-  Interleaved results_;
-  Interleaved weights_;
+  BlockedTile sources_;
+  BlockedTile results_;
+  BlockedTile weights_;
   int64_t block_ = -1;
   HWY_ALIGN float bias_[kLanes] = {};
 };
@@ -185,21 +186,15 @@ void correlate_planes(const ConvolutionShape& s, const Tiling& tiling, Input sou
                       Input bias, Output result, const Threads& threads) {
   const int64_t in_block = s.batch * volume(tiling.tiles);
   const int64_t jobs = divide_up(s.groups, kLanes) * in_block;
-  const int64_t parts = std::min(parts_for(s, threads), jobs);
-  SharedWork work(jobs, parts);
-  threads.run(parts, [&](int64_t part) {
-    Worker worker(s, tiling);
-    work.take(part, [&](int64_t job, int64_t end) {
-      for (; job < end; ++job) {
+  share_among_workers(
+      threads, jobs, parts_for(s, threads), [&] { return Worker(s, tiling); },
+      [&](Worker& worker, int64_t job) {
         worker.load_filters(job / in_block, weight, bias);
         worker.correlate(job % in_block, source, result);
-      }
-    });
-  });
+      });
 }
 
-// Where groups are too few for the threads, a block's jobs are cut into shares with sums of their
-// own.
+// Where channels are too few for the threads, the positions are split too, as in split-K.
 void sum_weight_gradient(const ConvolutionShape& s, Input input, Input grad_output,
                          Output grad_weight, const Threads& threads) {
   const Tiling tiling(s, false);
@@ -209,19 +204,14 @@ void sum_weight_gradient(const ConvolutionShape& s, Input input, Input grad_outp
   const int64_t shares = wanted == 1 ? 1 : std::min(divide_up(8 * wanted, blocks), in_block);
   const int64_t size = volume(s.kernel) * kLanes;
   const AlignedFloats totals = allocate_floats(blocks * shares * size);
-  const int64_t parts = std::min(wanted, blocks * shares);
-  SharedWork work(blocks * shares, parts);
-  threads.run(parts, [&](int64_t part) {
-    Worker worker(s, tiling);
-    work.take(part, [&](int64_t i, int64_t end) {
-      for (; i < end; ++i) {
+  share_among_workers(
+      threads, blocks * shares, wanted, [&] { return Worker(s, tiling); },
+      [&](Worker& worker, int64_t i) {
         std::fill_n(&totals[i * size], size, 0.0F);
         const int64_t share = i % shares;
         for (int64_t job = in_block * share / shares; job < in_block * (share + 1) / shares; ++job)
           worker.add_gradient(i / shares, job, input, grad_output, &totals[i * size]);
-      }
-    });
-  });
+      });
   Worker worker(s, tiling);
   for (int64_t block = 0; block < blocks; ++block) {
     float* const first = &totals[block * shares * size];

@@ -1,12 +1,13 @@
-// Convolution with one channel and one filter in each group, which has no matrices to multiply. The
-// lanes of a vector are groups, so every geometry is plain arithmetic on whole vectors.
+// Depthwise convolution: one channel and one filter in each group, and so no GEMM. Each tile is
+// transposed to a channel-blocked layout (oneDNN's nChw16c), in which any stride, dilation or
+// padding is plain FMA on whole vectors.
 #pragma once
 
 #include "kernels/conv/convolution.h"
 
 namespace foothill::kernels::depthwise {
 
-// Whether the others take this shape. A kernel's span must fit a tile.
+// Whether the functions below can take this shape. A kernel's span must fit a tile.
 bool suits(const ConvolutionShape& shape);
 
 void convolve(const ConvolutionShape& shape, Input input, Input weight, Input bias, Output output,

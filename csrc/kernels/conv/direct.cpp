@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kMaxWeights = 512 << 10;  // In words.
 constexpr int64_t kMaxLength = 1024;
-constexpr int64_t kFiltersAtOnce = 8 * kTileRows;
+constexpr int64_t kFiltersAtOnce = 8 * kMR;
 
 // A pass seen as a plain convolution. For the input's gradient, channels and filters swap.
 struct Filters {
@@ -38,7 +38,7 @@ float pack_weights(const Filters& f, Input weight, float* to, const Threads& thr
     for (; i < end; ++i) {
       const int64_t first = i / f.count * f.count * f.channels * f.taps + i % f.count * next_filter;
       smallest[i] = pack_rows({weight + first, next_channel}, f.channels, f.taps, f.pairs,
-                              {staged.get(), padded, tile_geometry().panel_width});
+                              {staged.get(), padded, microkernel_info().nr});
       for (int64_t word = 0; word < f.channel_words(); ++word) {
         std::copy_n(&staged[word * padded], f.taps, to + i * f.depth() + word * f.taps);
       }
@@ -69,29 +69,29 @@ class Correlation {
     const float smallest = sweep_.read_slabs({source, sweep_.source, f_.groups, f_.channels, group},
                                              f_.pairs, first, count, patch);
     const Arithmetic arithmetic =
-        f_.pairs ? pair_arithmetic(smallest_weight_, smallest) : Arithmetic::kFloats;
-    const Destination to{Images(result, sweep_.result, f_.groups, f_.count, group).planes,
-                         1,
-                         1,
-                         {bias ? bias + group * f_.count : bias, 1, 0}};
+        f_.pairs ? pair_arithmetic(smallest_weight_, smallest) : Arithmetic::kFma;
+    const Epilogue to{Images(result, sweep_.result, f_.groups, f_.count, group).planes,
+                      1,
+                      1,
+                      {bias ? bias + group * f_.count : bias, 1, 0}};
     const int64_t depth = f_.depth();
     // Each row of the patch is a stream, and narrow panels leave less time to fetch them all.
-    const int64_t deepest = kMaxSlice * tile_geometry().panel_width / kMaxPanelWidth;
+    const int64_t deepest = kMaxDirectKC * microkernel_info().nr / kMaxNR;
     const int64_t slice = divide_up(depth, divide_up(depth, deepest));
     for (int64_t top = 0; top < f_.count; top += kFiltersAtOnce) {
       const int64_t rows = std::min(kFiltersAtOnce, f_.count - top);
       for (int64_t k = 0; k < depth; k += slice) {
-        const Strip strip{.rows = rows,
-                          .depth = std::min(slice, depth - k),
-                          .columns = count,
-                          .a = &weights_[(group * f_.count + top) * depth + k],
-                          .a_stride = 0,
-                          .sums = sums,
-                          .sums_stride = pitch_of(count),
-                          .accumulate = k > 0,
-                          .a_rows = filter_rows_.data(),
-                          .b_rows = &window_rows_[k]};
-        multiply_panels(strip, {patch, 0, tile_geometry().panel_width}, arithmetic);
+        const KernelArgs args{.m = rows,
+                              .k = std::min(slice, depth - k),
+                              .n = count,
+                              .a = &weights_[(group * f_.count + top) * depth + k],
+                              .lda = 0,
+                              .c = sums,
+                              .ldc = pitch_of(count),
+                              .accumulate = k > 0,
+                              .a_rows = filter_rows_.data(),
+                              .b_rows = &window_rows_[k]};
+        run_microkernel(args, {patch, 0, microkernel_info().nr}, arithmetic);
       }
       const auto write_row = [&](int64_t image, int64_t at, int64_t done, int64_t length) {
         write_block(to, {image, top, at, rows, length}, sums + done, pitch_of(count));

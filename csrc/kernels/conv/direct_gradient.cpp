@@ -28,7 +28,7 @@ class WeightGradient {
         plain_(plain),
         sweep_(sweep),
         pairs_(pairs),
-        width_(tile_geometry().panel_width),
+        width_(microkernel_info().nr),
         half_(round_up(sweep.patch_pitch() / 2, kMaxLanes)),
         place_rows_(multiples(sweep.length, width_)) {
     for (const int32_t row :
@@ -58,18 +58,18 @@ class WeightGradient {
     float* const windows = pairs_ ? scratch(2) : patch;
     const Arithmetic arithmetic =
         pairs_ ? pair_arithmetic(pair_places(patch, used, windows), smallest_in_columns)
-               : Arithmetic::kFloats;
-    const Strip strip{.rows = std::ssize(window_rows_),
-                      .depth = depth,
-                      .columns = plain_.channels,
-                      .a = windows,
-                      .a_stride = 0,
-                      .sums = sums,
-                      .sums_stride = stride,
-                      .accumulate = true,
-                      .a_rows = window_rows_.data(),
-                      .b_rows = place_rows_.data()};
-    multiply_panels(strip, {columns.data, 0, columns.panel_stride}, arithmetic);
+               : Arithmetic::kFma;
+    const KernelArgs args{.m = std::ssize(window_rows_),
+                          .k = depth,
+                          .n = plain_.channels,
+                          .a = windows,
+                          .lda = 0,
+                          .c = sums,
+                          .ldc = stride,
+                          .accumulate = true,
+                          .a_rows = window_rows_.data(),
+                          .b_rows = place_rows_.data()};
+    run_microkernel(args, {columns.data, 0, columns.panel_stride}, arithmetic);
   }
 
  private:
@@ -108,8 +108,8 @@ bool weight_gradient(const ConvolutionShape& s, Input input, Input grad_output, 
   if (size > kMaxSums || 2 * plain.channels < stride) return false;
   const Precision precision = common_precision(input, grad_output);
   const bool pairs = can_pair(precision);
-  const int64_t longest = std::min(kMaxSlice * (pairs ? 2 : 1),
-                                   kMaxPatch / round_up(stride, kMaxPanelWidth) - 2 * kMaxLanes);
+  const int64_t longest = std::min(kMaxDirectKC * (pairs ? 2 : 1),
+                                   kMaxPatch / round_up(stride, kMaxNR) - 2 * kMaxLanes);
   const std::optional<Sweep> sweep =
       plan_sweep(s, turned ? Pass::kTurnedWeightGradient : Pass::kWeightGradient, precision,
                  windowed.channels, longest, threads);
@@ -133,7 +133,7 @@ bool weight_gradient(const ConvolutionShape& s, Input input, Input grad_output, 
   std::atomic<bool> has_nan = false;
   // A matrix of the result is one group's, or if turned one filter's.
   const int64_t height = turned ? taps : rows;
-  const Destination to{{grad_weight, 1, height, plain.channels * height}};
+  const Epilogue to{{grad_weight, 1, height, plain.channels * height}};
   threads.split(s.groups * rows, (1 << 13) / stride, [&](int64_t begin, int64_t end) {
     float* const own = &sums[begin * stride];
     const int64_t count = (end - begin) * stride;

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "kernels/conv/convolution.h"
-#include "kernels/conv/windows.h"
+#include "kernels/conv/im2col.h"
 
 namespace foothill::kernels {
 

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "kernels/gemm/terms.h"
+#include "kernels/common/isa.h"
+#include "kernels/gemm/amx/bf16x3.h"
 
 namespace foothill::kernels::direct {
 namespace {
@@ -20,7 +21,7 @@ bool beats_windows(const ConvolutionShape& s, Pass pass, Precision precision, do
   const bool is_input_gradient = pass == Pass::kInputGradient;
   const int64_t results = is_input_gradient ? s.in_channels : s.out_channels;
   // The matrix unit cannot follow tables of rows, and with more results it repays the windows.
-  if (uses_amx() && results > 16 * terms_of(precision)) return false;
+  if (uses_amx() && results > 16 * bf16_splits(precision)) return false;
   // A tile of one or two rows takes as long as one of three. Spreading has a row for each tap.
   const double idling = is_input_gradient ? std::max(3 / static_cast<double>(results), 1.0) : 1;
   return growth <= 2 &&
@@ -34,7 +35,7 @@ void clear_patch(const Images<const void>& images, bool pairs, float* patch, int
 // Each row overruns with zeros, where the next one is written later.
 float copy_places(const PaddedGrid& grid, const Images<const void>& images, bool pairs,
                   int64_t first, int64_t count, float* patch, int64_t pitch) {
-  const int64_t width = tile_geometry().panel_width;
+  const int64_t width = microkernel_info().nr;
   float smallest = kInfinity;
   const auto read_row = [&](int64_t image, int64_t at, int64_t done, int64_t length) {
     smallest = std::min(smallest, pack_rows(images.planes.from(image, 0, at), images.channels,
@@ -65,8 +66,8 @@ std::optional<Slabs> choose_slabs(const Extent& kernel, Extent reach, const Padd
   for (int outer = 0; outer < 3; count *= kernel[outer], reach[outer++] = 0) {
     Slabs slabs{outer, count, grid.offset(reach)};
     const int64_t room = (kMaxPatch / rows - kMaxLanes) / count - slabs.halo - 3 * kMaxLanes;
-    slabs.longest = std::min(longest, room) / kMaxPanelWidth * kMaxPanelWidth;
-    if (slabs.longest < 2 * kMaxPanelWidth) continue;
+    slabs.longest = std::min(longest, room) / kMaxNR * kMaxNR;
+    if (slabs.longest < 2 * kMaxNR) continue;
     const double most = std::max(3.0, static_cast<double>(volume(kernel)) / 2);
     if (slabs.copies() < (best ? best->copies() : most)) best = slabs;
   }
@@ -109,7 +110,7 @@ Precision common_precision(Input a, Input b) {
 }
 
 bool can_pair(Precision precision) {
-  return precision == Precision::kBFloat16 && tile_geometry().has_pairs;
+  return precision == Precision::kBFloat16 && microkernel_info().has_dpbf16;
 }
 
 float pack_rows(const InputMatrix& from, int64_t rows, int64_t columns, bool pairs,
@@ -166,7 +167,7 @@ std::optional<Sweep> plan_sweep(const ConvolutionShape& s, Pass pass, Precision 
   const bool shares_groups = pass == Pass::kOutput || pass == Pass::kInputGradient;
   const int64_t sharing = divide_up(sweep.parts, shares_groups ? s.groups : 1);
   const int64_t even_tasks = round_up(divide_up(sweep.places(), slabs->longest), sharing);
-  sweep.length = round_up(divide_up(sweep.places(), even_tasks), kMaxPanelWidth);
+  sweep.length = round_up(divide_up(sweep.places(), even_tasks), kMaxNR);
   sweep.tasks = divide_up(sweep.places(), sweep.length);
   place_taps(s, turned, slabs->outer, sweep.grid.offset(padding), sweep);
   return sweep;

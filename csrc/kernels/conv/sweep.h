@@ -10,13 +10,13 @@
 #include <vector>
 
 #include "kernels/conv/padded_grid.h"
-#include "kernels/gemm/panels.h"
+#include "kernels/gemm/microkernel.h"
 
 namespace foothill::kernels::direct {
 
 // These count 32-bit words.
 inline constexpr int64_t kMaxPatch = 128 << 10;
-inline constexpr int64_t kMaxSlice = 576;
+inline constexpr int64_t kMaxDirectKC = 576;
 
 // One of the calling thread's three areas of kMaxPatch words.
 float* scratch(int64_t index);

@@ -1,3 +1,5 @@
+// Each activation is x p(x), for a p that needs one exponential. One loop template serves them all,
+// forward and backward, with or without a gate.
 #include "kernels/elementwise/activation.h"
 
 #include <utility>
@@ -22,8 +24,8 @@ struct Point {
   Floats slope;
 };
 
-// Each activation is x p(x), and p needs one exponential. prepare(x) computes that part, and the
-// other two functions are handed its result. A NaN may be lost in it, since x still carries it.
+// In each activation, prepare(x) computes the exponential, and the other two functions are handed
+// its result. A NaN may be lost in it, since x still carries it.
 
 // p = sigmoid(u), with u = x (linear + cubic x^2) if kCubic and otherwise x linear.
 template <bool kCubic>
@@ -110,12 +112,12 @@ HWY_INLINE void map_in_two_steps(F f, int64_t length, T* first, std::type_identi
   for (int64_t i = 0; i < length; i += kBlock) {
     const int64_t count = std::min(kBlock, length - i);
     float* next = prepared;
-    read_row(count, x + i, [&](Floats v) FOOTHILL_STEP {
+    read_row(count, x + i, [&](Floats v) FOOTHILL_INLINE_LAMBDA {
       hn::Store(f.prepare(v), d, next);
       next += kLanes;
     });
     next = prepared;
-    const auto finish = [&](Floats v, auto... rest) FOOTHILL_STEP {
+    const auto finish = [&](Floats v, auto... rest) FOOTHILL_INLINE_LAMBDA {
       return formula(v, hn::Load(d, std::exchange(next, next + kLanes)), rest...);
     };
     map_row(count, first + i, second == nullptr ? nullptr : second + i, finish, x + i,
@@ -126,21 +128,22 @@ HWY_INLINE void map_in_two_steps(F f, int64_t length, T* first, std::type_identi
 template <class F, class T>
 HWY_NOINLINE void activate_elements(F f, const T* x, T* y, int64_t length) {
   const auto formula = [=](Floats v, Floats e)
-                           FOOTHILL_STEP { return TwoResults{f.value(v, e), v}; };
+                           FOOTHILL_INLINE_LAMBDA { return TwoResults{f.value(v, e), v}; };
   map_in_two_steps(f, length, y, nullptr, formula, x);
 }
 
 template <class F, class T>
 HWY_NOINLINE void activate_elements_backward(F f, const T* dy, const T* x, T* dx, int64_t length) {
-  const auto formula = [=](Floats v, Floats e, Floats g)
-                           FOOTHILL_STEP { return TwoResults{hn::Mul(g, f.point(v, e).slope), v}; };
+  const auto formula = [=](Floats v, Floats e, Floats g) FOOTHILL_INLINE_LAMBDA {
+    return TwoResults{hn::Mul(g, f.point(v, e).slope), v};
+  };
   map_in_two_steps(f, length, dx, nullptr, formula, x, dy);
 }
 
 template <class F, class T>
 HWY_NOINLINE void gate_elements(F f, const T* gate, const T* linear, T* y, T* activated,
                                 int64_t length) {
-  const auto formula = [=](Floats a, Floats e, Floats b) FOOTHILL_STEP {
+  const auto formula = [=](Floats a, Floats e, Floats b) FOOTHILL_INLINE_LAMBDA {
     const Floats value = f.value(a, e);
     return TwoResults{hn::Mul(value, b), value};
   };
@@ -150,7 +153,7 @@ HWY_NOINLINE void gate_elements(F f, const T* gate, const T* linear, T* y, T* ac
 template <class F, class T>
 HWY_NOINLINE void gate_elements_backward(F f, const T* dy, const T* gate, const T* linear,
                                          T* d_gate, T* d_linear, int64_t length) {
-  const auto formula = [=](Floats a, Floats e, Floats b, Floats g) FOOTHILL_STEP {
+  const auto formula = [=](Floats a, Floats e, Floats b, Floats g) FOOTHILL_INLINE_LAMBDA {
     const Point point = f.point(a, e);
     return TwoResults{hn::Mul(hn::Mul(g, b), point.slope), hn::Mul(g, point.value)};
   };

@@ -19,7 +19,7 @@ constexpr FloatTag d;
 template <bool kTransposed, class T>
 HWY_INLINE void rotate_halves(const T* x, const T* cos, const T* sin, T* y, int64_t span) {
   const auto formula = [](Floats a, Floats b, Floats cos_a, Floats cos_b, Floats sin_a,
-                          Floats sin_b) FOOTHILL_STEP {
+                          Floats sin_b) FOOTHILL_INLINE_LAMBDA {
     if constexpr (kTransposed) {
       return TwoResults{hn::MulAdd(a, cos_a, hn::Mul(b, sin_b)),
                         hn::MulSub(b, cos_b, hn::Mul(a, sin_a))};
@@ -37,7 +37,7 @@ HWY_INLINE void rotate_row(const T* x, const T* cos, const T* sin, T* y, int64_t
 #if HWY_TARGET != HWY_SCALAR
   if (span == 1) {
     const Floats signs = hn::OddEven(hn::Zero(d), hn::SignBit(d));
-    for_each_vector(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
+    for_each_vector(length, [=](int64_t i, auto... count) FOOTHILL_INLINE_LAMBDA {
       const Floats values = load(d, x + i, count...);
       const Floats sines = load(d, sin + i, count...);
       const Floats turned = kTransposed ? hn::Reverse2(d, hn::Xor(hn::Mul(values, sines), signs))
@@ -65,7 +65,7 @@ HWY_NOINLINE void rotate_rows(const Rotation& rotation, const std::array<int64_t
   const T* cos = start(r.cos);
   const T* sin = start(r.sin);
   T* y = start(r.y);
-  // The next run starts too far away for the processor to foresee it.
+  // The next run starts too far away for the hardware prefetcher.
   const int64_t ahead = index[1] + 1 < r.sizes[1] ? 1 : 0;
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t i = 0; i < r.length; i += kCacheLine / int64_t{sizeof(T)}) {

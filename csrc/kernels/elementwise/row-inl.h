@@ -1,4 +1,5 @@
-// The loops over one row, for every instruction set.
+// The loop templates of elementwise kernels: widen to float32, compute, and round once, over one
+// row.
 #if defined(FOOTHILL_KERNELS_FUSED_ROW_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOOTHILL_KERNELS_FUSED_ROW_INL_H_
 #undef FOOTHILL_KERNELS_FUSED_ROW_INL_H_
@@ -9,10 +10,6 @@
 #include <type_traits>
 
 #include "kernels/common/simd-inl.h"
-
-// Marks a lambda that is the body of a SIMD loop.
-#undef FOOTHILL_STEP
-#define FOOTHILL_STEP HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
@@ -46,9 +43,9 @@ HWY_INLINE void map_row(int64_t length, T* first, std::type_identity_t<T*> secon
     }
   }
 #endif
-  const auto step = [=](int64_t i, auto... count) FOOTHILL_STEP {
+  const auto step = [=](int64_t i, auto... count) FOOTHILL_INLINE_LAMBDA {
     const FloatTag d;
-    const auto at = [=](const T* row) FOOTHILL_STEP { return load(d, row + i, count...); };
+    const auto at = [=](const T* row) FOOTHILL_INLINE_LAMBDA { return load(d, row + i, count...); };
     const TwoResults results = formula(at(from)...);
     store(results.first, d, first + i, count...);
     if (second != nullptr) store(results.second, d, second + i, count...);
@@ -69,7 +66,7 @@ HWY_INLINE void read_row(int64_t length, const T* from, const Visit visit) {
   }
 #endif
   const auto step = [=](int64_t i, auto... count)
-                        FOOTHILL_STEP { visit(load(FloatTag(), from + i, count...)); };
+                        FOOTHILL_INLINE_LAMBDA { visit(load(FloatTag(), from + i, count...)); };
   for_each_vector(length, step, done);
 }
 

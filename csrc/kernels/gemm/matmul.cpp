@@ -1,12 +1,16 @@
+// The front end: it orients the problem, selects a path, and divides K or C among the threads.
 #include "kernels/gemm/matmul.h"
 
 #include <algorithm>
 #include <cassert>
 #include <vector>
 
+#include "kernels/common/isa.h"
 #include "kernels/common/shared_work.h"
-#include "kernels/gemm/blocks.h"
-#include "kernels/gemm/term_blocks.h"
+#include "kernels/gemm/amx/macrokernel.h"
+#include "kernels/gemm/amx/plan.h"
+#include "kernels/gemm/macrokernel.h"
+#include "kernels/gemm/small.h"
 
 namespace foothill::kernels {
 namespace {
@@ -26,66 +30,98 @@ Source source_of(const Operand& operand) {
   return {.reader = std::get_if<BlockReader>(&operand)};
 }
 
-void share_depth(const Problem& p, int64_t shares, const Threads& threads) {
+// Jobs run along M first, so that a thread can keep its packed block of B.
+template <class AnyMacroKernel>
+void run_jobs(const Problem& p, const Plan& plan, const Threads& threads) {
   const MatmulShape& shape = p.shape;
-  const int64_t stride = round_up(shape.columns, kMaxLanes);
-  const int64_t size = shape.batch * shape.rows * stride;
-  const AlignedFloats partial = allocate_floats(shares * size);
-  const auto start = [&](int64_t share) {
-    return std::min(round_up(shape.depth * share / shares, kSquareDepth), shape.depth);
+  const int64_t m_blocks = divide_up(shape.m, plan.mc);
+  const int64_t n_blocks = divide_up(shape.n, plan.nc);
+  // Blocks differ by a panel at most. A narrow last one would leave its thread idle.
+  const int64_t panels = divide_up(shape.n, plan.nr);
+  const auto first_column = [&](int64_t block) {
+    return block == n_blocks ? shape.n : panels * block / n_blocks * plan.nr;
   };
-  share_work(threads, shares, 1, [&](int64_t share, int64_t end) {
-    for (; share < end; ++share) {
-      const Destination own{{{partial.get() + share * size}, stride, 1, shape.rows * stride}};
-      Problem part{shape, p.a, p.b, &own, nullptr, start(share)};
-      part.shape.depth = start(share + 1) - part.first_k;
-      share_result(part, {});
+  share_among_workers(
+      threads, shape.batch * n_blocks * m_blocks, plan.threads,
+      [&] { return AnyMacroKernel(p, plan); },
+      [&](AnyMacroKernel& kernel, int64_t job) {
+        if (m_blocks * n_blocks == 1) return kernel.run({job, 0, 0, shape.m, shape.n});
+        const int64_t row = job % m_blocks * plan.mc;
+        const int64_t across = job / m_blocks % n_blocks;
+        const int64_t column = first_column(across);
+        kernel.run({job / m_blocks / n_blocks, row, column, std::min(plan.mc, shape.m - row),
+                    first_column(across + 1) - column});
+      });
+}
+
+void split_c(const Problem& p, GemmPath path, const Threads& threads) {
+  path == GemmPath::kAmx ? run_jobs<AmxMacroKernel>(p, make_amx_plan(p, threads), threads)
+                         : run_jobs<MacroKernel>(p, make_plan(p, path, threads), threads);
+}
+
+// Each part of K has its own float32 C. They are added in order, so results repeat bit for bit.
+void split_k(const Problem& p, GemmPath path, int64_t splits, const Threads& threads) {
+  const MatmulShape& shape = p.shape;
+  const int64_t ldc = round_up(shape.n, kMaxLanes);
+  const int64_t size = shape.batch * shape.m * ldc;
+  const AlignedFloats partial = allocate_floats(splits * size);
+  const auto start = [&](int64_t split) {
+    return std::min(round_up(shape.k * split / splits, kAmxK), shape.k);
+  };
+  share_work(threads, splits, 1, [&](int64_t split, int64_t end) {
+    for (; split < end; ++split) {
+      const Epilogue own{{{partial.get() + split * size}, ldc, 1, shape.m * ldc}};
+      Problem part{shape, p.a, p.b, &own, nullptr, start(split)};
+      part.shape.k = start(split + 1) - part.k_offset;
+      split_c(part, path, {});
     }
   });
   constexpr int64_t kGrain = 1 << 14;
-  threads.split(shape.batch * shape.rows, kGrain / stride, [&](int64_t row, int64_t end) {
+  threads.split(shape.batch * shape.m, kGrain / ldc, [&](int64_t row, int64_t end) {
     for (; row < end; ++row) {
-      float* sums = partial.get() + row * stride;
-      for (int64_t share = 1; share < shares; ++share) {
-        std::transform(sums, sums + shape.columns, sums + share * size, sums, std::plus());
+      float* sums = partial.get() + row * ldc;
+      for (int64_t split = 1; split < splits; ++split) {
+        std::transform(sums, sums + shape.n, sums + split * size, sums, std::plus());
       }
-      std::fill(sums + shape.columns, sums + stride, 0.0F);
-      finish(p, {row / shape.rows, row % shape.rows, 0, 1, shape.columns}, sums, stride);
+      std::fill(sums + shape.n, sums + ldc, 0.0F);
+      finish(p, {row / shape.m, row % shape.m, 0, 1, shape.n}, sums, ldc);
     }
   });
 }
 
-void solve(const Problem& p, const Threads& threads) {
-  if (p.shape.batch == 0 || p.shape.rows == 0 || p.shape.columns == 0) return;
-  const int64_t shares = depth_shares(p.shape, threads);
-  if (shares > 1) return share_depth(p, shares, threads);
-  share_result(p, threads);
+void run_blocked(const Problem& p, GemmPath path, const Threads& threads) {
+  const int64_t splits = k_splits(p.shape, threads);
+  splits > 1 ? split_k(p, path, splits, threads) : split_c(p, path, threads);
 }
 
-// Only whole vectors can be read in place, so any further columns are a product of their own.
-void solve_in_memory(Problem p, const Threads& threads) {
-  const int64_t rest = p.shape.columns % kMaxLanes;
-  if (rest == 0 || p.b.precision != Precision::kFloat32 || !is_bound_by_reading(p))
-    return solve(p, threads);
-  const int64_t whole = p.shape.columns -= rest;
-  solve(p, threads);
+// The micro-kernel loads whole vectors of B, so any columns beyond them are packed after all.
+void run_unpacked_b(Problem p, const Threads& threads) {
+  const int64_t rest = p.shape.n % microkernel_info().lanes;
+  const int64_t whole = p.shape.n -= rest;
+  run_blocked(p, GemmPath::kUnpackedB, threads);
+  if (rest == 0) return;
   const InputMatrix b = p.b.matrix->from(0, 0, whole);
-  Destination to = *p.destination;
-  to.c = to.c.from(0, 0, whole);
-  if (to.has_addend()) to.addend = to.addend.from(0, 0, whole);
-  p.shape.columns = rest;
-  solve({p.shape, p.a, source_of(b), &to, nullptr}, threads);
+  Epilogue epilogue = *p.epilogue;
+  epilogue.c = epilogue.c.from(0, 0, whole);
+  if (epilogue.has_addend()) epilogue.addend = epilogue.addend.from(0, 0, whole);
+  p.shape.n = rest;
+  run_blocked({p.shape, p.a, source_of(b), &epilogue, nullptr}, GemmPath::kPacked, threads);
 }
 
-// Vectors run along the columns, and only the right operand can be streamed.
-bool is_better_transposed(const Problem& p) {
-  const MatmulShape& shape = p.shape;
-  const OutputMatrix& c = p.destination->c;
-  if (std::min(shape.rows, shape.columns) <= kMaxStreamRows) return shape.columns < shape.rows;
-  if (c.column_stride != 1) return c.row_stride == 1;
-  // For the matrix unit, transposing a few rows and their results beats transposing the weights.
-  return p.b.matrix->row_stride == 1 && 64 * shape.rows <= shape.depth &&
-         4 * shape.rows <= shape.columns && suits_matrix_unit(p);
+void run(const Problem& given, const Problem& oriented, const Threads& threads) {
+  if (given.shape.batch == 0 || given.shape.m == 0 || given.shape.n == 0) return;
+  switch (const GemmPath path = select(given, oriented)) {
+    case GemmPath::kDot:
+      return gemm_dot(given, threads);
+    case GemmPath::kCompact:
+      return gemm_compact(given, threads);
+    case GemmPath::kSmall:
+      return gemm_small(given, threads);
+    case GemmPath::kUnpackedB:
+      return run_unpacked_b(oriented, threads);
+    default:
+      return run_blocked(oriented, path, threads);
+  }
 }
 
 // The stride of an axis of length 1 is arbitrary. A lone column is best read along its length.
@@ -96,26 +132,26 @@ InputMatrix normalized(InputMatrix m, int64_t rows, int64_t columns) {
 
 }  // namespace
 
-// Terms would make a float32 operand larger, and products of few rows slower.
+// Three splits would make a float32 B larger, and products with a small M slower.
 PackedMatrix::PackedMatrix(const MatmulShape& shape, const Operand& b, const Threads& threads) {
   const Source source = source_of(b);
-  const bool splits = uses_amx() && source.precision != Precision::kFloat32 && source.has_lines();
-  terms_ = splits ? terms_of(source.precision) : 0;
-  width_ = splits ? kAmxSide : tile_geometry().panel_width;
-  panel_stride_ = splits ? term_band_words(shape.depth, terms_) : shape.depth * width_;
-  const int64_t panels = divide_up(shape.columns, width_);
+  const bool for_amx =
+      uses_amx() && source.precision != Precision::kFloat32 && source.is_vectorizable();
+  amx_splits_ = for_amx ? bf16_splits(source.precision) : 0;
+  width_ = for_amx ? kAmxRows : microkernel_info().nr;
+  panel_stride_ = for_amx ? amx_panel_words(shape.k, amx_splits_) : shape.k * width_;
+  const int64_t panels = divide_up(shape.n, width_);
   batch_stride_ = shape.batch == 1 ? 0 : panels * panel_stride_;
   panels_ = allocate_floats(shape.batch * panels * panel_stride_);
-  if (shape.depth == 0) return;
+  if (shape.k == 0) return;
   std::vector<Magnitudes> of_panels(shape.batch * panels);
-  threads.split(shape.batch * panels, kMaxBlockOfB / panel_stride_, [&](int64_t i, int64_t end) {
+  threads.split(shape.batch * panels, kMaxPackedB / panel_stride_, [&](int64_t i, int64_t end) {
     for (; i < end; ++i) {
       const int64_t column = i % panels * width_;
-      const Block block{i / panels, 0, column, shape.depth,
-                        std::min(width_, shape.columns - column)};
+      const Block block{i / panels, 0, column, shape.k, std::min(width_, shape.n - column)};
       float* const to = panels_.get() + i * panel_stride_;
-      if (splits) {
-        of_panels[i] = pack_block_terms(source, block, Side::kRight, {to, terms_, panel_stride_});
+      if (for_amx) {
+        of_panels[i] = pack_amx_panels(source, block, Side::kB, {to, amx_splits_, panel_stride_});
       } else {
         pack_float_panels(source, block, {to, width_, panel_stride_});
       }
@@ -125,35 +161,31 @@ PackedMatrix::PackedMatrix(const MatmulShape& shape, const Operand& b, const Thr
 }
 
 bool PackedMatrix::suits_current_isa() const {
-  return has_terms() ? uses_amx() : width_ == tile_geometry().panel_width;
+  return amx_splits_ != 0 ? uses_amx() : width_ == microkernel_info().nr;
 }
 
 void matmul(const MatmulShape& shape, const Operand& a, const Operand& b, const Result& result,
             const Threads& threads) {
-  Problem p{shape, source_of(a), source_of(b), std::get_if<Destination>(&result),
-            std::get_if<BlockWriter>(&result)};
-  if (p.a.matrix == nullptr || p.b.matrix == nullptr || p.destination == nullptr)
-    return solve(p, threads);
-
-  if (is_tiny(p)) return multiply_tiny(p, threads);
-  if (is_small(p)) return multiply_small(p, threads);
+  const Problem p{shape, source_of(a), source_of(b), std::get_if<Epilogue>(&result),
+                  std::get_if<BlockWriter>(&result)};
+  if (!p.is_in_memory()) return run(p, p, threads);
 
   const bool transpose = is_better_transposed(p);
-  if (transpose) std::swap(p.shape.rows, p.shape.columns);
+  const MatmulShape s = transpose ? MatmulShape{shape.batch, shape.n, shape.k, shape.m} : shape;
   const InputMatrix left = transpose ? p.b.matrix->transposed() : *p.a.matrix;
   const InputMatrix right =
-      normalized(transpose ? p.a.matrix->transposed() : *p.b.matrix, shape.depth, p.shape.columns);
-  const Destination destination = transpose ? p.destination->transposed() : *p.destination;
-  solve_in_memory({p.shape, source_of(left), source_of(right), &destination, nullptr}, threads);
+      normalized(transpose ? p.a.matrix->transposed() : *p.b.matrix, s.k, s.n);
+  const Epilogue epilogue = transpose ? p.epilogue->transposed() : *p.epilogue;
+  run(p, {s, source_of(left), source_of(right), &epilogue, nullptr}, threads);
 }
 
 void matmul(const MatmulShape& shape, const Operand& a, const Operand& b,
             const PackedMatrix& packed_b, const Result& result, const Threads& threads) {
   assert(packed_b.suits_current_isa());
-  Problem p{shape, source_of(a), source_of(b), std::get_if<Destination>(&result),
+  Problem p{shape, source_of(a), source_of(b), std::get_if<Epilogue>(&result),
             std::get_if<BlockWriter>(&result)};
   p.b.packed = &packed_b;
-  solve(p, threads);
+  run(p, p, threads);
 }
 
 }  // namespace foothill::kernels

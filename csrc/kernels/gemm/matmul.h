@@ -1,40 +1,45 @@
-// Batched matrix multiplication of float32, float16 and bfloat16, accumulating in float32.
+// Batched GEMM of float32, float16 and bfloat16, accumulating in float32.
 //
-// Either operand can come from a callback instead of memory, and the sums can go to one. That is
-// how a convolution reads its image, or a quantised product its weights, with no full-size copy.
+// A or B can come from a callback instead of memory, and the accumulators can go to one. That is
+// how a convolution fuses im2col into packing, and a quantised product its dequantisation.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <variant>
 
 #include "kernels/common/threads.h"
 #include "kernels/gemm/matrix.h"
-#include "kernels/gemm/terms.h"
 
 namespace foothill::kernels {
 
-// [batch, rows, depth] times [batch, depth, columns]. Any of them may be 0.
+// A is [batch, m, k] and B is [batch, k, n]. Any of them may be 0.
 struct MatmulShape {
   int64_t batch = 1;
-  int64_t rows = 0;
-  int64_t depth = 0;
-  int64_t columns = 0;
+  int64_t m = 0;
+  int64_t k = 0;
+  int64_t n = 0;
 };
 
 // Callbacks run on several threads at once, and must not call matmul() themselves.
 //
 // A reader writes element (r, c) of a block of an operand to to[r * stride + c]. `to` is aligned
 // to a vector, and each row has room for whole vectors; any padding written should be zero. Rows of
-// the left operand have room for one vector more. Blocks of the right one have at most
-// kMaxPanelWidth columns. A block may be read more than once.
+// A have room for one vector more. Blocks of B have at most kMaxNR columns. A block may be read
+// more than once.
 using BlockReader = std::function<void(const Block& block, float* to, int64_t stride)>;
 
 // A writer receives each finished sum exactly once, in rows that are readable a vector past their
 // end.
 using BlockWriter = std::function<void(const Block& block, const float* sums, int64_t stride)>;
 
-inline constexpr int64_t kMaxPanelWidth = 64;
+// The widest micro-tile of any instruction set.
+inline constexpr int64_t kMaxNR = 64;
+
+// Up to this M, a product is bound by reading B, and packing B would not pay.
+inline constexpr int64_t kMaxGemvM = 4;
 
 // A reader that promises values which `precision` holds exactly. Some processors multiply those
 // faster.
@@ -43,37 +48,45 @@ struct NarrowReader {
   Precision precision;
 };
 
-// For the right operand only: a reader of its transpose, which is read as a left operand would be.
+// For B only: a reader of its transpose, whose blocks are like those of A.
 struct TransposedReader {
   BlockReader read;
   Precision precision = Precision::kFloat32;
 };
 
 using Operand = std::variant<InputMatrix, BlockReader, NarrowReader, TransposedReader>;
-using Result = std::variant<Destination, BlockWriter>;
+using Result = std::variant<Epilogue, BlockWriter>;
 
-// A right operand packed once, for products that would each pack it again: as float32 panels, or
-// as the matrix unit's terms. It serves only the instruction set that was current when it was made.
+// The range of an operand's magnitudes, zero aside. Infinity stands for NaN too.
+struct Magnitudes {
+  float smallest = std::numeric_limits<float>::infinity();
+  float largest = 0;
+
+  void include(const Magnitudes& other) {
+    smallest = std::min(smallest, other.smallest);
+    largest = std::max(largest, other.largest);
+  }
+};
+
+// B, prepacked for many products: as float32 panels, or as bfloat16 splits for AMX. It serves only
+// the instruction set that was current when it was made.
 class PackedMatrix {
  public:
-  // `shape.rows` is ignored. A batch of 1 broadcasts.
+  // `shape.m` is ignored. A batch of 1 broadcasts.
   PackedMatrix(const MatmulShape& shape, const Operand& b, const Threads& threads = {});
 
   bool suits_current_isa() const;
-  bool has_terms() const { return terms_ != 0; }
+  int64_t amx_splits() const { return amx_splits_; }  // 0 for float32 panels.
   const Magnitudes& magnitudes() const { return magnitudes_; }
   int64_t panel_stride() const { return panel_stride_; }
 
-  // For both, `column` is the first of a panel.
+  // `column` is the first of a panel.
   const float* panel(int64_t batch, int64_t row, int64_t column) const {
     return panels_.get() + batch * batch_stride_ + column / width_ * panel_stride_ + row * width_;
   }
-  Bands<const float> bands(int64_t batch, int64_t row, int64_t column) const {
-    return Bands<const float>{panel(batch, 0, column), terms_, panel_stride_}.from(0, row);
-  }
 
  private:
-  int64_t terms_;
+  int64_t amx_splits_;
   int64_t width_;
   int64_t panel_stride_;
   int64_t batch_stride_;

@@ -44,14 +44,14 @@ struct Block {
 
 // c = alpha * sums + beta * addend, computed in float32 and rounded once. The addend is not read
 // if it is absent or beta is 0. It may be c itself, but may not overlap c in any other way.
-struct Destination {
+struct Epilogue {
   OutputMatrix c;
   float alpha = 1;
   float beta = 0;
   InputMatrix addend = {};
 
   bool has_addend() const { return addend.data && beta != 0; }
-  Destination transposed() const { return {c.transposed(), alpha, beta, addend.transposed()}; }
+  Epilogue transposed() const { return {c.transposed(), alpha, beta, addend.transposed()}; }
 };
 
 // No instruction set has vectors of more floats.
@@ -69,7 +69,7 @@ inline AlignedFloats allocate_floats(int64_t count) {
 // vectors, so a stride of round_up(block.columns, kMaxLanes) is always enough.
 void read_block(const InputMatrix& from, const Block& block, float* to, int64_t stride);
 
-// Finishes one block of a destination. The rows of `sums` must be readable to whole vectors.
-void write_block(const Destination& to, const Block& block, const float* sums, int64_t stride);
+// Applies the epilogue to one block of sums, whose rows must be readable to whole vectors.
+void write_block(const Epilogue& to, const Block& block, const float* sums, int64_t stride);
 
 }  // namespace foothill::kernels

@@ -1,20 +1,22 @@
-// Packing. A source yields vectors of words along its *lines*, the direction in which memory is
-// contiguous; those lines become either the rows or the columns of the panels.
+// Packing into panels of NR columns, as float32 or as bfloat16 pairs. A source is read along its
+// *lines*, the direction in which memory is contiguous. Lines that are rows are copied, and lines
+// that are columns are transposed in registers.
 #include <algorithm>
 
 #include "kernels/common/cache.h"
-#include "kernels/gemm/panels.h"
+#include "kernels/gemm/microkernel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm/pack.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/gemm/pairs-inl.h"
+#include "kernels/gemm/bf16-inl.h"
+#include "kernels/gemm/microkernel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 
-// The lines of a block are too short for the hardware to foresee them.
+// The lines of a block are too short for the hardware prefetcher.
 constexpr int64_t kLinesAhead = 16;
 constexpr bool kHasMasks = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
 
@@ -57,17 +59,17 @@ struct Gathered {
 };
 
 HWY_INLINE float* column_of(const Panels<float>& panels, uint64_t column) {
-  return panels.data + column / kPanelWidth * panels.panel_stride + column % kPanelWidth;
+  return panels.data + column / kNR * panels.panel_stride + column % kNR;
 }
 
 template <class Source>
 HWY_INLINE void lines_to_rows(Source& source, const Panels<float> to) {
   const FloatTag d;
-  const int64_t in_panels = source.whole_length() / kPanelWidth * kPanelWidth;
+  const int64_t in_panels = source.whole_length() / kNR * kNR;
   for (int64_t line = 0; line < source.lines && in_panels > 0; ++line) {
     float* panel = to.data + line * to.row_stride;
-    for (int64_t at = 0; at < in_panels; at += kPanelWidth, panel += to.panel_stride) {
-      unrolled<kTileVectors>([&](int64_t v) FOOTHILL_INLINE_LAMBDA {
+    for (int64_t at = 0; at < in_panels; at += kNR, panel += to.panel_stride) {
+      unrolled<kNRVectors>([&](int64_t v) FOOTHILL_INLINE_LAMBDA {
         hn::StoreU(source.template words<true>(line, at + v * kLanes), d, panel + v * kLanes);
       });
     }
@@ -154,7 +156,7 @@ void pack_any_floats(const InputMatrix& from, int64_t rows, int64_t columns,
                     [&]<class T>(T) { pack_elements<T>(from, rows, columns, to); });
 }
 
-#if FOOTHILL_PAIRS
+#if FOOTHILL_AVX512_BF16
 
 template <bool kWhole, class D>
 HWY_INLINE hn::Vec<D> load_part(D d, const hn::TFromD<D>* from, int64_t count) {
@@ -250,7 +252,7 @@ float pack_any_pairs(const InputMatrix& from, int64_t rows, int64_t columns, Pai
 
 float pack_any_pairs(const InputMatrix& /*from*/, int64_t /*rows*/, int64_t /*columns*/,
                      Paired /*paired*/, const Panels<float>& /*to*/) {
-  HWY_ABORT("this instruction set has no bfloat16 dot product");
+  HWY_ABORT("this instruction set has no vdpbf16ps");
 }
 
 #endif
@@ -275,7 +277,7 @@ float pack_pairs(const InputMatrix& from, int64_t rows, int64_t columns, Paired 
 
 void read_block(const InputMatrix& from, const Block& block, float* to, int64_t stride) {
   pack_floats(from.from(block.batch, block.row, block.column), block.rows, block.columns,
-              {to, stride, tile_geometry().panel_width});
+              {to, stride, microkernel_info().nr});
 }
 
 }  // namespace foothill::kernels

@@ -1,23 +1,25 @@
-// Products so small that planning blocks and calling the packers would take longer than the sums.
-// Each operand is widened or paired whole, and results go from the registers to the destination.
+// Small GEMM, for M, N and K up to 32, where planning and packing would cost more than the
+// arithmetic. A and B are widened whole on the stack, and results go from registers straight to C.
+#include "kernels/gemm/small.h"
+
 #include <algorithm>
 
-#include "kernels/gemm/plan.h"
+#include "kernels/common/paths.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm/small.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/gemm/bf16-inl.h"
 #include "kernels/gemm/small_pairs-inl.h"
-#include "kernels/gemm/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr bool kHasMasks = kLanes == kMaxLanes;
-constexpr int64_t kMostRows = 8;  // Enough sums to hide their latency.
-// Without AVX-512's broadcasting operands, several vectors share each load of the left side.
+constexpr int64_t kMostRows = 8;  // Enough accumulators to hide FMA's latency.
+// Without AVX-512's broadcasting operands, several vectors share each broadcast of A.
 constexpr int kMostVectors = kHasMasks ? 1 : 3;
 
 struct SmallMatrix {
@@ -74,11 +76,11 @@ HWY_INLINE void widen_matrix(const T* from, int64_t row_stride, int64_t column_s
 // Stores up to two rows.
 template <bool kWhole, class T>
 HWY_INLINE void store_two(const Floats* sums, T* to, int64_t stride, int64_t rows, int64_t columns,
-                          [[maybe_unused]] bool quickly) {
-#if FOOTHILL_PAIRS
+                          [[maybe_unused]] bool has_cvtne2) {
+#if FOOTHILL_AVX512_BF16
   if constexpr (kWhole && std::is_same_v<T, BFloat16>) {
-    if (quickly && !has_subnormal(sums[0].raw, sums[1].raw)) {
-      const __m512i both = round_two_vectors(sums[0].raw, sums[1].raw);
+    if (has_cvtne2 && !has_subnormal(sums[0].raw, sums[1].raw)) {
+      const __m512i both = cvtne2ps2bf16(sums[0].raw, sums[1].raw);
       _mm256_storeu_epi16(to, _mm512_castsi512_si256(both));
       return _mm256_storeu_epi16(to + stride, _mm512_extracti64x4_epi64(both, 1));
     }
@@ -95,18 +97,18 @@ HWY_INLINE void store_two(const Floats* sums, T* to, int64_t stride, int64_t row
 template <bool kWhole, int kVectors, class T>
 HWY_INLINE void multiply_columns(const SmallMatrix& left, const SmallMatrix& right,
                                  const MatmulShape shape, int64_t first, T* to, int64_t stride,
-                                 bool quickly) {
+                                 bool has_cvtne2) {
   constexpr int64_t kRows = kVectors == 1 ? kMostRows : kMostRows / 2;
   const FloatTag d;
   int64_t starts[kVectors];
   unrolled<kVectors>([&](int64_t v) FOOTHILL_INLINE_LAMBDA {
-    starts[v] = start_of_vector<kWhole>(first + v * kLanes, shape.columns);
+    starts[v] = start_of_vector<kWhole>(first + v * kLanes, shape.n);
   });
-  for (int64_t top = 0; top < shape.rows; top += kRows) {
+  for (int64_t top = 0; top < shape.m; top += kRows) {
     Floats sums[kVectors * kRows];
     unrolled<kVectors * kRows>([&](int64_t i) FOOTHILL_INLINE_LAMBDA { sums[i] = hn::Zero(d); });
     const float* in_left = left.values[top];
-    for (int64_t k = 0; k < shape.depth; ++k, ++in_left) {
+    for (int64_t k = 0; k < shape.k; ++k, ++in_left) {
       Floats row[kVectors];
       unrolled<kVectors>([&](int64_t v) FOOTHILL_INLINE_LAMBDA {
         row[v] = hn::LoadU(d, &right.values[k][starts[v]]);
@@ -121,8 +123,8 @@ HWY_INLINE void multiply_columns(const SmallMatrix& left, const SmallMatrix& rig
     unrolled<kVectors * kRows / 2>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
       const int64_t row = top + 2 * i % kRows;
       const int64_t column = starts[2 * i / kRows];
-      store_two<kWhole>(sums + 2 * i, to + row * stride + column, stride, shape.rows - row,
-                        shape.columns - column, quickly);
+      store_two<kWhole>(sums + 2 * i, to + row * stride + column, stride, shape.m - row,
+                        shape.n - column, has_cvtne2);
     });
   }
 }
@@ -130,26 +132,27 @@ HWY_INLINE void multiply_columns(const SmallMatrix& left, const SmallMatrix& rig
 template <bool kWhole, class T>
 HWY_NOINLINE void multiply_some(const Problem& p, int64_t begin, int64_t end) {
   const MatmulShape shape = p.shape;
-  const auto [batch, rows, depth, columns] = shape;
+  const auto [batch, m, k, n] = shape;
   const InputMatrix a = *p.a.matrix;
   const InputMatrix b = *p.b.matrix;
-  const OutputMatrix c = p.destination->c;
-  const bool quickly = rounds_in_hardware();
+  const OutputMatrix c = p.epilogue->c;
+  const bool has_cvtne2 = has_avx512_bf16();
   SmallMatrix left;
   SmallMatrix right;
-  std::fill_n(&left.values[0][0] + rows * kMaxSmallSide,
-              (round_up(rows, kMostRows) - rows) * kMaxSmallSide, 0.0F);
-  for (int64_t n = begin; n < end; ++n) {
-    widen_matrix<kWhole>(a.data.as<T>() + n * a.batch_stride, a.row_stride, a.column_stride, rows,
-                         depth, left);
-    widen_matrix<kWhole>(b.data.as<T>() + n * b.batch_stride, b.row_stride, b.column_stride, depth,
-                         columns, right);
-    for (int64_t first = 0, vectors; first < columns; first += vectors * kLanes) {
-      vectors = divide_up(columns - first, kLanes);
+  std::fill_n(&left.values[0][0] + m * kMaxSmallSide, (round_up(m, kMostRows) - m) * kMaxSmallSide,
+              0.0F);
+  for (int64_t i = begin; i < end; ++i) {
+    widen_matrix<kWhole>(a.data.as<T>() + i * a.batch_stride, a.row_stride, a.column_stride, m, k,
+                         left);
+    widen_matrix<kWhole>(b.data.as<T>() + i * b.batch_stride, b.row_stride, b.column_stride, k, n,
+                         right);
+    for (int64_t first = 0, vectors; first < n; first += vectors * kLanes) {
+      vectors = divide_up(n - first, kLanes);
       vectors = std::min<int64_t>(vectors == 4 ? 2 : vectors, kMostVectors);
       with_constant<kMostVectors>(vectors, [&]<int kVectors>() FOOTHILL_INLINE_LAMBDA {
-        multiply_columns<kWhole, kVectors>(
-            left, right, shape, first, c.data.as<T>() + n * c.batch_stride, c.row_stride, quickly);
+        multiply_columns<kWhole, kVectors>(left, right, shape, first,
+                                           c.data.as<T>() + i * c.batch_stride, c.row_stride,
+                                           has_cvtne2);
       });
     }
   }
@@ -158,7 +161,7 @@ HWY_NOINLINE void multiply_some(const Problem& p, int64_t begin, int64_t end) {
 void multiply_widened(const Problem& p, int64_t begin, int64_t end) {
   with_element_type(p.a.precision, [&]<class T>(T) {
     if constexpr (kHasMasks) {
-      if ((p.shape.rows | p.shape.depth | p.shape.columns) % kLanes != 0)
+      if ((p.shape.m | p.shape.k | p.shape.n) % kLanes != 0)
         return multiply_some<false, T>(p, begin, end);
     }
     multiply_some<true, T>(p, begin, end);
@@ -168,8 +171,9 @@ void multiply_widened(const Problem& p, int64_t begin, int64_t end) {
 }  // namespace
 
 void multiply_small_batch(const Problem& p, int64_t begin, int64_t end) {
-#if FOOTHILL_PAIRS
-  if (p.a.precision == Precision::kBFloat16 && tile_geometry().has_pairs) {
+#if FOOTHILL_AVX512_BF16
+  if (p.a.precision == Precision::kBFloat16 && microkernel_info().has_dpbf16 &&
+      choose_path<bool>({{true, "gemm.small_dpbf16"}, {false, "gemm.small_fma"}})) {
     const auto multiply =
         p.a.matrix->column_stride == 1 ? multiply_some_pairs<true> : multiply_some_pairs<false>;
     for (; (begin = multiply(p, begin, end)) < end; ++begin) multiply_widened(p, begin, begin + 1);
@@ -187,9 +191,9 @@ namespace foothill::kernels {
 
 HWY_EXPORT(multiply_small_batch);
 
-void multiply_small(const Problem& problem, const Threads& threads) {
-  const auto [batch, rows, depth, columns] = problem.shape;
-  threads.split(batch, (1 << 17) / (rows * depth * round_up(columns, kMaxLanes)),
+void gemm_small(const Problem& problem, const Threads& threads) {
+  const auto [batch, m, k, n] = problem.shape;
+  threads.split(batch, (1 << 17) / (m * k * round_up(n, kMaxLanes)),
                 [&](int64_t begin, int64_t end) {
                   HWY_DYNAMIC_DISPATCH(multiply_small_batch)(problem, begin, end);
                 });

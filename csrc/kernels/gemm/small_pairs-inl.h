@@ -8,10 +8,10 @@
 
 #include <algorithm>
 
-#include "kernels/gemm/pairs-inl.h"
+#include "kernels/gemm/bf16-inl.h"
 #include "kernels/gemm/plan.h"
 
-#if FOOTHILL_PAIRS
+#if FOOTHILL_AVX512_BF16
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 
@@ -88,11 +88,11 @@ HWY_INLINE void multiply_small_pairs(const Left& left, const SmallPairs<false>& 
                                      const MatmulShape shape, uint16_t* to, int64_t stride) {
   constexpr int64_t kRows = 8 / kVectors;  // Enough sums to hide their latency.
   const FloatTag d;
-  const auto in_row = hn::FirstN(HalvesTag(), shape.columns);
-  for (int64_t top = 0; top < shape.rows; top += kRows) {
+  const auto in_row = hn::FirstN(HalvesTag(), shape.n);
+  for (int64_t top = 0; top < shape.m; top += kRows) {
     Floats sums[kRows * kVectors];
     unrolled<kRows * kVectors>([&](int64_t i) FOOTHILL_INLINE_LAMBDA { sums[i] = hn::Zero(d); });
-    for (int64_t word = 0; 2 * word < shape.depth; ++word) {
+    for (int64_t word = 0; 2 * word < shape.k; ++word) {
       Floats row[kVectors];
       unrolled<kVectors>([&](int64_t v) FOOTHILL_INLINE_LAMBDA {
         row[v] = hn::Load(d, right.at(v * kLanes, word));
@@ -101,14 +101,14 @@ HWY_INLINE void multiply_small_pairs(const Left& left, const SmallPairs<false>& 
       unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
         const Floats factor = hn::Set(d, factors[left.at(r, 0) - left.at(0, 0)]);
         unrolled<kVectors>([&](int64_t v) FOOTHILL_INLINE_LAMBDA {
-          sums[r * kVectors + v] = add_dot_products(factor, row[v], sums[r * kVectors + v]);
+          sums[r * kVectors + v] = dpbf16ps(factor, row[v], sums[r * kVectors + v]);
         });
       });
     }
     unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
-      if (top + r >= shape.rows) return;
+      if (top + r >= shape.m) return;
       const Floats* const row = sums + r * kVectors;
-      hn::BlendedStore(Halves{round_two_vectors(row[0].raw, row[kVectors - 1].raw)}, in_row,
+      hn::BlendedStore(Halves{cvtne2ps2bf16(row[0].raw, row[kVectors - 1].raw)}, in_row,
                        HalvesTag(), to + (top + r) * stride);
     });
   }
@@ -121,7 +121,7 @@ HWY_NOINLINE int64_t multiply_some_pairs(const Problem& p, int64_t begin, int64_
   const auto [batch, rows, depth, columns] = shape;
   const InputMatrix a = *p.a.matrix;
   const InputMatrix b = *p.b.matrix;
-  const OutputMatrix c = p.destination->c;
+  const OutputMatrix c = p.epilogue->c;
   SmallPairs<kLeftByRows> left;
   SmallPairs<false> right;
   for (int64_t n = begin; n < end; ++n) {
@@ -136,7 +136,7 @@ HWY_NOINLINE int64_t multiply_some_pairs(const Problem& p, int64_t begin, int64_
     const float smallest_b = b.column_stride == 1
                                  ? right.read_across_depth(in_b, b.row_stride, columns, depth)
                                  : right.read_along_depth(in_b, b.column_stride, columns, depth);
-    if (pair_arithmetic(smallest_a, smallest_b) != Arithmetic::kPairs) return n;
+    if (pair_arithmetic(smallest_a, smallest_b) != Arithmetic::kDpbf16) return n;
     with_constant<2>(divide_up(columns, kLanes), [&]<int kVectors>() FOOTHILL_INLINE_LAMBDA {
       multiply_small_pairs<kVectors>(left, right, shape, c.data.as<uint16_t>() + n * c.batch_stride,
                                      c.row_stride);

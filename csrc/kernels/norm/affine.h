@@ -1,4 +1,5 @@
-// The passes that apply a normalisation to a block, and those of its gradient.
+// The scale-and-shift pass of batch norm and group norm, with an optional fused swish, and the two
+// passes of its gradient. Coefficients are per channel.
 #pragma once
 
 #include <cmath>
@@ -16,7 +17,7 @@ namespace foothill::kernels {
 // would save a subtraction, and lose every digit that a large mean has in common with x.
 struct Affine {
   std::optional<float> swish_scale;
-  bool streams = false;  // The result may be written past the caches.
+  bool streams = false;  // The result may be written with non-temporal stores.
   alignas(64) PerChannel<float> centre;
   alignas(64) PerChannel<float> scale;
   alignas(64) PerChannel<float> shift;
@@ -52,13 +53,6 @@ struct Feedback {
     slope[channel] = static_cast<float>(-products * rstd * rstd * rstd);
     offset[channel] = static_cast<float>(-plain * rstd);
   }
-};
-
-// A backward kernel's results, any of which may be absent.
-struct NormGradients {
-  Output input;
-  float* weight = nullptr;
-  float* bias = nullptr;
 };
 
 // In all of these, the buffers have one precision and layout, and an output overlaps no input.

@@ -1,3 +1,5 @@
+// Two passes over each cache-sized tile of channels. Forward: moments, then scale and shift.
+// Backward: the sums of dy and dy (x - mean), then dx.
 #include "kernels/norm/batch_norm.h"
 
 #include <cmath>

@@ -5,7 +5,7 @@
 
 #include "kernels/common/buffer.h"
 #include "kernels/common/threads.h"
-#include "kernels/norm/affine.h"
+#include "kernels/norm/gradients.h"
 
 namespace foothill::kernels {
 

@@ -1,4 +1,5 @@
-// The view of memory that batch norm, group norm and variance share, and how threads divide it.
+// The [rows, channels, length] view of memory that batch norm, group norm and variance share, its
+// cache tiling, and its division among threads.
 #pragma once
 
 #include <algorithm>

@@ -1,3 +1,5 @@
+// Two passes over each cache-sized tile of groups: one for the moments, one to normalise. For large
+// contiguous groups they are software-pipelined: one loop normalises a group and sums the next.
 #include "kernels/norm/group_norm.h"
 
 #include <algorithm>
@@ -6,6 +8,7 @@
 #include <vector>
 
 #include "kernels/common/cache.h"
+#include "kernels/common/paths.h"
 #include "kernels/common/shared_work.h"
 #include "kernels/norm/affine.h"
 #include "kernels/norm/block.h"
@@ -112,7 +115,7 @@ class Forward {
 
   // A group's second pass is also the first of the next, if this thread gets that. Either way the
   // arithmetic is the same. Groups are counted through all samples.
-  void run_overlapped(SharedWork& work, int64_t part) const {
+  void run_pipelined(SharedWork& work, int64_t part) const {
     const int64_t size = group_width(norm_) * norm_.positions;
     Moments moments;
     std::optional<int64_t> measured;
@@ -165,11 +168,17 @@ class Forward {
   bool streams_;
 };
 
-// A group must be one span, and large enough to repay handling it alone. Each thread needs several.
-bool can_overlap(const GroupNorm& norm, int64_t parts) {
+enum class Path { kPipelined, kTwoPass };
+
+// To pipeline, a group must be one span. It pays if groups are large and each thread has several.
+Path select(const GroupNorm& norm, int64_t parts) {
   const int64_t width = group_width(norm);
-  return !norm.channels_last && norm.positions >= 4 * kShortestRun && width <= kTileChannels &&
-         width * norm.positions >= 2048 && norm.batch * norm.groups >= 4 * parts;
+  return choose_path<Path>({
+      {Path::kPipelined, "group_norm.pipelined",
+       !norm.channels_last && norm.positions >= 4 * kShortestRun && width <= kTileChannels,
+       width * norm.positions >= 2048 && norm.batch * norm.groups >= 4 * parts},
+      {Path::kTwoPass, "group_norm.two_pass"},
+  });
 }
 
 }  // namespace
@@ -178,12 +187,12 @@ void group_norm(const GroupNorm& norm, double eps, Input x, Output y, float* mea
                 const Threads& threads) {
   const Forward forward(norm, eps, x, y, mean, rstd);
   const int64_t parts = threads.parts(offset_of(norm, norm.batch, 0), kElementsPerThread);
-  if (!can_overlap(norm, parts)) {
+  if (select(norm, parts) == Path::kTwoPass) {
     return for_each_tile(norm.batch, block_of(norm, group_width(norm)), threads,
                          [&](const Tile& tile) { forward.run(tile); });
   }
   SharedWork work(norm.batch * norm.groups, parts);
-  threads.run(parts, [&](int64_t part) { forward.run_overlapped(work, part); });
+  threads.run(parts, [&](int64_t part) { forward.run_pipelined(work, part); });
 }
 
 void group_norm_backward(const GroupNorm& norm, Input grad_y, Input x, const float* mean,

@@ -1,4 +1,6 @@
-// Normalises one group in whole cache lines, whatever the length of its channels.
+// The writing half of pipelined group norm. Each advance() normalises four vectors of a group, so
+// the loop that sums the next group can drive it. Stores are whole cache lines, even across
+// channels.
 #if defined(FOOTHILL_KERNELS_NORM_GROUP_WRITER_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOOTHILL_KERNELS_NORM_GROUP_WRITER_INL_H_
 #undef FOOTHILL_KERNELS_NORM_GROUP_WRITER_INL_H_

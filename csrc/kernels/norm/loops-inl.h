@@ -1,4 +1,4 @@
-// The SIMD loops over a ChannelBlock, which must satisfy suits_vectors().
+// The elementwise loop and the reduction over a ChannelBlock, which must satisfy suits_vectors().
 //
 // A loop is given a pass. pass.bind(coefficients) reads the coefficients of the channels at hand
 // and returns a step; step(offset) then handles one vector, or step(offset, count) part of one.
@@ -42,7 +42,7 @@ struct ChannelPerLane {
 template <class T>
 inline constexpr int64_t kStoresAhead = 1024 / sizeof(T);
 
-// A run of float32 that ends within a line must be long enough to hide the stores at its ends.
+// Non-temporal stores pay only if a run is long enough to hide the ordinary stores at its ends.
 constexpr bool repays_streaming(int64_t length) {
   constexpr int64_t kLine = kCacheLine / sizeof(float);
   return length >= (length % kLine == 0 ? 4 : 12) * kLine;

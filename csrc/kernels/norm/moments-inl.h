@@ -1,5 +1,5 @@
-// Each piece of a block is summed in float32 about a guess s: the mean so far, or at first that of
-// a few elements. With d = x - s,
+// Variance by shifted sums, merged with Chan's formula. Each piece of a block is summed in float32
+// about a guess s: the mean so far, or at first that of a few elements. With d = x - s,
 //   mean = s + sum(d) / n   and   m2 = sum(d^2) - sum(d)^2 / n.
 // The sums themselves show when that has lost accuracy. The piece, still in cache, is then done
 // again in float64, so unusual data costs time and never digits.

@@ -1,3 +1,5 @@
+// Two passes over each row: a reduction, then an elementwise pass that finds the row in cache and
+// prefetches the next.
 #include "kernels/norm/row_norm.h"
 
 #include <hwy/cache_control.h>
@@ -53,7 +55,7 @@ template <class Step>
 HWY_INLINE RowMeans means_of(int64_t length, const Step step) {
   const VectorSums zero{hn::Zero(d), hn::Zero(d)};
   RowMeans sums;
-  const auto add = [&](VectorSums piece) FOOTHILL_STEP {
+  const auto add = [&](VectorSums piece) FOOTHILL_INLINE_LAMBDA {
     sums.plain += sum_of_lanes(d, piece.plain);
     sums.products += sum_of_lanes(d, piece.products);
   };
@@ -100,10 +102,11 @@ HWY_NOINLINE void normalise_rows(const RowNorm& norm, const float* beta, double 
     double rest = 0;
     double variance = 0;
     for (bool again = kCentred;; again = false) {
-      const RowMeans moments = means_of(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
-        const Floats deviation = kCentred ? hn::Sub(x(i, count...), pivot) : x(i, count...);
-        return Terms{deviation, deviation};
-      });
+      const RowMeans moments =
+          means_of(length, [=](int64_t i, auto... count) FOOTHILL_INLINE_LAMBDA {
+            const Floats deviation = kCentred ? hn::Sub(x(i, count...), pivot) : x(i, count...);
+            return Terms{deviation, deviation};
+          });
       rest = kCentred ? moments.plain : 0;
       variance = std::max(moments.products - rest * rest, 0.0);
       if (!again || !std::isfinite(rest) || (rest * rest <= variance && std::isfinite(variance)))
@@ -120,7 +123,7 @@ HWY_NOINLINE void normalise_rows(const RowNorm& norm, const float* beta, double 
     const Floats shift = hn::Set(d, static_cast<float>(rest * rstd));
     T* y = results.y.as<T>() + row * length;
     T* sum = kAdds ? results.sum.as<T>() + row * length : nullptr;
-    for_each_vector(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
+    for_each_vector(length, [=](int64_t i, auto... count) FOOTHILL_INLINE_LAMBDA {
       next.fetch(i);
       const Floats values = x(i, count...);
       const Floats weights = load(d, gamma + i, count...);
@@ -150,10 +153,10 @@ HWY_NOINLINE void differentiate_rows(const RowNorm& norm, const RowNormGradients
     const T* dy = gradients.dy[row].as<T>();
     const Floats rstd = hn::Set(d, gradients.rstd[row]);
     const Floats mean = hn::Set(d, kCentred ? gradients.mean[row] : 0);
-    const auto normalised = [=](int64_t i, auto... count) FOOTHILL_STEP {
+    const auto normalised = [=](int64_t i, auto... count) FOOTHILL_INLINE_LAMBDA {
       return hn::Mul(kCentred ? hn::Sub(x(i, count...), mean) : x(i, count...), rstd);
     };
-    const RowMeans means = means_of(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
+    const RowMeans means = means_of(length, [=](int64_t i, auto... count) FOOTHILL_INLINE_LAMBDA {
       return Terms{hn::Mul(load(d, dy + i, count...), load(d, gamma + i, count...)),
                    normalised(i, count...)};
     });
@@ -164,7 +167,7 @@ HWY_NOINLINE void differentiate_rows(const RowNorm& norm, const RowNormGradients
     const Floats level = hn::Set(d, kCentred ? static_cast<float>(means.plain) : 0);
     const T* dsum = kCentred && gradients.dsum ? gradients.dsum[row].as<T>() : nullptr;
     T* dx = gradients.dx.as<T>() + row * length;
-    for_each_vector(length, [=](int64_t i, auto... count) FOOTHILL_STEP {
+    for_each_vector(length, [=](int64_t i, auto... count) FOOTHILL_INLINE_LAMBDA {
       next.fetch(i);
       prefetch<kL1>(next_dy, i);
       const Floats n = normalised(i, count...);

@@ -1,3 +1,6 @@
+// A general reduction. Adjacent axes are merged, and the best three become a ChannelBlock for the
+// vector loops of moments.h, with plain loops round it. Other layouts are gathered into small dense
+// blocks first.
 #include "kernels/norm/variance.h"
 
 #include <algorithm>
@@ -6,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "kernels/common/paths.h"
 #include "kernels/norm/block.h"
 #include "kernels/norm/moments.h"
 
@@ -227,13 +231,23 @@ void reduce_gathered(const Layout& layout, Input x, const Results& results,
   });
 }
 
+enum class Path { kBlocked, kGathered };
+
+Path select(const std::optional<Blocked>& blocked) {
+  return choose_path<Path>({
+      {Path::kBlocked, "variance.blocked", blocked.has_value()},
+      {Path::kGathered, "variance.gathered"},
+  });
+}
+
 }  // namespace
 
-void variance(const Variance& problem, Input x, Output spread, Output mean,
+void variance(const Variance& problem, Input x, Output variance_or_std, Output mean,
               const Threads& threads) {
   const Layout layout = layout_of(problem.axes);
-  const Results results(problem, layout, spread, mean);
-  if (const std::optional<Blocked> blocked = as_blocks(layout)) {
+  const Results results(problem, layout, variance_or_std, mean);
+  const std::optional<Blocked> blocked = as_blocks(layout);
+  if (select(blocked) == Path::kBlocked && blocked) {
     reduce_blocks(*blocked, x, results, threads);
   } else {
     reduce_gathered(layout, x, results, threads);

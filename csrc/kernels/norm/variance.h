@@ -23,7 +23,7 @@ struct Variance {
 };
 
 // The outputs are contiguous over the axes that are kept, in their order. `mean` may be absent.
-void variance(const Variance& problem, Input x, Output spread, Output mean,
+void variance(const Variance& problem, Input x, Output variance_or_std, Output mean,
               const Threads& threads = {});
 
 }  // namespace foothill::kernels

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "kernels/common/cache.h"
-#include "kernels/conv/windows.h"
+#include "kernels/conv/im2col.h"
 #include "kernels/elementwise/convert.h"
 #include "kernels/gemm/matmul.h"
 #include "kernels/qconv/conv.h"
@@ -58,7 +58,7 @@ void scale_sums(const Float8Conv& conv, const float* sums, int64_t count, int64_
 }
 
 // Makes the results of the windows, whose first is output position `first`.
-void multiply_filters(const Float8Conv& conv, int64_t first, const Windows& windows,
+void multiply_filters(const Float8Conv& conv, int64_t first, const Im2col& windows,
                       const Threads& threads) {
   const QuantConvShape& shape = conv.shape;
   const int64_t plane = shape.output_plane();
@@ -66,7 +66,7 @@ void multiply_filters(const Float8Conv& conv, int64_t first, const Windows& wind
       conv.hifloat8_output == nullptr && conv.output.precision == Precision::kFloat32 &&
       outgrows_cache(shape.batch * shape.groups * shape.filters * plane * int64_t{sizeof(float)});
   const auto read = [&](const Block& block, float* to, int64_t stride) {
-    read_windows(windows, block, to, stride);
+    read_im2col(windows, block, to, stride);
   };
   const auto finish = [&](const Block& block, const float* sums, int64_t stride) {
     const int64_t top = block.batch * shape.filters + block.row;
@@ -100,8 +100,8 @@ int64_t rows_reached(const ConvAxis& y, int64_t outputs) {
 }
 
 // Decodes the input rows that a part reads, which are all of them if it is whole images.
-Windows decode_part(const Float8Conv& conv, const Part& part, Output decoded,
-                    const Threads& threads) {
+Im2col decode_part(const Float8Conv& conv, const Part& part, Output decoded,
+                   const Threads& threads) {
   const QuantConvShape& shape = conv.shape;
   const ConvAxis& y = shape.y;
   const ConvAxis& x = shape.x;
@@ -122,16 +122,16 @@ Windows decode_part(const Float8Conv& conv, const Part& part, Output decoded,
       }
     });
   }
-  return forward_windows({.batch = part.images,
-                          .groups = shape.groups,
-                          .in_channels = shape.channels,
-                          .input = {1, bottom - top, x.size},
-                          .output = {1, part.rows, x.outputs()},
-                          .kernel = {1, y.kernel, x.kernel},
-                          .stride = {1, y.stride, x.stride},
-                          .padding = {0, top - corner, x.padding},
-                          .dilation = {1, y.dilation, x.dilation}},
-                         decoded);
+  return im2col_of({.batch = part.images,
+                    .groups = shape.groups,
+                    .in_channels = shape.channels,
+                    .input = {1, bottom - top, x.size},
+                    .output = {1, part.rows, x.outputs()},
+                    .kernel = {1, y.kernel, x.kernel},
+                    .stride = {1, y.stride, x.stride},
+                    .padding = {0, top - corner, x.padding},
+                    .dilation = {1, y.dilation, x.dilation}},
+                   decoded);
 }
 
 void convolve_in_parts(const Float8Conv& conv, const Threads& threads) {

@@ -125,7 +125,7 @@ class AmxConv {
   // `blocks` counts through the places of each group in turn.
   void convolve(TileSpan rows, TileSpan blocks) const {
     const QuantConvShape& shape = conv_.shape;
-    const MatrixUnit unit;
+    const AmxScope unit;
     const auto columns = scratch_words(round_up(depth_of(taps_.gathered()), kSide) * pitch_);
     StripRuns runs;
     for (int64_t next = blocks.begin; next < blocks.end;) {
@@ -181,13 +181,13 @@ class AmxConv {
       const int64_t ahead =
           first == end ? 0 : (filter - last_filter) * plane + end[-1].offset + kBlockSide - 1;
       last_filter = filter;
-      amx::Squares<const int32_t> weights{bands + 2 * row * band_words_ + kSide, kSide,
-                                          band_words_};
+      amx::TilePair<const int32_t> weights{bands + 2 * row * band_words_ + kSide, kSide,
+                                           band_words_};
       amx::with_block<int32_t>(filters, count - column, [&](auto block) FOOTHILL_INLINE_LAMBDA {
         block.clear();
         for (const int64_t step : steps_) {
           block.template add<kStreamed>(weights, {columns + column + step, pitch_, kSide});
-          weights.first += amx::kSquare;
+          weights.first += amx::kTileWords;
           waiting.write(rows_in_step, plane, ahead);
         }
         if (steps_.empty()) waiting.write(kBlockSide, plane, ahead);

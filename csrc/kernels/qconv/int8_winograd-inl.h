@@ -20,7 +20,7 @@
 #include <array>
 #include <cstdint>
 
-#include "kernels/conv/windows.h"
+#include "kernels/conv/im2col.h"
 #include "kernels/qconv/int8_strip-inl.h"
 
 #undef FOOTHILL_WINOGRAD

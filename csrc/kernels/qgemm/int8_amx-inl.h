@@ -23,7 +23,7 @@ using amx::kSide;
 // A band is kSide rows: their starting values, and then a square for each step of depth. The
 // last square ends in zeros, so what the columns have there does not matter, if it can be read.
 constexpr int64_t band_words(int64_t depth) {
-  return kSide + divide_up(depth, kSide) * amx::kSquare;
+  return kSide + divide_up(depth, kSide) * amx::kTileWords;
 }
 
 // Takes rows as pack_panel() does.

@@ -156,7 +156,7 @@ class AmxRows {
  private:
   static constexpr int64_t kPitch = kStripColumns + kLanes;
 
-  MatrixUnit unit_;
+  AmxScope unit_;
   HWY_ALIGN int32_t starts_[kBlockSide * kBlockSide] = {};
   hwy::AlignedFreeUniquePtr<int32_t[]> sums_ = scratch_words(kRows * kPitch);
 };
@@ -214,7 +214,7 @@ int64_t int8_tile_bytes() {
 
 // The matrix unit reads on to the end of a square.
 int64_t int8_matrix_bytes(int64_t k, int64_t n) {
-  const int64_t spare = uses_amx() ? kAmxSide * int8_tile_bytes() : 0;
+  const int64_t spare = uses_amx() ? kAmxRows * int8_tile_bytes() : 0;
   return round_up(k, kPerWord) * round_up(n, kTileColumns) + spare;
 }
 

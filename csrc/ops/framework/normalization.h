@@ -7,7 +7,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "kernels/norm/affine.h"
+#include "kernels/norm/gradients.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/call.h"
 #include "ops/framework/float32_array.h"

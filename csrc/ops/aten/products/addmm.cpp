@@ -84,8 +84,8 @@ struct Product {
     // As in BLAS, a factor of 0 leaves its term unread, so that not even NaN comes through.
     const float factor = alpha.toFloat();
     const int64_t depth = factor == 0 ? 0 : a.size(-1);
-    const kernels::Destination destination{write_matrices(result), depth == 0 ? 1 : factor,
-                                           beta.toFloat(), read_matrices(addend)};
+    const kernels::Epilogue destination{write_matrices(result), depth == 0 ? 1 : factor,
+                                        beta.toFloat(), read_matrices(addend)};
     multiply_matrices({rank == 3 ? a.size(0) : 1, a.size(-2), depth, b.size(-1)}, a, b,
                       destination);
   }

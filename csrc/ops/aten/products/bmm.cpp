@@ -69,11 +69,11 @@ void multiply(const Tensor& self, const Tensor& mat2, Tensor result) {
   const at::ScalarType dtype = self.scalar_type();
   if (!is_kernel_float(dtype) || !is_kernel_float(mat2.scalar_type()) ||
       (dtype == mat2.scalar_type() && dtype == result.scalar_type() &&
-       suits_float16_amx(dtype, shape.rows, shape.depth, shape.columns))) {
+       suits_float16_amx(dtype, shape.m, shape.k, shape.n))) {
     return delegate::call<at::_ops::bmm_out>(self.expand({shape.batch, -1, -1}),
                                              mat2.expand({shape.batch, -1, -1}), result);
   }
-  const kernels::Destination destination{write_matrices(result)};
+  const kernels::Epilogue destination{write_matrices(result)};
   multiply_matrices(shape, self, mat2, destination);
 }
 

@@ -1,5 +1,5 @@
-// How a depthwise convolution cuts a plane of results into tiles, and what each tile reads. Private
-// to this folder.
+// Spatial tiling for the depthwise convolution: the tiles of a result, and the source with its halo
+// that each reads. Private to this folder.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +25,8 @@ struct Tap {
 };
 
 // On each axis, result q * period + phase reads the source at q * step, plus each of its phase's
-// shifts. A transposed convolution has a phase for each step of its stride, and the other just one.
+// shifts. A forward convolution has one phase. A transposed one is decomposed by its stride into
+// `period` dense convolutions, so that no tap multiplies a zero.
 struct Tiling {
   Extent source;
   Extent result;

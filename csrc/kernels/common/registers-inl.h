@@ -1,28 +1,18 @@
-// What the SIMD sources of this folder share: the tile's width and an in-register transpose.
-#if defined(FOOTHILL_KERNELS_MATMUL_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef FOOTHILL_KERNELS_MATMUL_TILE_INL_H_
-#undef FOOTHILL_KERNELS_MATMUL_TILE_INL_H_
+// Small arrays of vectors that stay in registers: compile-time loops over them, and their
+// transpose.
+#if defined(FOOTHILL_KERNELS_REGISTERS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOOTHILL_KERNELS_REGISTERS_INL_H_
+#undef FOOTHILL_KERNELS_REGISTERS_INL_H_
 #else
-#define FOOTHILL_KERNELS_MATMUL_TILE_INL_H_
+#define FOOTHILL_KERNELS_REGISTERS_INL_H_
 #endif
 
-#include <utility>
+#include <cstdint>
 
 #include "kernels/common/simd-inl.h"
 
-// Every processor with the AVX-512 bfloat16 dot product that gains from it also has VNNI.
-#undef FOOTHILL_PAIRS
-#define FOOTHILL_PAIRS (HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3_DL)
-
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
-
-// Six rows of sums, one row of the right operand and a broadcast fill 29 of 32 registers, or 15 of
-// 16. Six rows are also few enough to address in place, so a float32 left operand is not packed.
-inline constexpr bool kHas32Registers =
-    HWY_ARCH_ARM_A64 || (HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3);
-inline constexpr int kTileVectors = kHas32Registers ? 4 : 2;
-inline constexpr int64_t kPanelWidth = kTileVectors * kLanes;
 
 // Calls body(0) to body(kCount - 1) in straight-line code, which keeps arrays in registers.
 template <int64_t kCount, class Body>
@@ -42,29 +32,7 @@ HWY_INLINE void with_constant(int64_t count, const Body& body) {
   body.template operator()<kMax>();
 }
 
-HWY_INLINE bool rounds_in_hardware() {
-#if FOOTHILL_PAIRS
-  return __builtin_cpu_supports("avx512bf16");
-#else
-  return false;
-#endif
-}
-
-#if FOOTHILL_PAIRS
-HWY_INLINE bool has_subnormal(__m512 low, __m512 high) {
-  constexpr int kSubnormal = 0x20;
-  return !_kortestz_mask16_u8(_mm512_fpclass_ps_mask(low, kSubnormal),
-                              _mm512_fpclass_ps_mask(high, kSubnormal));
-}
-
-// Two vectors as bfloat16, on processors that have the instruction. It flushes subnormal numbers.
-HWY_INLINE __m512i round_two_vectors(__m512 low, __m512 high) {
-  __m512i rounded;
-  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(low), "v"(high));
-  return rounded;
-}
-#endif
-
+// Transposes a kLanes by kLanes block.
 HWY_INLINE void transpose([[maybe_unused]] Floats (&v)[kLanes]) {
 #if HWY_TARGET == HWY_AVX2
   // Shuffles that cross 128-bit halves are dear here, so only the last round has them.

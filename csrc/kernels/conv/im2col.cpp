@@ -1,7 +1,7 @@
-// The lanes of a vector are neighbouring windows. They fall into a few *runs*, evenly spaced in
-// memory, which are the same for every channel and tap. So a vector costs one load for each run,
-// and a mask for the lanes that are in the padding.
-#include "kernels/conv/windows.h"
+// Vectorised im2col. The lanes of a vector are consecutive output positions. They fall into a few
+// *runs*, one for each image row that they touch, which are the same for every channel and tap. So
+// a vector costs one strided load for each run, and a mask for the lanes that are in the padding.
+#include "kernels/conv/im2col.h"
 
 #include <algorithm>
 #include <span>
@@ -9,7 +9,7 @@
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/conv/windows.cpp"
+#define HWY_TARGET_INCLUDE "kernels/conv/im2col.cpp"
 #include <hwy/foreach_target.h>
 
 #include "kernels/common/simd-inl.h"
@@ -34,13 +34,13 @@ struct Cursor {
         at{column / (grid[2] * grid[1]) % grid[0], column / grid[2] % grid[1], column % grid[2]} {}
 
   // Of this window's origin, in its channel 0.
-  int64_t offset(const Windows& w) const {
+  int64_t offset(const Im2col& w) const {
     const int64_t z = image * w.groups * w.channels * w.extent[0] + at[0] * w.step[0];
     return (z * w.extent[1] + at[1] * w.step[1]) * w.extent[2] + at[2] * w.step[2];
   }
 
   // Whether the next `count` windows are in one row, and clear of the padding.
-  bool is_clear(const Windows& w, int64_t count) const {
+  bool is_clear(const Im2col& w, int64_t count) const {
     const Extent last = {at[0], at[1], at[2] + count - 1};
     bool clear = last[2] < w.grid[2];
     for (int axis = 0; axis < 3; ++axis) {
@@ -65,7 +65,7 @@ struct Lanes {
   int64_t offsets[kLanes];  // Of the element that lane 0 would have in each run.
   int64_t runs = 0;
 
-  HWY_INLINE Lanes(const Windows& w, Cursor& cursor, int64_t count) {
+  HWY_INLINE Lanes(const Im2col& w, Cursor& cursor, int64_t count) {
     const IntTag di;
     const Ints lane_index = hn::Iota(di, 0);
     for (Ints& axis : origin) axis = hn::Zero(di);
@@ -126,9 +126,9 @@ HWY_INLINE Floats load_stepping(const T* from, int64_t step) {
   return load(d, from);
 }
 
-// One run at one tap, through successive channels.
+// Copies one run at one tap, for successive channels.
 template <class T>
-struct Fibre {
+struct ChannelCopier {
   const T* data;
   int64_t size;
   int64_t step;
@@ -172,11 +172,11 @@ struct Fibre {
 
 // kVectors of each row, from `tap` of the channel at `offset` on.
 template <int kStep, int kVectors, class T>
-void copy_rows(const Fibre<T>& fibre, int64_t offset, std::span<const int64_t> shifts, int64_t tap,
-               int64_t rows, float* to, int64_t stride) {
-  const T* const data = fibre.data;
-  const int64_t step = kStep == 0 ? fibre.step : kStep;
-  for (; rows > 0; tap = 0, offset += fibre.plane) {
+void copy_rows(const ChannelCopier<T>& copier, int64_t offset, std::span<const int64_t> shifts,
+               int64_t tap, int64_t rows, float* to, int64_t stride) {
+  const T* const data = copier.data;
+  const int64_t step = kStep == 0 ? copier.step : kStep;
+  for (; rows > 0; tap = 0, offset += copier.plane) {
     const int64_t count = std::min(rows, std::ssize(shifts) - tap);
     for (const int64_t shift : shifts.subspan(tap, count)) {
       for (int64_t i = 0; i < kVectors * kLanes; i += kLanes) {
@@ -190,13 +190,13 @@ void copy_rows(const Fibre<T>& fibre, int64_t offset, std::span<const int64_t> s
 }
 
 template <int kStep, class T>
-void read_windows_of(const Windows& w, const Block block, float* to, int64_t stride) {
+void read_im2col_of(const Im2col& w, const Block block, float* to, int64_t stride) {
   const Extent extent = w.extent;
   const int64_t plane = volume(extent);
   const int64_t taps = std::ssize(w.taps);
   const int64_t step = kStep == 0 ? w.step[2] : kStep;
-  const Fibre<T> fibre{w.images.as<T>(), w.batch * w.groups * w.channels * plane, step, plane,
-                       taps * stride};
+  const ChannelCopier<T> copier{w.images.as<T>(), w.batch * w.groups * w.channels * plane, step,
+                                plane, taps * stride};
   const int64_t first_tap = block.row % taps;
   const int64_t first_plane = (block.batch * w.channels + block.row / taps) * plane;
   const int64_t whole_channels = block.rows / taps;
@@ -216,7 +216,7 @@ void read_windows_of(const Windows& w, const Block block, float* to, int64_t str
   // The offsets at which a run's vectors are within the data at every tap and channel.
   const int64_t last_plane = first_plane + (first_tap + block.rows - 1) / taps * plane;
   const int64_t least_offset = -first_plane - shifts[0];
-  const int64_t most_offset = fibre.size - step * kLanes - last_plane - shifts[taps - 1];
+  const int64_t most_offset = copier.size - step * kLanes - last_plane - shifts[taps - 1];
 
   Cursor cursor(w.grid, block.column);
   // Most windows of a large image need no mask. Two vectors at once halve the walk over the taps.
@@ -231,7 +231,7 @@ void read_windows_of(const Windows& w, const Block block, float* to, int64_t str
   for (int64_t column = 0; column < block.columns; column += kLanes) {
     if (const int64_t vectors = clear_vectors(block.columns - column); vectors > 0) {
       const auto copy = vectors == 2 ? copy_rows<kStep, 2, T> : copy_rows<kStep, 1, T>;
-      copy(fibre, first_plane + cursor.offset(w), w.shifts, first_tap, block.rows, to + column,
+      copy(copier, first_plane + cursor.offset(w), w.shifts, first_tap, block.rows, to + column,
            stride);
       cursor.advance_in_row(w.grid, vectors * kLanes);
       column += (vectors - 1) * kLanes;
@@ -244,7 +244,7 @@ void read_windows_of(const Windows& w, const Block block, float* to, int64_t str
       for_each_tap(to + column, [&](const Extent& tap, int64_t shift, int64_t channels,
                                     float* place) HWY_ATTR {
         const Floats mask = hn::And(lanes.inside(extent, tap), lanes.members[0]);
-        fibre.template copy_vectors<kStep, false>(shift + offset, channels, mask, place);
+        copier.template copy_vectors<kStep, false>(shift + offset, channels, mask, place);
       });
       continue;
     }
@@ -252,19 +252,19 @@ void read_windows_of(const Windows& w, const Block block, float* to, int64_t str
                                   float* place) HWY_ATTR {
       const Floats inside = lanes.inside(extent, tap);
       for (int64_t run = 0; run < lanes.runs; ++run) {
-        fibre.template copy<kStep>(shift + lanes.offsets[run], channels,
-                                   hn::And(inside, lanes.members[run]), run > 0, place);
+        copier.template copy<kStep>(shift + lanes.offsets[run], channels,
+                                    hn::And(inside, lanes.members[run]), run > 0, place);
       }
     });
   }
 }
 
-void read_any_windows(const Windows& windows, const Block& block, float* to, int64_t stride) {
-  with_element_type(windows.images.precision, [&]<class T>(T) {
-    if (windows.step[2] == 1) return read_windows_of<1, T>(windows, block, to, stride);
-    if (windows.step[2] == 2) return read_windows_of<2, T>(windows, block, to, stride);
-    if (windows.step[2] == 4) return read_windows_of<4, T>(windows, block, to, stride);
-    read_windows_of<0, T>(windows, block, to, stride);
+void read_any_im2col(const Im2col& im2col, const Block& block, float* to, int64_t stride) {
+  with_element_type(im2col.images.precision, [&]<class T>(T) {
+    if (im2col.step[2] == 1) return read_im2col_of<1, T>(im2col, block, to, stride);
+    if (im2col.step[2] == 2) return read_im2col_of<2, T>(im2col, block, to, stride);
+    if (im2col.step[2] == 4) return read_im2col_of<4, T>(im2col, block, to, stride);
+    read_im2col_of<0, T>(im2col, block, to, stride);
   });
 }
 
@@ -274,12 +274,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foothill::kernels {
 
-HWY_EXPORT(read_any_windows);
+HWY_EXPORT(read_any_im2col);
 
 namespace {
 
-// Whether each of the block's rows is one unbroken stretch of a plane.
-bool is_stretch(const Windows& w, const Block& block) {
+// Whether each row of the block is contiguous in its image, as in a 1x1 convolution.
+bool is_plain_copy(const Im2col& w, const Block& block) {
   const int64_t plane = volume(w.extent);
   return plane > 0 && w.taps.size() == 1 && w.taps[0] == Extent{} && w.step == Extent{1, 1, 1} &&
          w.grid == w.extent && block.column % plane + block.columns <= plane;
@@ -295,7 +295,7 @@ std::vector<int64_t> offsets_in(const Extent& extent, const std::vector<Extent>&
   return offsets;
 }
 
-Windows forward_windows(const ConvolutionShape& s, Input input) {
+Im2col im2col_of(const ConvolutionShape& s, Input input) {
   std::vector<Extent> taps;
   for_each_index(s.kernel, [&](Extent tap) {
     for (int axis = 0; axis < 3; ++axis) tap[axis] = tap[axis] * s.dilation[axis] - s.padding[axis];
@@ -304,13 +304,13 @@ Windows forward_windows(const ConvolutionShape& s, Input input) {
   return {input, s.batch, s.groups, s.in_channels, s.input, s.output, s.stride, std::move(taps)};
 }
 
-void read_windows(const Windows& windows, const Block& block, float* to, int64_t stride) {
-  if (!is_stretch(windows, block)) {
-    return HWY_DYNAMIC_DISPATCH(read_any_windows)(windows, block, to, stride);
+void read_im2col(const Im2col& im2col, const Block& block, float* to, int64_t stride) {
+  if (!is_plain_copy(im2col, block)) {
+    return HWY_DYNAMIC_DISPATCH(read_any_im2col)(im2col, block, to, stride);
   }
-  const int64_t plane = volume(windows.extent);
-  const int64_t matrix = block.column / plane * windows.groups + block.batch;
-  read_block({windows.images, plane, 1, windows.channels * plane},
+  const int64_t plane = volume(im2col.extent);
+  const int64_t matrix = block.column / plane * im2col.groups + block.batch;
+  read_block({im2col.images, plane, 1, im2col.channels * plane},
              {matrix, block.row, block.column % plane, block.rows, block.columns}, to, stride);
 }
 

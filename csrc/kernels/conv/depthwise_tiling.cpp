@@ -1,9 +1,9 @@
-#include "kernels/conv/tiling.h"
+#include "kernels/conv/depthwise_tiling.h"
 
 #include <algorithm>
 
 #include "kernels/conv/depthwise.h"
-#include "kernels/conv/windows.h"
+#include "kernels/conv/im2col.h"
 
 namespace foothill::kernels::depthwise {
 namespace {

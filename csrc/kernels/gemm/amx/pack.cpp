@@ -1,17 +1,18 @@
-// Splits operands into terms, in the squares that the matrix unit loads.
+// Packing for AMX: it splits each value into bfloat16 numbers, pairs them along K (VNNI layout),
+// and finds the range of magnitudes on the way.
 #include <algorithm>
 #include <array>
 #include <bit>
 
 #include "kernels/common/cache.h"
-#include "kernels/gemm/terms.h"
+#include "kernels/gemm/amx/bf16x3.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/gemm/pack_terms.cpp"
+#define HWY_TARGET_INCLUDE "kernels/gemm/amx/pack.cpp"
 #include <hwy/foreach_target.h>
 
 #include "kernels/common/amx/amx-inl.h"
-#include "kernels/gemm/tile-inl.h"
+#include "kernels/common/registers-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
@@ -22,7 +23,7 @@ namespace {
 using WordsTag = hn::RebindToUnsigned<FloatTag>;
 using HalvesTag = hn::ScalableTag<uint16_t>;
 
-// Watches twice the magnitude of the values in lanes of D. Less one, zero wraps to the largest.
+// Tracks 2 * magnitude, which drops the sign. The minimum is of one less, so that zero wraps round.
 template <class D>
 class Extremes {
  public:
@@ -49,9 +50,9 @@ class Extremes {
   hn::Vec<D> largest_;
 };
 
-// Each of these writes one row of the squares of a step: from kSquareDepth elements *along* the
-// depth, or *across* it from kLanes elements at each of two depths. It reads only `count` of them.
-template <class T, int kTerms>
+// Writes one row of each split's tile. along() takes kAmxK elements that are contiguous in K, and
+// across() takes kLanes lines at two adjacent values of k. Only `count` elements are read.
+template <class T, int kSplits>
 struct Splitter {
   Extremes<WordsTag> extremes;
 
@@ -79,17 +80,17 @@ struct Splitter {
     const WordsTag du;
     extremes.include(hn::BitCast(du, even));
     extremes.include(hn::BitCast(du, odd));
-    const auto take_term = [&](Floats& rest, bool is_last) FOOTHILL_INLINE_LAMBDA {
+    const auto take_split = [&](Floats& rest, bool is_last) FOOTHILL_INLINE_LAMBDA {
       if (is_last) return hn::BitCast(du, rest);
-      const auto term =
+      const auto piece =
           hn::And(hn::Add(hn::BitCast(du, rest), hn::Set(du, 0x8000)), hn::Set(du, 0xFFFF0000));
-      rest = hn::Sub(rest, hn::BitCast(d, term));
-      return term;
+      rest = hn::Sub(rest, hn::BitCast(d, piece));
+      return piece;
     };
-    unrolled<kTerms>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
-      const auto low = hn::ShiftRight<16>(take_term(even, i == kTerms - 1));
-      hn::Store(hn::BitCast(d, hn::Or(low, take_term(odd, i == kTerms - 1))), d,
-                to + i * kSquareWords);
+    unrolled<kSplits>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
+      const auto low = hn::ShiftRight<16>(take_split(even, i == kSplits - 1));
+      hn::Store(hn::BitCast(d, hn::Or(low, take_split(odd, i == kSplits - 1))), d,
+                to + i * kAmxTileWords);
     });
   }
 };
@@ -132,72 +133,72 @@ struct Splitter<BFloat16, 1> {
   }
 };
 
-HWY_NOINLINE void transpose_squares(float* squares, int64_t words) {
-  for (const float* end = squares + words; squares != end; squares += kSquareWords) {
-    Floats square[kLanes];
+HWY_NOINLINE void transpose_tiles(float* tiles, int64_t words) {
+  for (const float* end = tiles + words; tiles != end; tiles += kAmxTileWords) {
+    Floats tile[kLanes];
     unrolled<kLanes>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
-      square[i] = hn::Load(FloatTag(), squares + i * kLanes);
+      tile[i] = hn::Load(FloatTag(), tiles + i * kLanes);
     });
-    transpose(square);
+    transpose(tile);
     unrolled<kLanes>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
-      hn::Store(square[i], FloatTag(), squares + i * kLanes);
+      hn::Store(tile[i], FloatTag(), tiles + i * kLanes);
     });
   }
 }
 
-// This makes the left operand's squares, of which the right one's are the transposes.
-template <class T, int kTerms>
-HWY_NOINLINE Magnitudes pack_along(const T* data, int64_t stride, int64_t lines, int64_t depth,
-                                   bool transposes, const Bands<float> to) {
+// For a source that is contiguous in K. That gives tiles of A; those of B are their transposes.
+template <class T, int kSplits>
+HWY_NOINLINE Magnitudes pack_along(const T* data, int64_t stride, int64_t lines, int64_t kc,
+                                   bool transposes, const AmxPanels<float> to) {
   const int64_t ahead = 8 * stride;
-  Splitter<T, kTerms> splitter;
+  Splitter<T, kSplits> splitter;
   for (int64_t top = 0; top < lines; top += kLanes) {
-    float* const band = to.from(top, 0).data;
+    float* const panel = to.from(top, 0).data;
     for (int64_t line = top; line < top + kLanes; ++line) {
       const T* const from = data + std::min(line, lines - 1) * stride;
-      const int64_t length = line < lines ? depth : 0;
-      float* row = band + (line - top) * kLanes;
+      const int64_t length = line < lines ? kc : 0;
+      float* row = panel + (line - top) * kLanes;
       int64_t k = 0;
-      for (; k + kSquareDepth <= length; k += kSquareDepth, row += kTerms * kSquareWords) {
-        prefetch<kL2>(from, k + ahead, kSquareDepth);
+      for (; k + kAmxK <= length; k += kAmxK, row += kSplits * kAmxTileWords) {
+        prefetch<kL2>(from, k + ahead, kAmxK);
         splitter.template along<true>(from + k, 0, row);
       }
-      for (; k < depth; k += kSquareDepth, row += kTerms * kSquareWords) {
+      for (; k < kc; k += kAmxK, row += kSplits * kAmxTileWords) {
         splitter.template along<false>(from + k, length - k, row);
       }
     }
-    if (transposes) transpose_squares(band, term_band_words(depth, kTerms));
+    if (transposes) transpose_tiles(panel, amx_panel_words(kc, kSplits));
   }
   return splitter.extremes.magnitudes();
 }
 
-// And this makes the right operand's.
-template <class T, int kTerms>
-HWY_NOINLINE Magnitudes pack_across(const T* data, int64_t stride, int64_t lines, int64_t depth,
-                                    bool transposes, const Bands<float> to) {
-  const int64_t ahead = kSquareDepth * stride;
-  Splitter<T, kTerms> splitter;
-  for (int64_t top = 0; top < depth; top += kSquareDepth) {
+// For a source that is contiguous across lines. That gives tiles of B.
+template <class T, int kSplits>
+HWY_NOINLINE Magnitudes pack_across(const T* data, int64_t stride, int64_t lines, int64_t kc,
+                                    bool transposes, const AmxPanels<float> to) {
+  const int64_t ahead = kAmxK * stride;
+  Splitter<T, kSplits> splitter;
+  for (int64_t top = 0; top < kc; top += kAmxK) {
     for (int64_t line = 0; line < lines; line += kLanes) {
-      float* const squares = to.from(line, top).data;
-      float* row = squares;
+      float* const tiles = to.from(line, top).data;
+      float* row = tiles;
       const int64_t count = lines - line;
-      if (count >= kLanes && top + kSquareDepth <= depth) {
+      if (count >= kLanes && top + kAmxK <= kc) {
         const T* from = data + top * stride + line;
-        for (int64_t k = 0; k < kSquareDepth; k += 2, row += kLanes, from += 2 * stride) {
-          // Two bands of halves share each cache line, so they take turns.
+        for (int64_t k = 0; k < kAmxK; k += 2, row += kLanes, from += 2 * stride) {
+          // Two panels of 16-bit values share each cache line, so they take turns.
           prefetch<kL2>(from, ahead + (sizeof(T) == 2 && (line & kLanes) != 0 ? stride : 0));
           if (sizeof(T) == 4) prefetch<kL2>(from, ahead + stride);
           splitter.template across<true>(from, 0, from + stride, 0, row);
         }
       } else {
-        const auto at = [&](int64_t k) { return data + std::min(k, depth - 1) * stride + line; };
-        for (int64_t k = top; k < top + kSquareDepth; k += 2, row += kLanes) {
-          splitter.template across<false>(at(k), k < depth ? count : 0, at(k + 1),
-                                          k + 1 < depth ? count : 0, row);
+        const auto at = [&](int64_t k) { return data + std::min(k, kc - 1) * stride + line; };
+        for (int64_t k = top; k < top + kAmxK; k += 2, row += kLanes) {
+          splitter.template across<false>(at(k), k < kc ? count : 0, at(k + 1),
+                                          k + 1 < kc ? count : 0, row);
         }
       }
-      if (transposes) transpose_squares(squares, kTerms * kSquareWords);
+      if (transposes) transpose_tiles(tiles, kSplits * kAmxTileWords);
     }
   }
   return splitter.extremes.magnitudes();
@@ -205,27 +206,26 @@ HWY_NOINLINE Magnitudes pack_across(const T* data, int64_t stride, int64_t lines
 
 }  // namespace
 
-Magnitudes pack_any_terms(const InputMatrix& from, int64_t lines, int64_t depth, Side side,
-                          const Bands<float>& to) {
-  const auto pack = [&]<class T, int kTerms>() {
+Magnitudes pack_any_splits(const InputMatrix& from, int64_t lines, int64_t kc, Side side,
+                           const AmxPanels<float>& to) {
+  const auto pack = [&]<class T, int kSplits>() {
     const T* data = from.data.as<T>();
-    return from.column_stride == 1 ? pack_along<T, kTerms>(data, from.row_stride, lines, depth,
-                                                           side == Side::kRight, to)
-                                   : pack_across<T, kTerms>(data, from.column_stride, lines, depth,
-                                                            side == Side::kLeft, to);
+    return from.column_stride == 1
+               ? pack_along<T, kSplits>(data, from.row_stride, lines, kc, side == Side::kB, to)
+               : pack_across<T, kSplits>(data, from.column_stride, lines, kc, side == Side::kA, to);
   };
   if (from.data.precision == Precision::kBFloat16) return pack.template operator()<BFloat16, 1>();
   if (from.data.precision == Precision::kFloat16) return pack.template operator()<Float16, 2>();
-  if (to.terms == 1) return pack.template operator()<float, 1>();
-  return to.terms == 2 ? pack.template operator()<float, 2>()
-                       : pack.template operator()<float, 3>();
+  if (to.splits == 1) return pack.template operator()<float, 1>();
+  return to.splits == 2 ? pack.template operator()<float, 2>()
+                        : pack.template operator()<float, 3>();
 }
 
 #else
 
-Magnitudes pack_any_terms(const InputMatrix& /*from*/, int64_t /*lines*/, int64_t /*depth*/,
-                          Side /*side*/, const Bands<float>& /*to*/) {
-  HWY_ABORT("this instruction set has no matrix unit");
+Magnitudes pack_any_splits(const InputMatrix& /*from*/, int64_t /*lines*/, int64_t /*kc*/,
+                           Side /*side*/, const AmxPanels<float>& /*to*/) {
+  HWY_ABORT("this instruction set has no AMX");
 }
 
 #endif
@@ -236,11 +236,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foothill::kernels {
 
-HWY_EXPORT(pack_any_terms);
+HWY_EXPORT(pack_any_splits);
 
-Magnitudes pack_terms(const InputMatrix& from, int64_t lines, int64_t depth, Side side,
-                      const Bands<float>& to) {
-  return HWY_DYNAMIC_DISPATCH(pack_any_terms)(from, lines, depth, side, to);
+Magnitudes pack_splits(const InputMatrix& from, int64_t lines, int64_t kc, Side side,
+                       const AmxPanels<float>& to) {
+  return HWY_DYNAMIC_DISPATCH(pack_any_splits)(from, lines, kc, side, to);
 }
 
 }  // namespace foothill::kernels

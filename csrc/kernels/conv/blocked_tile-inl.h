@@ -1,18 +1,18 @@
-// Moves a box of neighbouring planes to and from vectors, one for each position and a lane for each
-// plane.
-#if defined(FOOTHILL_KERNELS_CONVOLUTION_INTERLEAVED_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef FOOTHILL_KERNELS_CONVOLUTION_INTERLEAVED_INL_H_
-#undef FOOTHILL_KERNELS_CONVOLUTION_INTERLEAVED_INL_H_
+// A tile in channel-blocked layout, [depth][height][width][kLanes channels] as float32, and its
+// transposes from and to NCDHW.
+#if defined(FOOTHILL_KERNELS_CONV_BLOCKED_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOOTHILL_KERNELS_CONV_BLOCKED_TILE_INL_H_
+#undef FOOTHILL_KERNELS_CONV_BLOCKED_TILE_INL_H_
 #else
-#define FOOTHILL_KERNELS_CONVOLUTION_INTERLEAVED_INL_H_
+#define FOOTHILL_KERNELS_CONV_BLOCKED_TILE_INL_H_
 #endif
 
 #include <algorithm>
 #include <cstdint>
 #include <vector>
 
-#include "kernels/conv/tiling.h"
-#include "kernels/gemm/tile-inl.h"
+#include "kernels/common/registers-inl.h"
+#include "kernels/conv/depthwise_tiling.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
@@ -27,10 +27,10 @@ struct Planes {
   int64_t count;
 };
 
-class Interleaved {
+class BlockedTile {
  public:
   // For planes of this extent, and boxes no larger than `pitch`.
-  Interleaved(const Extent& extent, const Extent& pitch, float* memory)
+  BlockedTile(const Extent& extent, const Extent& pitch, float* memory)
       : pitch_(pitch),
         memory_(memory),
         places_(std::min(extent[1], pitch[1]) * std::min(extent[2], pitch[2])) {

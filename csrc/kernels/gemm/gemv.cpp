@@ -1,66 +1,67 @@
-// Products with so few rows that memory bounds them: the right operand is read once, in place.
+// GEMV, for M up to kMaxGemvM. It is bound by memory, so B is read once, unpacked: by AXPYs if its
+// rows are contiguous, and by dot products if its columns are.
 #include <algorithm>
 
 #include "kernels/common/cache.h"
-#include "kernels/gemm/panels.h"
+#include "kernels/common/paths.h"
+#include "kernels/gemm/matmul.h"
+#include "kernels/gemm/microkernel.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/gemm/streaming.cpp"
+#define HWY_TARGET_INCLUDE "kernels/gemm/gemv.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/gemm/tile-inl.h"
+#include "kernels/gemm/microkernel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 
 constexpr int64_t kBytesAhead = 2048;
-[[maybe_unused]] constexpr int64_t kShortDepth = 256;
+[[maybe_unused]] constexpr int64_t kShortK = 256;
 
-// sums += a[:, steps] * b[steps, :], for a `b` with contiguous rows. The steps start at k, and are
-// `spacing` apart.
-template <int kRows, int kSteps, class T>
-HWY_INLINE void add_scaled_rows(const Strip strip, int64_t k, int64_t spacing, const T* b,
-                                int64_t b_stride) {
+// C += A[:, steps] B[steps, :], for kSteps values of k that are `spacing` apart.
+template <int kM, int kSteps, class T>
+HWY_INLINE void axpy(const KernelArgs args, int64_t k, int64_t spacing, const T* b, int64_t ldb) {
   const FloatTag d;
-  Floats scales[kRows * kSteps];
-  unrolled<kRows * kSteps>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
-    scales[i] = hn::Set(d, strip.a[i / kSteps * strip.a_stride + k + i % kSteps * spacing]);
+  Floats scales[kM * kSteps];
+  unrolled<kM * kSteps>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
+    scales[i] = hn::Set(d, args.a[i / kSteps * args.lda + k + i % kSteps * spacing]);
   });
   const auto add_vector = [&](int64_t at, int64_t count) FOOTHILL_INLINE_LAMBDA {
-    Floats partial[kRows];
+    Floats partial[kM];
     unrolled<kSteps>([&](int64_t step) FOOTHILL_INLINE_LAMBDA {
-      const T* from = b + (k + step * spacing) * b_stride + at;
-      if constexpr (kRows > 2) prefetch<kL2>(from, kSteps * b_stride);
+      const T* from = b + (k + step * spacing) * ldb + at;
+      if constexpr (kM > 2) prefetch<kL2>(from, kSteps * ldb);
       const Floats right = count == kLanes ? load(d, from) : load(d, from, count);
-      unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
+      unrolled<kM>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
         const Floats scale = scales[r * kSteps + step];
         partial[r] = step == 0 ? hn::Mul(scale, right) : hn::MulAdd(scale, right, partial[r]);
       });
     });
-    unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
-      float* sums = strip.sums + r * strip.sums_stride + at;
+    unrolled<kM>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
+      float* sums = args.c + r * args.ldc + at;
       hn::StoreU(hn::Add(hn::LoadU(d, sums), partial[r]), d, sums);
     });
   };
   int64_t at = 0;
-  for (; at + kLanes <= strip.columns; at += kLanes) add_vector(at, kLanes);
-  if (at < strip.columns) add_vector(at, strip.columns - at);
+  for (; at + kLanes <= args.n; at += kLanes) add_vector(at, kLanes);
+  if (at < args.n) add_vector(at, args.n - at);
 }
 
-template <int kRows, class T>
-void stream_rows(const Strip& strip, const T* b, int64_t b_stride) {
-  constexpr int kSteps = kRows == 1 ? 8 : 4;
+template <int kM, class T>
+void gemv_by_axpys(const KernelArgs& args, const T* b, int64_t ldb) {
+  constexpr int kSteps = kM == 1 ? 8 : 4;
   int64_t k = 0;
-  if constexpr (kRows == 1 && !kHas32Registers) {
+  if constexpr (kM == 1 && !kHas32Registers) {
     // Four long streams are a tenth quicker on Zen 3. Short rows are one stream as they are.
-    const int64_t quarter = strip.columns >= 512 ? strip.depth / 4 : 0;
-    for (; k < quarter; ++k) add_scaled_rows<kRows, 4>(strip, k, quarter, b, b_stride);
+    const int64_t quarter = args.n >= 512 ? args.k / 4 : 0;
+    for (; k < quarter; ++k) axpy<kM, 4>(args, k, quarter, b, ldb);
     k = 4 * quarter;
   }
-  for (; k + kSteps <= strip.depth; k += kSteps) {
-    add_scaled_rows<kRows, kSteps>(strip, k, 1, b, b_stride);
+  for (; k + kSteps <= args.k; k += kSteps) {
+    axpy<kM, kSteps>(args, k, 1, b, ldb);
   }
-  for (; k < strip.depth; ++k) add_scaled_rows<kRows, 1>(strip, k, 1, b, b_stride);
+  for (; k < args.k; ++k) axpy<kM, 1>(args, k, 1, b, ldb);
 }
 
 #if HWY_TARGET != HWY_SCALAR
@@ -90,30 +91,30 @@ HWY_INLINE void add_sums_of_lanes(const Floats* v, float* to, int64_t step) {
 
 // Adds the dot products for kColumns columns that are `spacing` apart, and each contiguous in `b`.
 // `overruns` lets a column that is shorter than a vector be loaded with those that follow it.
-template <int kRows, int kColumns, class T>
-HWY_INLINE void add_dot_products(const Strip& strip, int64_t column, int64_t spacing, const T* b,
-                                 int64_t b_stride, bool overruns) {
+template <int kM, int kColumns, class T>
+HWY_INLINE void add_dot_products(const KernelArgs& args, int64_t column, int64_t spacing,
+                                 const T* b, int64_t ldb, bool overruns) {
   const FloatTag d;
-  Floats dots[kRows * kColumns];
-  unrolled<kRows * kColumns>([&](int64_t i) FOOTHILL_INLINE_LAMBDA { dots[i] = hn::Zero(d); });
+  Floats dots[kM * kColumns];
+  unrolled<kM * kColumns>([&](int64_t i) FOOTHILL_INLINE_LAMBDA { dots[i] = hn::Zero(d); });
   const auto add_vector = [&](int64_t k, const auto& read) FOOTHILL_INLINE_LAMBDA {
     unrolled<kColumns>([&](int64_t c) FOOTHILL_INLINE_LAMBDA {
-      const T* from = b + (column + c * spacing) * b_stride + k;
+      const T* from = b + (column + c * spacing) * ldb + k;
       prefetch<kL2>(from, kBytesAhead / sizeof(T));
       const Floats right = read(from);
-      unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
-        const Floats left = read(strip.a + r * strip.a_stride + k);
+      unrolled<kM>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
+        const Floats left = read(args.a + r * args.lda + k);
         dots[r * kColumns + c] = hn::MulAdd(left, right, dots[r * kColumns + c]);
       });
     });
   };
   int64_t k = 0;
-  for (; k + kLanes <= strip.depth; k += kLanes) {
+  for (; k + kLanes <= args.k; k += kLanes) {
     add_vector(k, [&](const auto* from) FOOTHILL_INLINE_LAMBDA { return load(d, from); });
   }
-  if (const int64_t rest = strip.depth - k; rest > 0 && k > 0) {
+  if (const int64_t rest = args.k - k; rest > 0 && k > 0) {
     // Part of a vector is slow to load, so the last overlaps the one before.
-    add_vector(strip.depth - kLanes, [&](const auto* from) FOOTHILL_INLINE_LAMBDA {
+    add_vector(args.k - kLanes, [&](const auto* from) FOOTHILL_INLINE_LAMBDA {
       return hn::IfThenZeroElse(hn::FirstN(d, kLanes - rest), load(d, from));
     });
   } else if (overruns) {
@@ -123,25 +124,23 @@ HWY_INLINE void add_dot_products(const Strip& strip, int64_t column, int64_t spa
   } else if (rest > 0) {
     add_vector(0, [&](const auto* from) FOOTHILL_INLINE_LAMBDA { return load(d, from, rest); });
   }
-  unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
-    add_sums_of_lanes<kColumns>(dots + r * kColumns, strip.sums + r * strip.sums_stride + column,
-                                spacing);
+  unrolled<kM>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
+    add_sums_of_lanes<kColumns>(dots + r * kColumns, args.c + r * args.ldc + column, spacing);
   });
 }
 
 // Columns taken together are far apart, so that memory sees a few long streams, not many short
 // ones.
-template <int kRows, class T>
-void stream_columns(const Strip strip, const T* b, int64_t b_stride) {
-  constexpr int kColumns = kHas32Registers || kRows <= 3 ? 4 : 2;
-  const bool overruns =
-      strip.depth > 0 && strip.depth < kLanes && b_stride == strip.depth && strip.columns > kLanes;
-  const int64_t spacing = (strip.columns - (overruns ? kLanes : 0)) / kColumns;
+template <int kM, class T>
+void gemv_by_dots(const KernelArgs args, const T* b, int64_t ldb) {
+  constexpr int kColumns = kHas32Registers || kM <= 3 ? 4 : 2;
+  const bool overruns = args.k > 0 && args.k < kLanes && ldb == args.k && args.n > kLanes;
+  const int64_t spacing = (args.n - (overruns ? kLanes : 0)) / kColumns;
   for (int64_t column = 0; column < spacing; ++column) {
-    add_dot_products<kRows, kColumns>(strip, column, spacing, b, b_stride, overruns);
+    add_dot_products<kM, kColumns>(args, column, spacing, b, ldb, overruns);
   }
-  for (int64_t column = spacing * kColumns; column < strip.columns; ++column) {
-    add_dot_products<kRows, 1>(strip, column, 0, b, b_stride, false);
+  for (int64_t column = spacing * kColumns; column < args.n; ++column) {
+    add_dot_products<kM, 1>(args, column, 0, b, ldb, false);
   }
 }
 
@@ -158,25 +157,25 @@ HWY_INLINE Floats sums_of_lanes(Floats (&v)[kLanes]) {
 
 // A short column would spend most of its time summing lanes, so a vector's worth are summed at
 // once. Returns how many columns that covers.
-template <int kRows, class T>
-HWY_NOINLINE int64_t stream_short_columns(const Strip strip, const T* b, int64_t b_stride) {
-  constexpr int64_t kColumns = kLanes / kRows;
-  constexpr int64_t kStreams = 4;  // As in stream_columns().
+template <int kM, class T>
+HWY_NOINLINE int64_t gemv_by_short_dots(const KernelArgs args, const T* b, int64_t ldb) {
+  constexpr int64_t kColumns = kLanes / kM;
+  constexpr int64_t kStreams = 4;  // As in gemv_by_dots().
   constexpr int64_t kAdjacent = kColumns / kStreams;
   constexpr bool kInPairs = std::is_same_v<T, BFloat16>;
   constexpr int64_t kStep = kInPairs ? 2 * kLanes : kLanes;
   const FloatTag d;
-  if (strip.depth == 0 || strip.depth > kShortDepth || strip.depth % kStep != 0) return 0;
-  const int64_t spacing = strip.columns / kColumns * kAdjacent;
-  for (int64_t column = 0; column < spacing; column += kAdjacent, b += kAdjacent * b_stride) {
+  if (args.k == 0 || args.k > kShortK || args.k % kStep != 0) return 0;
+  const int64_t spacing = args.n / kColumns * kAdjacent;
+  for (int64_t column = 0; column < spacing; column += kAdjacent, b += kAdjacent * ldb) {
     Floats dots[kLanes];
     unrolled<kLanes>([&](int64_t i) FOOTHILL_INLINE_LAMBDA { dots[i] = hn::Zero(d); });
-    for (int64_t k = 0; k < strip.depth; k += kStep) {
+    for (int64_t k = 0; k < args.k; k += kStep) {
       const T* from = b + k;
       unrolled<kColumns>([&](int64_t c) FOOTHILL_INLINE_LAMBDA {
         prefetch<kL2>(from, kBytesAhead / sizeof(T));
-        unrolled<kRows>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
-          const float* a = strip.a + r * strip.a_stride + k;
+        unrolled<kM>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
+          const float* a = args.a + r * args.lda + k;
           const Floats left = hn::LoadU(d, a);
           Floats& dot = dots[r * kColumns + c];
           if constexpr (kInPairs) {
@@ -187,15 +186,15 @@ HWY_NOINLINE int64_t stream_short_columns(const Strip strip, const T* b, int64_t
             dot = hn::MulAdd(left, load(d, from), dot);
           }
         });
-        from += ((c + 1) % kAdjacent == 0 ? spacing - kAdjacent + 1 : 1) * b_stride;
+        from += ((c + 1) % kAdjacent == 0 ? spacing - kAdjacent + 1 : 1) * ldb;
         asm("" : "+r"(from));  // Or the compiler keeps a pointer for each column, and spills them.
       });
     }
     HWY_ALIGN float totals[kLanes];
     hn::Store(sums_of_lanes(dots), d, totals);
     const hn::CappedTag<float, kAdjacent> part;
-    unrolled<kRows * kStreams>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
-      float* sums = strip.sums + i / kStreams * strip.sums_stride + i % kStreams * spacing + column;
+    unrolled<kM * kStreams>([&](int64_t i) FOOTHILL_INLINE_LAMBDA {
+      float* sums = args.c + i / kStreams * args.ldc + i % kStreams * spacing + column;
       hn::StoreU(hn::Add(hn::LoadU(part, sums), hn::Load(part, totals + i * kAdjacent)), part,
                  sums);
     });
@@ -204,26 +203,28 @@ HWY_NOINLINE int64_t stream_short_columns(const Strip strip, const T* b, int64_t
 }
 #endif
 
-void stream(const Strip& strip, const InputMatrix& b) {
-  for (int64_t row = 0; row < strip.rows && !strip.accumulate; ++row) {
-    std::fill_n(strip.sums + row * strip.sums_stride, round_up(strip.columns, kLanes), 0.0F);
+void any_gemv(const KernelArgs& args, const InputMatrix& b) {
+  for (int64_t row = 0; row < args.m && !args.accumulate; ++row) {
+    std::fill_n(args.c + row * args.ldc, round_up(args.n, kLanes), 0.0F);
   }
   with_element_type(b.data.precision, [&]<class T>(T) {
-    with_constant<kMaxStreamRows>(strip.rows, [&]<int kRows>() {
-      if (b.column_stride == 1) return stream_rows<kRows>(strip, b.data.as<T>(), b.row_stride);
-      Strip rest = strip;
+    with_constant<kMaxGemvM>(args.m, [&]<int kM>() {
+      if (b.column_stride == 1) return gemv_by_axpys<kM>(args, b.data.as<T>(), b.row_stride);
+      KernelArgs rest = args;
       const T* columns = b.data.as<T>();
 #if HWY_TARGET != HWY_SCALAR
       // In float32 or with more rows, summing lanes is not what takes the time.
-      if constexpr (sizeof(T) == 2 && kRows <= 2 && kLanes >= 8) {
-        const int64_t done = stream_short_columns<kRows>(strip, columns, b.column_stride);
-        if (done == strip.columns) return;
-        rest.columns -= done;
-        rest.sums += done;
+      if constexpr (sizeof(T) == 2 && kM <= 2 && kLanes >= 8) {
+        const bool is_short = choose_path<bool>(
+            {{true, "gemm.gemv_short", args.k <= kShortK}, {false, "gemm.gemv_long"}});
+        const int64_t done = is_short ? gemv_by_short_dots<kM>(args, columns, b.column_stride) : 0;
+        if (done == args.n) return;
+        rest.n -= done;
+        rest.c += done;
         columns += done * b.column_stride;
       }
 #endif
-      stream_columns<kRows>(rest, columns, b.column_stride);
+      gemv_by_dots<kM>(rest, columns, b.column_stride);
     });
   });
 }
@@ -234,10 +235,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foothill::kernels {
 
-HWY_EXPORT(stream);
+HWY_EXPORT(any_gemv);
 
-void multiply_unpacked(const Strip& strip, const InputMatrix& b) {
-  HWY_DYNAMIC_DISPATCH(stream)(strip, b);
+void gemv(const KernelArgs& args, const InputMatrix& b) {
+  HWY_DYNAMIC_DISPATCH(any_gemv)(args, b);
 }
 
 }  // namespace foothill::kernels

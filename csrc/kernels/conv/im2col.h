@@ -1,4 +1,5 @@
-// The matrix of sliding windows over a batch of images ("im2col"), read a block at a time.
+// im2col as a virtual matrix. It is never stored whole: GEMM reads a block at a time, straight into
+// its packed panels.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@ std::vector<int64_t> offsets_in(const Extent& extent, const std::vector<Extent>&
 
 // There is one matrix for each group. Its row (channel, tap) and column (image, q), for q in
 // `grid`, holds that channel at q * step + taps[tap], or zero if this is outside the image.
-struct Windows {
+struct Im2col {
   Input images;  // [batch, groups * channels, extent...]
   int64_t batch;
   int64_t groups;
@@ -28,10 +29,10 @@ struct Windows {
   int64_t columns() const { return batch * volume(grid); }
 };
 
-Windows forward_windows(const ConvolutionShape& shape, Input input);
+Im2col im2col_of(const ConvolutionShape& shape, Input input);
 
 // As read_block() does for a matrix in memory.
-void read_windows(const Windows& windows, const Block& block, float* to, int64_t stride);
+void read_im2col(const Im2col& im2col, const Block& block, float* to, int64_t stride);
 
 // The operand for a reader of `data`.
 inline Operand operand_of(Input data, const BlockReader& read) {

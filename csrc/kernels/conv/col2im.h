@@ -1,4 +1,4 @@
-// The transposed convolution ("col2im"), a box at a time.
+// The input gradient, or transposed convolution, as GEMM followed by col2im.
 #pragma once
 
 #include "kernels/conv/convolution.h"
@@ -6,7 +6,7 @@
 namespace foothill::kernels {
 
 // As convolve_transposed(). The weights are read in place.
-void spread_products(const ConvolutionShape& shape, Input output, Input weight, Input bias,
+void convolve_col2im(const ConvolutionShape& shape, Input output, Input weight, Input bias,
                      Output input, const Threads& threads);
 
 }  // namespace foothill::kernels

@@ -1,24 +1,25 @@
-// The transposed weights times the output give one product for each (input channel, tap) and
-// output position. Each is added, as it leaves the matmul, to the input position that its tap
-// meets. A task owns a box of the input, whose float32 sums are the only scratch memory.
-#include "kernels/conv/spread.h"
+// W^T dY has an element for each (input channel, tap) and output position. col2im is fused into
+// that GEMM's epilogue, which adds each element to the input position that its tap meets. A task
+// owns a box of dX, so threads share no sums, and the box's float32 sums are the only scratch
+// memory.
+#include "kernels/conv/col2im.h"
 
 #include <algorithm>
 #include <numeric>
 #include <vector>
 
 #include "kernels/common/shared_work.h"
-#include "kernels/conv/windows.h"
+#include "kernels/conv/im2col.h"
 #include "kernels/gemm/matmul.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/conv/spread.cpp"
+#define HWY_TARGET_INCLUDE "kernels/conv/col2im.cpp"
 #include <hwy/foreach_target.h>
 
 #include "kernels/common/simd-inl.h"
 
-#ifndef FOOTHILL_KERNELS_CONVOLUTION_SPREAD_ONCE_
-#define FOOTHILL_KERNELS_CONVOLUTION_SPREAD_ONCE_
+#ifndef FOOTHILL_KERNELS_CONV_COL2IM_ONCE_
+#define FOOTHILL_KERNELS_CONV_COL2IM_ONCE_
 namespace foothill::kernels {
 namespace {
 
@@ -174,21 +175,21 @@ class BoxTask {
     std::fill_n(sums_, box_[kChannels].count * channel_size_, 0.0F);
     const int64_t taps = volume(s_.kernel);
     const int64_t first_plane = box_[kImages].first * s_.groups * s_.out_channels;
-    const Windows windows{output + first_plane * volume(s_.output),
-                          box_[kImages].count,
-                          s_.groups,
-                          s_.out_channels,
-                          s_.output,
-                          grid_,
-                          {1, 1, 1},
-                          {origin_}};
+    const Im2col im2col{output + first_plane * volume(s_.output),
+                        box_[kImages].count,
+                        s_.groups,
+                        s_.out_channels,
+                        s_.output,
+                        grid_,
+                        {1, 1, 1},
+                        {origin_}};
     const BlockReader read = [&](Block block, float* panel, int64_t stride) {
       block.batch = group_;
-      read_windows(windows, block, panel, stride);
+      read_im2col(im2col, block, panel, stride);
     };
     const Input weights =
         weight + (group_ * s_.out_channels * s_.in_channels + box_[kChannels].first) * taps;
-    matmul({1, box_[kChannels].count * taps, s_.out_channels, windows.columns()},
+    matmul({1, box_[kChannels].count * taps, s_.out_channels, im2col.columns()},
            InputMatrix{weights, 1, s_.in_channels * taps}, operand_of(output, read),
            [this](const Block& block, const float* products, int64_t stride) {
              add(block, products, stride);
@@ -201,11 +202,11 @@ class BoxTask {
       const int64_t first_plane =
           (box_[kImages].first + image) * s_.groups * s_.in_channels + first_channel;
       for (int64_t channel = 0; channel < box_[kChannels].count; ++channel) {
-        const Destination to{{input + (first_plane + channel) * volume(s_.input), s_.input[2], 1,
-                              s_.input[1] * s_.input[2]},
-                             1,
-                             1,
-                             {bias ? bias + (first_channel + channel) : bias, 0, 0}};
+        const Epilogue to{{input + (first_plane + channel) * volume(s_.input), s_.input[2], 1,
+                           s_.input[1] * s_.input[2]},
+                          1,
+                          1,
+                          {bias ? bias + (first_channel + channel) : bias, 0, 0}};
         for (int64_t z = 0; z < box_[0].count; ++z) {
           write_block(
               to, {box_[0].first + z, box_[1].first, box_[2].first, box_[1].count, box_[2].count},
@@ -274,7 +275,7 @@ class BoxTask {
 
 }  // namespace
 
-void spread_products(const ConvolutionShape& s, Input output, Input weight, Input bias,
+void convolve_col2im(const ConvolutionShape& s, Input output, Input weight, Input bias,
                      Output input, const Threads& threads) {
   const Sizes whole{s.input[0], s.input[1], s.input[2], s.batch, s.in_channels};
   const int64_t work =

@@ -1,13 +1,13 @@
-// The output stage: scale, add, round and store.
+// The epilogue: C = alpha * sums + beta * addend, rounded once, for any strides.
 #include <algorithm>
 
 #include "kernels/gemm/matrix.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/gemm/output.cpp"
+#define HWY_TARGET_INCLUDE "kernels/gemm/epilogue.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/gemm/tile-inl.h"
+#include "kernels/gemm/bf16-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
@@ -57,16 +57,16 @@ struct RowWriter {
 
   // Rounds to bfloat16 in hardware, up to the first subnormal number, which that would flush.
   // Returns how many elements it wrote.
-  HWY_INLINE int64_t write_quickly([[maybe_unused]] const float* sums,
-                                   [[maybe_unused]] const Addend* addend, [[maybe_unused]] T* c,
-                                   [[maybe_unused]] int64_t columns) const {
+  HWY_INLINE int64_t write_by_cvtne2([[maybe_unused]] const float* sums,
+                                     [[maybe_unused]] const Addend* addend, [[maybe_unused]] T* c,
+                                     [[maybe_unused]] int64_t columns) const {
     int64_t at = 0;
-#if FOOTHILL_PAIRS
+#if FOOTHILL_AVX512_BF16
     for (; at + 2 * kLanes <= columns; at += 2 * kLanes) {
       const __m512 low = value(sums, addend, at, kLanes).raw;
       const __m512 high = value(sums, addend, at + kLanes, kLanes).raw;
       if (has_subnormal(low, high)) break;
-      _mm512_storeu_si512(c + at, round_two_vectors(low, high));
+      _mm512_storeu_si512(c + at, cvtne2ps2bf16(low, high));
     }
 #endif
     return at;
@@ -74,7 +74,7 @@ struct RowWriter {
 };
 
 template <class T, class Addend>
-HWY_INLINE void write_rows(const Destination& to, const Block& block, const float* sums,
+HWY_INLINE void write_rows(const Epilogue& to, const Block& block, const float* sums,
                            int64_t stride, int64_t step, int64_t addend_step) {
   const RowWriter<T, Addend> writer{to.alpha, to.beta, step, addend_step};
   const int64_t columns = block.columns;
@@ -85,7 +85,7 @@ HWY_INLINE void write_rows(const Destination& to, const Block& block, const floa
   }
   const int64_t row_stride = to.c.row_stride;
   const int64_t addend_stride = to.addend.row_stride;
-  const bool quickly = std::is_same_v<T, BFloat16> && writer.step == 1 && rounds_in_hardware();
+  const bool has_cvtne2 = std::is_same_v<T, BFloat16> && writer.step == 1 && has_avx512_bf16();
   for (int64_t left = block.rows; left > 0; --left, sums += stride, c += row_stride) {
     if (columns < kLanes) {
       writer.write(sums, addend, c, 0, columns);
@@ -93,7 +93,7 @@ HWY_INLINE void write_rows(const Destination& to, const Block& block, const floa
       // The last vector overlaps the one before. It is read first, as the addend may be `c`.
       const int64_t last = columns - kLanes;
       const Floats end = writer.value(sums, addend, last, kLanes);
-      int64_t at = quickly ? writer.write_quickly(sums, addend, c, columns) : 0;
+      int64_t at = has_cvtne2 ? writer.write_by_cvtne2(sums, addend, c, columns) : 0;
       for (; at < last; at += kLanes) writer.write(sums, addend, c, at, kLanes);
       if (at < columns) store_strided(end, c + last * writer.step, writer.step, kLanes);
     }
@@ -103,7 +103,7 @@ HWY_INLINE void write_rows(const Destination& to, const Block& block, const floa
 
 // The usual steps are passed as constants, which takes the branches out of the loops.
 template <class T, class Addend>
-HWY_NOINLINE void write_rows(const Destination& to, const Block& block, const float* sums,
+HWY_NOINLINE void write_rows(const Epilogue& to, const Block& block, const float* sums,
                              int64_t stride) {
   const int64_t step = to.c.column_stride;
   const int64_t addend_step = std::is_void_v<Addend> ? 0 : to.addend.column_stride;
@@ -112,7 +112,7 @@ HWY_NOINLINE void write_rows(const Destination& to, const Block& block, const fl
   write_rows<T, Addend>(to, block, sums, stride, step, addend_step);
 }
 
-void write_any_block(const Destination& to, const Block& block, const float* sums, int64_t stride) {
+void write_any_block(const Epilogue& to, const Block& block, const float* sums, int64_t stride) {
   with_element_type(to.c.data.precision, [&]<class T>(T) {
     if (!to.has_addend()) return write_rows<T, void>(to, block, sums, stride);
     with_element_type(to.addend.data.precision, [&]<class Addend>(Addend) {
@@ -129,7 +129,7 @@ namespace foothill::kernels {
 
 HWY_EXPORT(write_any_block);
 
-void write_block(const Destination& to, const Block& block, const float* sums, int64_t stride) {
+void write_block(const Epilogue& to, const Block& block, const float* sums, int64_t stride) {
   HWY_DYNAMIC_DISPATCH(write_any_block)(to, block, sums, stride);
 }
 
