@@ -6,6 +6,7 @@ scikit-build-core calls the hooks below, and cmake/torch.cmake runs this as a sc
 import importlib.util
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -27,13 +28,36 @@ class Torch(NamedTuple):
         return cls(facts["__version__"], prefix, facts.get("xpu") is not None)
 
 
+def users_python():
+    """The interpreter that is installing Foothill.
+
+    With pip's venv-isolation the build runs in a new virtual environment, which holds no trace of
+    the user's. That one is pip's own: pip is the parent of the build's outermost process.
+    """
+    if not Path(sys.prefix).name.startswith("pip-build-env-"):
+        return sys.executable
+    ancestors, process = [], Path("/proc/self")
+    while process.exists():
+        program = os.fsdecode((process / "cmdline").read_bytes().partition(b"\0")[0])
+        ancestors.append((process, program))
+        process = Path(
+            "/proc", (process / "stat").read_bytes().rpartition(b")")[2].split()[1].decode()
+        )
+    outermost = max(i for i, (_, each) in enumerate(ancestors) if each.startswith(sys.prefix))
+    pip, program = ancestors[outermost + 1]
+    if os.sep in program:
+        return str((pip / "cwd").resolve() / program)
+    folders = [each for each in os.get_exec_path() if not each.startswith(sys.prefix)]
+    return shutil.which(program, path=os.pathsep.join(folders)) or sys.executable
+
+
 def find_torch():
-    """This interpreter's PyTorch, even from inside pip's isolated build, or None."""
+    """The user's PyTorch, even from inside pip's isolated build, or None."""
     # pip hides the user's packages with these two variables.
     hiding = ("PYTHONPATH", "PYTHONNOUSERSITE")
     unhidden = {name: value for name, value in os.environ.items() if name not in hiding}
-    for environment in (os.environ, unhidden):
-        command = [sys.executable, __file__, "--package"]
+    for python, environment in ((sys.executable, os.environ), (users_python(), unhidden)):
+        command = [python, __file__, "--package"]
         package = subprocess.check_output(command, env=environment, text=True).strip()
         if package:
             return Torch.at(Path(package))
