@@ -1,10 +1,12 @@
 import csv
 import json
+import resource
 import threading
 
 import pytest
 import torch
 import torch_npu
+from support import in_fork
 from torch_npu import profiler
 from torch_npu.profiler import ProfilerAction, ProfilerActivity
 
@@ -73,6 +75,21 @@ def test_exports(tmp_path):
     with pytest.raises(IsADirectoryError):
         session.export_chrome_trace(tmp_path)
     assert not hasattr(session, "key_averages")
+
+
+@pytest.mark.parametrize("export", ["chrome_trace", "stacks", "memory_timeline"])
+def test_a_failed_export_leaves_the_old_file(tmp_path, export):
+    with profiler.profile(record_shapes=True, profile_memory=True, with_stack=True) as session:
+        work()
+    (path := tmp_path / "old.json").write_text("old")
+
+    def on_a_full_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20, 20))
+        with pytest.raises(OSError):
+            getattr(session, f"export_{export}")(path)
+
+    in_fork(on_a_full_disk)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
 
 
 def test_other_threads_are_recorded(tmp_path):

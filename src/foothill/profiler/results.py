@@ -1,6 +1,7 @@
 """A folder of results for each recorded cycle, under the names that Ascend's tools look for."""
 
 import csv
+import io
 import json
 import os
 import socket
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from foothill._files import write_whole
 from foothill.errors import ErrCode, prof_error
 from foothill.profiler.options import check_export_type
 from foothill.profiler.session import FileName, profile
@@ -58,15 +60,14 @@ def analyse(
 
 
 def _analyse_cycle(folder: Path) -> None:
-    text = (folder / _RECORD).read_text()
+    trace = (folder / _RECORD).read_bytes()
+    operators = [each for each in json.loads(trace)["traceEvents"] if each.get("cat") == "cpu_op"]
+    text = io.StringIO()
+    table = csv.writer(text)
+    table.writerow(["Name", "Input Shapes", "Host Total Duration(us)"])
+    for event in sorted(operators, key=lambda event: float(event["ts"])):
+        table.writerow([event["name"], event["args"].get("Input Dims", ""), event["dur"]])
     output = folder / "ASCEND_PROFILER_OUTPUT"
     output.mkdir(exist_ok=True)
-    (output / "trace_view.json").write_text(text)
-    with open(output / "operator_details.csv", "w", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["Name", "Input Shapes", "Host Total Duration(us)"])
-        operators = [
-            event for event in json.loads(text)["traceEvents"] if event.get("cat") == "cpu_op"
-        ]
-        for event in sorted(operators, key=lambda event: float(event["ts"])):
-            table.writerow([event["name"], event["args"].get("Input Dims", ""), event["dur"]])
+    write_whole(output / "trace_view.json", trace)
+    write_whole(output / "operator_details.csv", text.getvalue().encode())

@@ -1,16 +1,20 @@
 """The profiler itself. It wraps PyTorch's, so that it has only the methods of the card's."""
 
+import contextlib
 import gzip
 import json
 import os
+import tempfile
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
 from torch.profiler import ProfilerAction
 from torch.profiler import profiler as stock
 
+from foothill._files import check_writable, write_whole
 from foothill.errors import ErrCode, prof_error
 from foothill.profiler.options import ProfilerActivity, _ExperimentalConfig
 
@@ -127,14 +131,16 @@ class profile:
         """Every thread is recorded until the profiler stops."""
 
     def export_chrome_trace(self, output_path: FileName) -> None:
-        path = self._writable(output_path)
-        self._recorder.export_chrome_trace(path)
-        if self._metadata:  # PyTorch's own writer makes invalid JSON of a quotation mark.
-            opened = gzip.open if path.endswith(".gz") else open
-            with opened(path, "rt") as file:
-                trace = json.load(file)
-            with opened(path, "wt") as file:
-                json.dump(self._metadata | trace, file)
+        with self._draft_of(output_path) as draft:
+            plain = draft.with_name("trace.json")
+            self._recorder.export_chrome_trace(str(plain))
+            # PyTorch only logs a write that fails. The trace's name is the last thing in it.
+            data = plain.read_bytes() if plain.exists() else b""
+            if not (b'"traceName"' in data and data.rstrip().endswith(b"}")):
+                raise OSError(f"the trace for {output_path} could not be written in {draft.parent}")
+            if self._metadata:  # PyTorch's own writer makes invalid JSON of a quotation mark.
+                data = json.dumps(self._metadata | json.loads(data)).encode()
+            draft.write_bytes(gzip.compress(data) if draft.suffix == ".gz" else data)
 
     def export_stacks(self, output_path: FileName, metric: str = "self_cpu_time_total") -> None:
         if metric not in ("self_cpu_time_total", "self_npu_time_total"):
@@ -142,22 +148,28 @@ class profile:
                 f"metric must be self_cpu_time_total or self_npu_time_total, but got {metric!r}"
                 + prof_error(ErrCode.VALUE)
             )
-        self._recorder.export_stacks(self._writable(output_path), "self_cpu_time_total")
+        with self._draft_of(output_path) as draft:
+            self._recorder.export_stacks(str(draft), "self_cpu_time_total")
 
     def export_memory_timeline(self, output_path: FileName, device: str | None = None) -> None:
-        with warnings.catch_warnings():
+        with self._draft_of(output_path) as draft, warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # It points to a CUDA tool.
-            self._recorder.export_memory_timeline(self._writable(output_path), device or "npu:0")
+            self._recorder.export_memory_timeline(str(draft), device or "npu:0")
 
-    def _writable(self, path: FileName) -> str:
-        """PyTorch only logs a file that it cannot open."""
+    @contextlib.contextmanager
+    def _draft_of(self, name: FileName) -> Iterator[Path]:
+        """A file to write, which then takes the named one's place. Its suffix picks the format."""
         if self._recorder.profiler is None:
             raise RuntimeError(
                 "The profiler has recorded nothing yet." + prof_error(ErrCode.UNAVAIL)
             )
-        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        with open(path, "a"):
-            return os.fspath(path)
+        path = Path(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        check_writable(path)
+        with tempfile.TemporaryDirectory(prefix="foothill-") as folder:
+            draft = Path(folder, path.name)
+            yield draft
+            write_whole(path, draft.read_bytes())
 
 
 _KinetoProfile = profile

@@ -15,6 +15,7 @@ from typing import Any
 import expecttest
 import torch
 
+from foothill._files import write_whole
 from foothill.testing import comparison
 from foothill.testing.common_utils import set_npu_device
 
@@ -162,7 +163,7 @@ class TestCase(expecttest.TestCase):
         path = folder / "expect" / f"{name}.expect"
         if os.environ.get("EXPECTTEST_ACCEPT"):
             path.parent.mkdir(exist_ok=True)
-            path.write_text(text)
+            write_whole(path, text.encode())
         if not path.exists():
             self.fail(f"{path} is missing; EXPECTTEST_ACCEPT=1 would write {text!r} there")
         self.assertMultiLineEqual(path.read_text(), text)
