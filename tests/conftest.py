@@ -20,6 +20,7 @@ for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
 import torch  # noqa: E402
 
 from foothill import _C  # noqa: E402
+from foothill.report.journal import Collector  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -44,6 +45,14 @@ def fresh_machine():
     _C.switch_chip("Ascend910B1", False)
     torch.npu.set_mm_bmm_format_nd(True)
     torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def so_far():
+    """Gives the report's run, as it has been since the test began."""
+    collector = Collector()
+    yield lambda: collector.read("Ascend910B1", False, 0)
+    collector.finish()
 
 
 @pytest.fixture(params=_C.available_isas())

@@ -1,6 +1,7 @@
 """Foothill is inert until it is switched on, and then looks like the real package."""
 
 import os
+import platform
 import re
 import sys
 
@@ -106,6 +107,14 @@ def test_another_torch_npu_is_passed_over_while_on(another_torch_npu):
     [
         ({"chip": "910B"}, "ambiguous: say A2"),
         ({"chip": "A4"}, "unknown chip 'A4'.*310P.*Ascend910B4"),
+        ({"chip": "Ascend 910B"}, "ambiguous: say A2"),
+        ({"chip": "Ascend910"}, "ambiguous: say 910A, A2 or A3"),
+        ({"chip": "Ascend950PR,Ascend310P3"}, "is a list, but a process has one chip"),
+        ({"chip": "Ascend950PR 310P"}, "unknown chip"),
+        ({"chip": "Ascend9500"}, "unknown chip"),
+        ({"chip": "Ascend"}, "unknown chip"),
+        ({"memory": "64"}, "needs a unit, as in 64GiB"),
+        ({"memory": "1,5GiB"}, "such as 512MiB"),
         ({"chip": ""}, "must not be empty"),
         ({"devices": 0}, "from 1 to 64, but got '0'"),
         ({"memory": "lots"}, "such as 512MiB.*but got 'lots'"),
@@ -132,7 +141,16 @@ def test_settings_are_fixed_once_loaded(monkeypatch):
 
 @pytest.mark.parametrize(
     ("text", "size"),
-    [("4096", 4096), ("1GiB", 2**30), ("1.5 gib", 3 * 2**29), ("2GB", 2 * 10**9), ("8M", 2**23)],
+    [
+        ("4096", 4096),
+        ("1GiB", 2**30),
+        ("1.5 gib", 3 * 2**29),
+        ("2GB", 2 * 10**9),
+        ("8M", 2**23),
+        ("64Gi", 2**36),
+        (" 2  G\r\n", 2**31),
+        ("600 bytes", 600),
+    ],
 )
 def test_memory_sizes(monkeypatch, text, size):
     monkeypatch.setenv("FOOTHILL_MEMORY", text)
@@ -140,12 +158,42 @@ def test_memory_sizes(monkeypatch, text, size):
 
 
 @pytest.mark.parametrize(
-    ("visible", "count"), [("", 0), ("3", 1), ("1,0,2", 3), ("0,,1", 1), ("0,1x,2", 2), ("0,9", 1)]
+    ("visible", "count"),
+    [("", 0), ("-1", 0), ("3", 1), ("1,0,2", 3), ("0,,1", 1), ("0,1x,2", 2), ("0,9", 2)],
 )
 def test_visible_devices(monkeypatch, visible, count):
-    monkeypatch.setenv("FOOTHILL_DEVICES", "4")
     monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", visible)
     assert _chips.visible_devices() == count
+    monkeypatch.setenv("FOOTHILL_DEVICES", " 2 ")
+    assert _chips.visible_devices() == min(count, 2)
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"),
+    [
+        ("Ascend310P", "Ascend310P3"),
+        (" a2\r\n", "Ascend910B1"),
+        ("Atlas A3", "Ascend910_9391"),
+        ("Ascend910_93", "Ascend910_9391"),
+        ("ascend 910b-3,", "Ascend910B3"),
+        ("910B4-1", "Ascend910B4-1"),
+        ("ascend910b", "Ascend910B"),
+        ("Ascend950", "Ascend950DT"),
+        ("950pr_9599", "Ascend950PR_9599"),
+        *((chip.name, chip.name) for chip in _chips.known_chips()[::4]),
+    ],
+)
+def test_chip_names(typed, name):
+    assert _chips.find_chip(typed).name == name
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86's")
+@pytest.mark.parametrize(
+    ("typed", "name"), [("AVX-512", "avx512"), (" AVX2 ", "avx2"), ("SSE4.2", "sse4"), (" ", "")]
+)
+def test_instruction_set_names(monkeypatch, typed, name):
+    monkeypatch.setenv("FOOTHILL_ISA", typed)
+    assert _chips.read_settings().isa == name
 
 
 @pytest.mark.parametrize(

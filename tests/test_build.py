@@ -1,3 +1,4 @@
+import os
 import sys
 import venv
 import zipfile
@@ -62,6 +63,21 @@ def test_isolated_build_takes_the_users_pytorch_or_fetches_one(tmp_path, install
     assert run([tmp_path / "bin/python", "-Bc", code], env=env).stdout.strip() == expected
 
 
+def test_a_build_in_pips_own_venv_takes_the_users_pytorch(tmp_path):
+    user, build = tmp_path / "user", tmp_path / "pip-build-env-x"
+    for folder in (user, build):
+        venv.create(folder, symlinks=True)
+    make_pytorch(next(user.glob("lib/*/site-packages")) / "torch", "2.11.0")
+    # pip starts the build, which starts CMake, which starts the script.
+    starts = "import subprocess, sys; subprocess.run(sys.argv[1:])"
+    script = [build / "bin/python", ROOT / "cmake/users_torch.py"]
+    hook = [build / "bin/python", "-c", starts, "sh", "-c", '"$@"; true', "sh", *script]
+    for python in ("python", "user/bin/python", user / "bin/python"):
+        env = {"PATH": f"{user}/bin:{os.defpath}"}
+        found = run([python, "-c", starts, *hook], cwd=tmp_path, env=env)
+        assert found.stdout.startswith("2.11.0;")
+
+
 def test_highway_is_the_packages_own():
     assert "libhwy" not in Path("/proc/self/maps").read_text()
 
@@ -74,7 +90,10 @@ def configure_cpp_example(folder, *options):
 def test_cpp_example(tmp_path):
     assert configure_cpp_example(tmp_path).stderr == ""
     run(["cmake", "--build", tmp_path])
-    fit, operator, refusal = run([tmp_path / "fit"]).stdout.splitlines()[:3]
+    code = f"import subprocess; subprocess.run([{str(tmp_path / 'fit')!r}], check=True)"
+    result = run([sys.executable, "-m", "foothill", "run", "-c", code])
+    assert "1 refusal" in result.stderr
+    fit, operator, refusal = result.stdout.splitlines()[:3]
     assert fit == "y = 3 x + 2 on npu:0"
     assert operator == "npu_group_norm_swish equals the CPU's: true"
     assert refusal.startswith("The card refuses:")

@@ -125,7 +125,9 @@ def test_the_program_inherits_descriptors_and_signal_settings():
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [
-        (["--fail-on", "refusal,refusals"], "unknown kind 'refusals'; choose from refusal, fallb"),
+        (["--fail-on", "refusal,refused"], "unknown kind 'refused'; choose from refusal, gap"),
+        (["--fail-on", " , "], "unknown kind"),
+        (["--chip", "Ascend950PR,Ascend310X"], "unknown chip 'Ascend310X'"),
         (["--report", "missing/r.json"], "cannot write 'missing/r.json': No such file"),
         (["--report", "r.txt"], "must end in .json or .html"),
         (["--report", "r.json", "--chip", "A2", "--chip", "A9"], "A9"),
@@ -160,6 +162,45 @@ def test_death_by_a_signal_is_reproduced(name):
     result = foothill_run("-c", f"import signal; signal.raise_signal(signal.{name})")
     assert result.returncode == -getattr(signal, name)
     assert result.stderr.endswith(f"{UNUSED}; killed by {name}\n")
+
+
+@pytest.mark.parametrize(("name", "status"), [("SIGKILL", 137), ("SIGTERM", 143)])
+def test_a_containers_first_process_gives_a_shells_status(name, status):
+    container = ["unshare", "--map-root-user", "--pid", "--fork"]
+    if run([*container, "true"], check=False).returncode:
+        pytest.skip("needs user namespaces")
+    code = f"import signal; signal.raise_signal(signal.{name})"
+    assert run([*container, *FOOTHILL, "run", "-c", code], check=False).returncode == status
+
+
+def test_the_variable_may_list_chips_too():
+    code = "import os; print(os.environ['FOOTHILL_CHIP'])"
+    result = foothill_run("-c", code, env={"FOOTHILL_CHIP": "Ascend950PR\N{FULLWIDTH COMMA}310P"})
+    assert result.stdout.split() == ["Ascend950PR", "Ascend310P3"]
+
+
+def test_a_gate_fails_over_a_program_that_never_used_the_device():
+    result = foothill_run("--fail-on", "refusal", "-c", "pass")
+    assert result.returncode == 1
+    assert "put no tensor on the npu, so nothing was checked on Ascend910B1" in result.stderr
+    result = foothill_run("--fail-on=sync", "-c", "pass", env={"ASCEND_RT_VISIBLE_DEVICES": ""})
+    assert "ASCEND_RT_VISIBLE_DEVICES hides every device" in result.stderr
+
+
+def test_a_gate_fails_if_a_rank_loses_its_findings():
+    code = """if True:
+        import os, resource, torch
+        x = torch.ones(1, device="npu")
+        if os.environ["RANK"] == "1":
+            resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
+            x.item()
+            os._exit(0)
+    """
+    env = {"ASCEND_RT_VISIBLE_DEVICES": "6,7"}
+    result = foothill_run("--nproc=2", "--fail-on=refusal", "-c", code, env=env)
+    assert result.returncode == 1
+    assert "could not write its journal: Too many open files" in result.stderr
+    assert result.stderr.endswith("foothill: failed on lost\n")
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
@@ -198,7 +239,7 @@ def test_every_chip_runs_though_one_fails(tmp_path):
     (tmp_path / "input").write_text("same")
     code = "import os; chip = os.environ['FOOTHILL_CHIP']; print(chip, input()); exit('B1' in chip)"
     with (tmp_path / "input").open() as stdin:
-        chips = ["--chip=A2", "--chip=Ascend910B1", "--chip=Ascend310P3"]
+        chips = ["--chip=A2", "--chip=Ascend910B1, ascend310p,"]
         result = foothill_run(*chips, "-c", code, stdin=stdin)
     assert (result.stdout, result.returncode) == ("Ascend910B1 same\nAscend310P3 same\n", 1)
 

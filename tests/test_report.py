@@ -20,14 +20,6 @@ from foothill.report.journal import Collector
 from foothill.report.model import NOWHERE, DeviceMemory, Finding, Kind, Report, Run, SourceLine
 
 
-@pytest.fixture
-def so_far():
-    """Gives the run as it has been since the test began."""
-    collector = Collector()
-    yield lambda: collector.read("Ascend910B1", False, 0)
-    collector.finish()
-
-
 def record(kind=Kind.FALLBACK, detail="planted"):
     _C.record_finding(kind.order, "op", detail, "")
 
@@ -165,7 +157,10 @@ def test_the_journal_does_not_grow_with_the_steps(so_far):
 
 
 def test_findings_from_too_many_lines_keep_their_kind(so_far):
-    exec(compile("f(1, 'op', '', '')\n" * 9000, "/many.py", "exec"), {"f": _C.record_finding})
+    exec(
+        compile(f"f({Kind.FALLBACK.order}, 'op', '', '')\n" * 9000, "/many.py", "exec"),
+        {"f": _C.record_finding},
+    )
     record(Kind.REFUSAL)
     findings = so_far().findings
     assert len(findings) <= 8192

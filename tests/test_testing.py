@@ -298,3 +298,29 @@ def test_a_test_file_runs_as_a_script():
     result = run_python(code, env={"FOOTHILL_CHIP": "A2", "SET_NPU_DEVICE": "1"})
     assert (result.stdout, RETARGETED) == ("npu:1 1 666\n", "privateuse1")
     assert "Ran 1 test" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("compare", "differ"),
+    [
+        (lambda: case.assertRtolEqual(*ones_but(1, 20_000)), True),
+        (lambda: case.assertRtolEqual(*ones_but(0, 20_000)), False),
+        (lambda: case.assertRtolEqual([1.0, 2.0], [1.0]), True),
+        (lambda: case.assertRtolEqual(np.array([1e6]), np.array([1e6 + 50])), False),
+        (lambda: case.assertEqual(int8(1), int8(2)), True),
+        (lambda: case.assertEqual(int8(1), int8(2), prec=1), False),
+        (lambda: case.assertEqual(tensor([inf]), tensor([-inf]), allow_inf=True), True),
+        (lambda: case.assertEqual(tensor([inf]), tensor([inf]), allow_inf=True), False),
+    ],
+)
+def test_a_pass_that_rests_on_a_leniency_is_a_finding(so_far, compare, differ):
+    compare()
+    assert [it.kind.value for it in so_far().findings] == ["defect"] * differ
+
+
+def test_a_skip_for_an_operator_that_only_foothill_lacks_is_a_gap(so_far):
+    for name in ("npu::npu_nms_v4", "npu::npu_nowhere"):
+        with pytest.raises(unittest.SkipTest):
+            common_utils.SkipIfNotRegistered(name, "")(lambda: None)()
+    found = [(it.kind.value, it.operator) for it in so_far().findings]
+    assert found == [("gap", "torch_npu.npu_nms_v4")]

@@ -10,6 +10,7 @@
 #include "kernels/common/isa.h"
 #include "runtime/backend.h"
 #include "runtime/machine.h"
+#include "runtime/report/journal.h"
 
 namespace foothill {
 namespace {
@@ -38,6 +39,7 @@ void initialize() {
 
 void enable() {
   initialize();
+  runtime::journal::keep_without_origins();
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
 }
 

@@ -1,6 +1,8 @@
 #include "chips/chip.h"
 
+#include <algorithm>
 #include <array>
+#include <cctype>
 #include <stdexcept>
 
 #include "chips/text.h"
@@ -14,14 +16,50 @@ struct FamilyName {
   Family family;
   std::string_view name;
   std::string_view usual_chip;
+  std::array<std::string_view, 3> aliases;  // As short_name() gives them.
 };
 
-constexpr std::array<FamilyName, 6> kFamilyNames{{{k910A, "910A", "Ascend910A"},
-                                                  {k310P, "310P", "Ascend310P3"},
-                                                  {kA2, "A2", "Ascend910B1"},
-                                                  {k310B, "310B", "Ascend310B1"},
-                                                  {kA3, "A3", "Ascend910_9391"},
-                                                  {k950, "950", "Ascend950DT"}}};
+constexpr std::array<FamilyName, 6> kFamilyNames{
+    {{k910A, "910A", "Ascend910A", {}},
+     {k310P, "310P", "Ascend310P3", {}},
+     {kA2, "A2", "Ascend910B1", {"ATLASA2"}},
+     {k310B, "310B", "Ascend310B1", {}},
+     {kA3, "A3", "Ascend910_9391", {"ATLASA3", "91093", "910C"}},
+     {k950, "950", "Ascend950DT", {}}}};
+
+constexpr std::string_view kBrand = "ASCEND";
+constexpr std::string_view kPadding = ", \t\r\n";
+
+std::string short_name(std::string_view name) {
+  const std::string result = folded(trim(name, kPadding));
+  return result.starts_with(kBrand) ? result.substr(kBrand.size()) : result;
+}
+
+const FamilyName* find_family(std::string_view name) {
+  const std::string wanted = short_name(name);
+  // This one is also a SoC's own name.
+  if (wanted.empty() || upper_case(trim(name, kPadding)) == "ASCEND910A") return nullptr;
+  for (const FamilyName& family : kFamilyNames) {
+    if (wanted == family.name || std::ranges::count(family.aliases, wanted) != 0) return &family;
+  }
+  return nullptr;
+}
+
+// What to say instead, or nothing if the name can mean only one family.
+std::string_view ambiguity(std::string_view name) {
+  const std::string wanted = short_name(name);
+  if (wanted == "910B" && upper_case(trim(name, kPadding)) != "ASCEND910B") {
+    return "A2 for Ascend910B1 to Ascend910B4, or Ascend910B for the first-generation part";
+  }
+  if (wanted == "910") return "910A, A2 or A3";
+  return wanted == "310" ? "310P or 310B" : "";
+}
+
+// A 950's full name ends in a part number, as in Ascend950PR_9599. No source lists them all.
+bool is_950_part(std::string_view text) {
+  return text.size() == 4 && text.starts_with("95") &&
+         std::ranges::all_of(text, [](unsigned char c) { return std::isalnum(c) != 0; });
+}
 
 }  // namespace
 
@@ -48,28 +86,34 @@ std::span<const Chip> known_chips() {
 }
 
 Chip find_chip(std::string_view name) {
-  const std::string wanted = upper_case(name);
-  if (wanted == "910B") {
-    throw std::invalid_argument(
-        "chip '" + std::string(name) +
-        "' is ambiguous: say A2 for Ascend910B1 to Ascend910B4, or Ascend910B for the "
-        "first-generation part");
+  const std::string quoted = "chip '" + std::string(name) + "'";
+  const std::string wanted = short_name(name);
+  if (wanted.find(',') != std::string::npos) {
+    throw std::invalid_argument(quoted +
+                                " is a list, but a process has one chip: give the list to "
+                                "`foothill run --chip` or `pytest --npu-chip`");
   }
-  for (const FamilyName& family : kFamilyNames) {
-    if (wanted == family.name) return find_chip(family.usual_chip);
+  if (const std::string_view advice = ambiguity(name); !advice.empty()) {
+    throw std::invalid_argument(quoted + " is ambiguous: say " + std::string(advice));
   }
+  const FamilyName* family = find_family(name);
+  const std::string soc = family != nullptr ? short_name(family->usual_chip) : wanted;
   std::string choices;
-  for (const Chip& chip : known_chips()) {
-    if (upper_case(chip.name) == wanted || upper_case(chip.name) == "ASCEND" + wanted) return chip;
+  for (Chip chip : known_chips()) {
+    const std::string known = short_name(chip.name);
+    if (soc == known) return chip;
+    if (chip.family == k950 && soc.starts_with(known) && is_950_part(soc.substr(known.size()))) {
+      chip.name.append("_").append(soc, known.size());
+      return chip;
+    }
     choices += (choices.empty() ? "" : ", ") + chip.name;
   }
-  if (constexpr std::string_view kPrefix = "ASCEND950"; wanted.starts_with(kPrefix)) {
-    Chip chip = find_chip("950");
-    chip.name = "Ascend950" + wanted.substr(kPrefix.size());
-    return chip;
-  }
-  throw std::invalid_argument("unknown chip '" + std::string(name) + "'; choose a family (" +
+  throw std::invalid_argument("unknown " + quoted + "; choose a family (" +
                               family_names(kEveryFamily) + ") or a SoC name (" + choices + ")");
+}
+
+bool names_a_family(std::string_view name) {
+  return find_family(name) != nullptr;
 }
 
 std::string family_names(Families families) {

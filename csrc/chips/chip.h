@@ -22,9 +22,11 @@ struct Chip {
 
 std::span<const Chip> known_chips();
 
-// Takes a SoC name or a family's short name, in any letter case. Throws std::invalid_argument,
-// listing the choices, for anything else.
+// Takes the name of a SoC or a family, whatever its letter case, spaces and dashes, with or without
+// "Ascend". Throws std::invalid_argument, listing the choices, for anything else.
 Chip find_chip(std::string_view name);
+
+bool names_a_family(std::string_view name);
 
 // Such as "A2" or "A2, A3 and 950".
 std::string family_names(Families families);

@@ -20,8 +20,8 @@ struct Settings {
 // Throws std::invalid_argument, naming the setting and what it takes, if one is malformed.
 Settings read_settings();
 
-// FOOTHILL_DEVICES, less those that ASCEND_RT_VISIBLE_DEVICES hides. It is no part of Settings
-// because programs set the latter after their imports.
+// As many as ASCEND_RT_VISIBLE_DEVICES names, up to FOOTHILL_DEVICES. It is no part of Settings
+// because programs set the former after their imports.
 int visible_devices();
 
 }  // namespace foothill::chips

@@ -96,6 +96,7 @@ void require(std::string_view op, const chips::Capability& capability, ErrorCode
 }
 
 void not_implemented(const std::string& what) {
+  record_gap(what);
   TORCH_CHECK_NOT_IMPLEMENTED(false, "Foothill does not implement ", what);
 }
 

@@ -60,6 +60,21 @@ def enable(
         autoload()
 
 
+def split_list(text: str) -> list[str]:
+    """The items between commas, which a Chinese keyboard types at full width."""
+    items = text.replace("\N{FULLWIDTH COMMA}", ",").split(",")
+    return [" ".join(item.split()) for item in items if item.strip()]
+
+
+def chips_named(lists: list[str]) -> list[str]:
+    """The distinct SoC names in lists such as "A2, 310P". With no list, those of FOOTHILL_CHIP."""
+    from foothill import _chips
+
+    lists = lists or [os.environ.get("FOOTHILL_CHIP", "").strip() or DEFAULT_CHIP]
+    names = [name for text in lists for name in split_list(text) or [text]]
+    return list(dict.fromkeys(_chips.find_chip(name).name for name in names))
+
+
 def expose() -> None:
     """Puts `torch_npu` on the path, ahead of a real one."""
     if not is_enabled():
@@ -103,7 +118,7 @@ def _effective_settings() -> dict[str, object]:
 
 def _change_settings(variables: dict[str, str]) -> None:
     """Sets all of the environment variables, or raises and sets none."""
-    if not variables["FOOTHILL_CHIP"]:
+    if not variables["FOOTHILL_CHIP"].strip():
         raise ValueError("chip must not be empty; `foothill info` lists the choices")
     in_force = _effective_settings() if "torch_npu" in sys.modules else None
     before = {name: os.environ.get(name) for name in variables}

@@ -1,14 +1,18 @@
 """The `torch.ops.npu` operators under the other names that Ascend programs call them by."""
 
 import functools
+import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
 
 from foothill import _C
-from foothill.errors import ErrCode, pta_error
+from foothill.errors import ErrCode, not_implemented, pta_error
+
+_OVERLOADS = ("default", "out", "Tensor", "List", "aclnn", "cache", "dim", "value")
 
 
 @functools.cache
@@ -28,6 +32,17 @@ def collect() -> dict[str, Callable[..., Any]]:
     for name in ("to_physical", "from_physical"):
         _shorten_plain_calls(getattr(torch.ops.foothill, name))
     return {name: getattr(torch.ops.npu, name) for name in sorted(known | implemented)}
+
+
+def collect_atb() -> dict[str, object]:
+    """The operators of the vendor's transformer library, of which Foothill has none."""
+    package = sys.modules["torch_npu.atb"] = ModuleType("torch_npu.atb")
+    names: dict[str, object] = {"atb": package}
+    for path in Path(__file__).with_name("atb_operator_names.txt").read_text().split():
+        name, operator = path.removeprefix("atb."), _Missing(path)
+        setattr(torch.ops.atb, name, operator)
+        (names if name == path else vars(package))[name] = operator
+    return names
 
 
 def _shorten_plain_calls(operator: Any) -> None:
@@ -68,10 +83,11 @@ class _Missing:
         self.__name__ = name
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(f"Foothill does not implement torch_npu.{self.__name__}")
+        not_implemented(f"torch_npu.{self.__name__}")
 
-    @property
-    def default(self) -> "_Missing":
+    def __getattr__(self, overload: str) -> "_Missing":
+        if overload not in _OVERLOADS:
+            raise AttributeError(f"torch_npu.{self.__name__} has no attribute '{overload}'")
         return self
 
 

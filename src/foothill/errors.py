@@ -5,6 +5,7 @@ raise ValueError("what is wrong" + pta_error(ErrCode.VALUE))
 
 import enum
 import sys
+from typing import NoReturn
 
 from foothill import _C
 
@@ -35,6 +36,12 @@ class ErrCode(enum.Enum):
     @property
     def msg(self) -> str:
         return _C.error_reason(self.value)
+
+
+def not_implemented(what: str) -> NoReturn:
+    """Raises for a gap in Foothill, and reports it. `what` may end in ": <advice>"."""
+    _C.record_gap(what)
+    raise NotImplementedError(f"Foothill does not implement {what}")
 
 
 def _trailer(code: int) -> str:

@@ -31,6 +31,7 @@ PYBIND11_MODULE(_chips, m) {
   m.def("known_chips",
         [] { return std::vector<Chip>(chips::known_chips().begin(), chips::known_chips().end()); });
   m.def("find_chip", chips::find_chip);
+  m.def("names_a_family", chips::names_a_family);
   m.def("visible_devices", chips::visible_devices);
   m.def("read_settings", [] {
     Settings settings = chips::read_settings();

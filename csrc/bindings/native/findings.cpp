@@ -74,16 +74,32 @@ Origin walk_stack() {
   return {.user = library, .library = {}};
 }
 
-Origin find_origin() {
-  // A thread that Python does not know has no frames, and the lock's holder may be waiting for it.
-  if (Py_IsInitialized() == 0 || PyGILState_GetThisThreadState() == nullptr) return {};
-  const py::gil_scoped_acquire lock;
-  const py::error_scope keeps_pending_exception;
-  return walk_stack();
+// Dynamo tries each call on fake tensors, and leaves one that is not implemented to eager mode. If
+// the gap is in more than tracing, the program meets it there.
+bool dynamo_is_probing() {
+  py::object held = steal(PyThreadState_GetFrame(PyThreadState_Get()));
+  while (held) {
+    auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
+    const py::object code = steal(PyFrame_GetCode(frame));
+    if (py::str("run_node").equal(py::object(code.attr("co_name"))) &&
+        code.attr("co_filename").attr("endswith")("/torch/_dynamo/utils.py").cast<bool>()) {
+      return true;
+    }
+    held = steal(PyFrame_GetBack(frame));
+  }
+  return false;
 }
 
 void count_in_journal(const runtime::Finding& finding) {
-  runtime::journal::count(finding, find_origin());
+  Origin origin;
+  // A thread that Python does not know has no frames, and the lock's holder may be waiting for it.
+  if (Py_IsInitialized() != 0 && PyGILState_GetThisThreadState() != nullptr) {
+    const py::gil_scoped_acquire lock;
+    const py::error_scope keeps_pending_exception;
+    if (finding.kind == runtime::FindingKind::kGap && dynamo_is_probing()) return;
+    origin = walk_stack();
+  }
+  runtime::journal::count(finding, origin);
 }
 
 void keep_journal(const std::string& directory, Folders framework, Folders standard) {
@@ -96,6 +112,7 @@ void keep_journal(const std::string& directory, Folders framework, Folders stand
 
 void bind_findings(py::module_& m) {
   m.def("keep_journal", keep_journal);
+  m.def("record_gap", runtime::record_gap);
   m.def("record_finding",
         [](uint8_t kind, std::string_view op, std::string_view detail, std::string_view fix) {
           if (kind > static_cast<uint8_t>(runtime::FindingKind::kHostSync)) {

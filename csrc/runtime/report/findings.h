@@ -11,6 +11,8 @@ namespace foothill::runtime {
 // Gravest first, in the order of foothill.report.model.Kind.
 enum class FindingKind : uint8_t {
   kRefusal,
+  kGap,
+  kLost,  // Only the reader of the journals finds these.
   kCpuFallback,
   kUndocumentedDtype,
   kPrecisionChange,
@@ -44,6 +46,9 @@ inline void record_finding(FindingKind kind, std::string_view op, std::string_vi
     listener({kind, op, detail, fix});
   }
 }
+
+// Something that Foothill lacks, as "<subject>" or "<subject>: <advice>".
+void record_gap(std::string_view what);
 
 // The refuse() of errors.h, with advice for the report.
 enum ErrorCode : int;

@@ -8,15 +8,14 @@
 #include <cerrno>
 #include <chrono>
 #include <initializer_list>
-#include <iostream>
 #include <mutex>
-#include <system_error>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "chips/environment.h"
 #include "runtime/machine.h"
+#include "runtime/report/ledger.h"
 #include "runtime/report/timeline.h"
 
 namespace foothill::runtime::journal {
@@ -57,9 +56,18 @@ int64_t nanoseconds() {
 
 class Journal {
  public:
-  explicit Journal(std::string directory) : directory_(std::move(directory)) {}
+  Journal(std::string directory, std::vector<Ledger*> ledgers)
+      : directory_(std::move(directory)), ledgers_(std::move(ledgers)) {}
 
-  const std::string& directory() const { return directory_; }
+  Journal* for_child() const { return new Journal(directory_, ledgers_); }
+
+  // Later events are dropped. A ledger that stayed attached would outlast its report.
+  void close() {
+    const std::scoped_lock lock(mutex_);
+    stopped_ = true;
+    for (const Ledger* ledger : ledgers_) shmdt(ledger);
+    if (numbers_ != nullptr) munmap(std::exchange(numbers_, nullptr), sizeof(Numbers));
+  }
 
   void count(const Finding& finding, const Origin& origin) {
     std::string place = describe_place(finding.kind, finding.op, origin);
@@ -104,7 +112,7 @@ class Journal {
   };
 
   bool open() {
-    if (numbers_ != nullptr || failed_) return !failed_;
+    if (numbers_ != nullptr || stopped_) return !stopped_;
     start_ = nanoseconds<std::chrono::steady_clock>();
     const std::string pid = std::to_string(getpid());
     const std::string date = std::to_string(nanoseconds<std::chrono::system_clock>());
@@ -116,39 +124,40 @@ class Journal {
     int error = posix_fallocate(file, 0, sizeof(Numbers));
     void* mapping = mmap(nullptr, sizeof(Numbers), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (error == 0 && mapping == MAP_FAILED) error = errno;
-    close(file);
+    ::close(file);
     if (error != 0) return give_up(error);
     numbers_ = static_cast<Numbers*>(mapping);
 
-    return append(join({pid, chips::variable("RANK"), date, settings().chip.name,
-                        std::to_string(settings().memory), settings().lenient ? "1" : "0"}));
+    const std::string header =
+        join({pid, chips::variable("RANK"), date, settings().chip.name,
+              std::to_string(settings().memory), settings().lenient ? "1" : "0"});
+    if (!append(header, O_CREAT)) return false;
+    for (Ledger* ledger : ledgers_) ++ledger->journals;
+    return true;
   }
 
   // The file is not held open, because programs close descriptors that they do not know.
-  bool append(const std::string& record) {
+  bool append(const std::string& record, int flags = 0) {
     const int file =
-        ::open((path_ + ".text").c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+        ::open((path_ + ".text").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | flags, 0600);
     if (file < 0) return give_up(errno);
     const ssize_t written = write(file, record.data(), record.size());
     const int error = written < 0 ? errno : ENOSPC;
-    close(file);
+    ::close(file);
     return std::cmp_equal(written, record.size()) || give_up(error);
   }
 
   bool give_up(int error) {
-    failed_ = true;
-    // A missing directory means that the report is over, and this process has outlived it.
-    if (error != ENOENT) {
-      std::cerr << "foothill: the report will be incomplete: cannot write in " + directory_ + ": " +
-                       std::generic_category().message(error) + "\n";
-    }
+    stopped_ = true;
+    for (Ledger* ledger : ledgers_) ledger->error = error;
     return false;
   }
 
   const std::string directory_;
+  const std::vector<Ledger*> ledgers_;
   std::mutex mutex_;
   std::string path_;
-  bool failed_ = false;
+  bool stopped_ = false;
   int64_t start_ = 0;
   Numbers* numbers_ = nullptr;
   std::unordered_map<std::string, std::vector<Variant>> places_;
@@ -160,14 +169,22 @@ std::atomic<Journal*> current = nullptr;
 
 // The parent's lock may be held by a thread that the child does not have.
 void start_afresh_in_child() {
-  if (const Journal* parents = current) current = new Journal(parents->directory());
+  if (const Journal* parents = current) current = parents->for_child();
 }
 
 }  // namespace
 
 void keep_in(const std::string& directory) {
   [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, start_afresh_in_child);
-  current = directory.empty() ? nullptr : new Journal(directory);
+  Journal* next = directory.empty() ? nullptr : new Journal(directory, attach_ledgers());
+  if (Journal* previous = current.exchange(next)) previous->close();
+}
+
+void keep_without_origins() {
+  const std::string directory(chips::variable("FOOTHILL_JOURNALS"));
+  if (directory.empty() || recording_findings()) return;
+  keep_in(directory);
+  finding_listener = [](const Finding& finding) { count(finding, {}); };
 }
 
 void count(const Finding& finding, const Origin& origin) {

@@ -2,7 +2,7 @@
 //
 // The numbers live in a shared mapping, so nothing needs flushing: they outlast os._exit, a crash
 // and SIGKILL. The files appear at the first event and have a bounded size. A forked child starts
-// its own. foothill/report/journal.py reads them.
+// its own. foothill/report/journal.py reads them, and learns from ledger.h if any is lost.
 #pragma once
 
 #include <cstddef>
@@ -24,6 +24,9 @@ struct Origin {
 
 // An empty name stops the journal.
 void keep_in(const std::string& directory);
+
+// For a program without Python, if its environment asks for a journal.
+void keep_without_origins();
 
 void count(const Finding& finding, const Origin& origin);
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import foothill
-from foothill import _chips
+from foothill._activation import chips_named
 from foothill.cli import info, run
 
 _DEFAULT_DEVICES = 2
@@ -55,18 +55,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _switch_on(options: argparse.Namespace) -> list[str]:
-    """Checks the settings with every chip, and returns the distinct chips."""
+    """Checks the settings, and returns the distinct chips."""
     devices = options.devices
     ranks = getattr(options, "nproc", None) or 0
     if devices is None and not os.environ.get("FOOTHILL_DEVICES") and ranks > _DEFAULT_DEVICES:
         devices = ranks
-    chips = []
-    for chip in options.chip or [None]:
-        foothill.enable(
-            chip, devices=devices, memory=options.memory, lenient=options.lenient, isa=options.isa
-        )
-        chips.append(_chips.read_settings().chip.name)
-    return list(dict.fromkeys(chips))
+    chips = chips_named(options.chip or [])
+    # A lone chip in the environment is a default, which the program may overrule.
+    options.required_chips = chips if options.chip or len(chips) > 1 else []
+    foothill.enable(
+        chips[0], devices=devices, memory=options.memory, lenient=options.lenient, isa=options.isa
+    )
+    return chips
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:
@@ -74,7 +74,7 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         "--chip",
         action="append",
         help="A2 (the default), A3, 910A, 310P, 310B, 950, or a SoC name: Ascend910B4. "
-        "With run it may repeat, to compare chips",
+        "With run it may be a list such as A2,310P, or repeat, to compare chips",
     )
     parser.add_argument(
         "--devices",

@@ -11,6 +11,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Sequence
+from typing import NoReturn
 
 from foothill.cli import tether
 
@@ -77,13 +78,15 @@ class Supervisor(contextlib.AbstractContextManager["Supervisor"]):
         return subprocess.Popen([cat], stdin=subprocess.PIPE, preexec_fn=prepare)
 
 
-def die_of(number: int) -> None:
+def die_of(number: int) -> NoReturn:
     """Ends this process as the program ended: a shell stops its loop only on a real signal."""
     _forbid_core_file()
     if number != signal.SIGKILL:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
     signal.raise_signal(number)
+    # A container's first process cannot kill itself. This is the status that a shell would give.
+    raise SystemExit(128 + number)
 
 
 def _dismiss(witness: "subprocess.Popen[bytes]") -> int:

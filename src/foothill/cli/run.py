@@ -6,13 +6,12 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TypeVar
 
 import foothill
 from foothill import _chips
 from foothill.cli import process, tether
-from foothill.report import files
+from foothill.report import files, gate
 from foothill.report.journal import Collector
 from foothill.report.model import Kind, Report, Run, parse_kinds
 
@@ -30,7 +29,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="KINDS",
         help="exit with status 1 on findings of these kinds, separated by commas: "
-        + ", ".join(kind.value for kind in Kind),
+        + ", ".join(kind.value for kind in Kind)
+        + "; and also if anything went unchecked",
     )
     parser.add_argument(
         "--report",
@@ -99,7 +99,7 @@ def run(options: argparse.Namespace, chips: Sequence[str], program: Sequence[str
             if supervisor.interrupted_by:
                 break
         report = Report(program, os.getcwd(), runs)
-        passed = _conclude(report, options.report, options.fail_on)
+        passed = _conclude(report, options)
 
     status = next((run.status for run in runs if run.status), 0 if passed else 1)
     if supervisor.interrupted_by and (len(runs) < len(chips) or options.nproc):
@@ -142,7 +142,7 @@ def _torchrun(program: Sequence[str], ranks: int) -> list[str]:
 
 
 def _summarise(run: Run) -> None:
-    if run.used_device:
+    if run.findings or run.memory:
         from foothill.report import terminal
 
         _write(terminal.summary(run, colour=os.isatty(2)))
@@ -150,13 +150,14 @@ def _summarise(run: Run) -> None:
         _write(f"foothill: {run.headline()}\n")
 
 
-def _conclude(report: Report, paths: Sequence[Path], fail_on: Sequence[Kind]) -> bool:
+def _conclude(report: Report, options: argparse.Namespace) -> bool:
     """Compares the chips and writes the files. False if the command must fail."""
     if len(report.runs) > 1:
         from foothill.report import terminal
 
         _write(terminal.comparison(report, colour=os.isatty(2)))
-    complaints = files.conclude(report, paths, fail_on)
+    complaints = files.write_all(report, options.report)
+    complaints += gate.complaints(report, options.fail_on, options.required_chips)
     for complaint in complaints:
         _write(f"foothill: {complaint}\n")
     return not complaints

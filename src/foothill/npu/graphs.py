@@ -2,6 +2,8 @@
 
 from typing import Any, NoReturn
 
+from foothill.errors import not_implemented
+
 __all__ = [
     "ExternalEvent",
     "NPUGraph",
@@ -19,9 +21,7 @@ def _missing(name: str) -> type:
     """A class, so that annotations, subclasses and isinstance work until something is captured."""
 
     def refuse(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"Foothill does not implement graph capture (torch.npu.{name}): run the model eagerly"
-        )
+        not_implemented(f"graph capture (torch.npu.{name}): run the model eagerly")
 
     return type(name, (), {"__new__": refuse, "__module__": "torch_npu.npu"})
 

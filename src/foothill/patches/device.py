@@ -70,7 +70,7 @@ PATCHES = [
     Install(
         "operator_calls",
         "Plain calls skip PyTorch's slow binding, `out=` may be a list, and a gap says so.",
-        [*members("torch:ops", "npu foothill _dir"), "torch.jit._builtins:_builtin_table"],
+        [*members("torch:ops", "npu atb foothill _dir"), "torch.jit._builtins:_builtin_table"],
         _operators.collect,
     ),
     Install(

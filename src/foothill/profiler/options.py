@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from torch.profiler import ProfilerAction
 from torch.profiler.profiler import schedule as stock_schedule
 
+from foothill import _C
 from foothill.errors import ErrCode, prof_error
 
 
@@ -82,6 +83,7 @@ def _check_choices(name: str, given: str | Sequence[str] | None, kind: type) -> 
 
 def check_export_type(export_type: str | Sequence[str] | None) -> None:
     if ExportType.Db in _check_choices("export_type", export_type, ExportType):
+        _C.record_gap("the profiler's database: use ExportType.Text")
         warnings.warn(
             "Foothill's profiler writes no database: the results are JSON and CSV.", stacklevel=2
         )

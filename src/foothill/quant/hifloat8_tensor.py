@@ -9,7 +9,7 @@ import torch
 from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from foothill.errors import ErrCode, pta_error
+from foothill.errors import ErrCode, not_implemented, pta_error
 from foothill.quant.dtypes import NUMBERS
 
 aten = torch.ops.aten
@@ -180,7 +180,7 @@ class _HiFloat8Tensor(torch.Tensor):
             args[0]._assign(args[1])
             return args[0]
         if torch.Tag.inplace_view in op.tags and isinstance(args[0], cls):
-            raise NotImplementedError(f"Foothill does not implement {op} on a HiFloat8Tensor")
+            not_implemented(f"{op} on a HiFloat8Tensor")
         return cls._call_on_values(op, args, kwargs)
 
     @classmethod

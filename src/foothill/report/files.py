@@ -6,36 +6,32 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import foothill
-from foothill.report.model import NOWHERE, DeviceMemory, Finding, Kind, Report, Run, SourceLine
+from foothill._files import check_writable, write_whole
+from foothill.report.model import NOWHERE, DeviceMemory, Finding, Report, Run, SourceLine
 
 FORMAT_VERSION = 1
 
 
 def check_path(name: str) -> Path:
     """Raises ValueError now, rather than after a long run, if no report can be written there."""
-    path = Path(name).absolute()
+    path = Path(os.path.expanduser(name)).absolute()
     if path.suffix.lower() not in (".json", ".html"):
         raise ValueError(f"the name must end in .json or .html, but got '{name}'")
     try:
-        existed = os.path.lexists(path)
-        path.open("a").close()
-        if not existed:
-            path.unlink()
+        check_writable(path)
     except OSError as error:
         raise ValueError(f"cannot write '{name}': {error.strerror}") from None
     return path
 
 
-def conclude(report: Report, paths: Iterable[Path], fail_on: Iterable[Kind]) -> list[str]:
-    """Writes the files, and returns the reasons to fail the run."""
+def write_all(report: Report, paths: Iterable[Path]) -> list[str]:
+    """Returns what went wrong."""
     complaints = []
     for path in paths:
         try:
             write(report, path)
         except OSError as error:
             complaints.append(f"cannot write '{path}': {error.strerror}")
-    if found := report.kinds_among(fail_on):
-        complaints.append(f"failed on {', '.join(kind.value for kind in found)}")
     return complaints
 
 
@@ -47,7 +43,7 @@ def write(report: Report, path: Path) -> None:
 
         text = page.render(report)
     # File names need not be valid text.
-    path.write_text(text, encoding="utf-8", errors="replace")
+    write_whole(path, text.encode(errors="replace"))
 
 
 def to_json(report: Report) -> dict[str, object]:

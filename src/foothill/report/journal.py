@@ -1,6 +1,7 @@
 """Collects the journals that a program's processes keep (see csrc/runtime/report/journal.cpp)."""
 
 import collections
+import contextlib
 import dataclasses
 import linecache
 import os
@@ -10,7 +11,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from foothill.report import recording
+from foothill.report import ledger, recording
 from foothill.report.model import NOWHERE, DeviceMemory, Finding, Kind, Run, SourceLine
 
 _HEADER_FIELDS = 6
@@ -19,6 +20,8 @@ _MAX_ENTRIES = 8192
 _TIMELINE_FIELDS = 4
 _TIMELINE_SLOTS = 512
 _FIRST_SLOT_SECONDS = 1e-3
+_MAX_DEVICES = 64
+_NUMBERS = _MAX_ENTRIES + _MAX_DEVICES * (_TIMELINE_FIELDS + _TIMELINE_SLOTS)
 
 
 class Collector:
@@ -28,38 +31,66 @@ class Collector:
     """
 
     def __init__(self) -> None:
-        self._outer = os.environ.get(recording.VARIABLE)
-        self._nested = bool(self._outer) and os.path.isdir(self._outer or "")
-        self._directory = os.path.abspath(
-            tempfile.mkdtemp(prefix="foothill-", dir=self._outer if self._nested else None)
-        )
+        self._outer = {name: os.environ.get(name) for name in (recording.VARIABLE, ledger.VARIABLE)}
+        outer_directory = self._outer[recording.VARIABLE] or ""
+        self._nested = os.path.isdir(outer_directory)
         self._base = os.getcwd()
         self._start = time.time()
+        self._trouble = ""
+        self._ledger: ledger.Ledger | None = None
+        self._directory = os.devnull
+        try:
+            self._directory = os.path.abspath(
+                tempfile.mkdtemp(prefix="foothill-", dir=outer_directory if self._nested else None)
+            )
+            self._ledger = ledger.Ledger()
+            ledgers = f"{self._outer[ledger.VARIABLE] or ''} {self._ledger.name}"
+            os.environ[ledger.VARIABLE] = ledgers.lstrip()
+        except OSError as error:
+            self._trouble = f"the journals could not be set up: {error.strerror}"
         os.environ[recording.VARIABLE] = self._directory
         recording.follow_environment()
 
     def read(self, chip: str, lenient: bool, status: int) -> Run:
         """The chip and the mode are as asked for, unless the program chose others for itself."""
         seconds = time.time() - self._start
-        journals = list(_read_journals(Path(self._directory)))
+        # First, because a process that is still alive may start another.
+        expected = self._ledger.journals if self._ledger else 0
+        journals = list(_read_journals(self._directory))
         chips = sorted({journal.chip for journal in journals})
         return Run(
             chip=chip if chip in chips or not chips else ", ".join(chips),
             lenient=lenient or any(journal.lenient for journal in journals),
             status=status,
             seconds=seconds,
-            findings=self._merge(journals),
+            findings=[*self._losses(expected, journals), *self._merge(journals)],
             memory=[use for journal in journals for use in journal.memory(self._start)],
         )
 
     def finish(self) -> None:
-        if self._outer is None:
-            os.environ.pop(recording.VARIABLE, None)
-        else:
-            os.environ[recording.VARIABLE] = self._outer
+        for name, value in self._outer.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
         recording.follow_environment()
-        if not self._nested:
+        if self._ledger:
+            self._ledger.close()
+        if not self._nested and os.path.isdir(self._directory):
             shutil.rmtree(self._directory, ignore_errors=True)
+
+    def _losses(self, expected: int, journals: list["_Journal"]) -> list[Finding]:
+        whole = sum(journal.is_whole for journal in journals)
+        cause = self._trouble
+        if self._ledger and self._ledger.error:
+            cause = f"a process could not write its journal: {os.strerror(self._ledger.error)}"
+        elif whole < max(expected, len(journals)):
+            cause = "a process's journal was removed or cut off"
+        if not cause:
+            return []
+        detail = f"findings were lost, because {cause}"
+        fix = "Set TMPDIR to a folder that has room, and that nothing clears during the run."
+        return [Finding(Kind.LOST, "report", detail, fix, NOWHERE, NOWHERE, 1, ())]
 
     def _merge(self, journals: list["_Journal"]) -> list[Finding]:
         counts: collections.Counter[Finding] = collections.Counter()
@@ -102,6 +133,11 @@ class _Journal:
     entries: list[list[str]]
     numbers: memoryview
 
+    @property
+    def is_whole(self) -> bool:
+        """An entry is written before it is counted, so every count must have one."""
+        return not any(self.numbers[len(self.entries) : _MAX_ENTRIES])
+
     def memory(self, run_start: float) -> Iterator[DeviceMemory]:
         stride = _TIMELINE_FIELDS + _TIMELINE_SLOTS
         for device, offset in enumerate(range(_MAX_ENTRIES, len(self.numbers), stride)):
@@ -120,21 +156,30 @@ class _Journal:
                 )
 
 
-def _read_journals(directory: Path) -> Iterator[_Journal]:
-    for path in sorted(directory.rglob("*.text")):
-        # A writer may be alive, or may have been killed: leave out whatever is unfinished.
-        *fields, _ = (os.fsdecode(field) for field in path.read_bytes().split(b"\0"))
-        if len(fields) < _HEADER_FIELDS:
-            continue
-        pid, rank, start, chip, capacity, lenient = fields[:_HEADER_FIELDS]
-        firsts = range(_HEADER_FIELDS, len(fields) - _ENTRY_FIELDS + 1, _ENTRY_FIELDS)
-        yield _Journal(
-            pid=int(pid),
-            rank=int(rank) if rank.isdecimal() else None,
-            start=int(start) / 1e9,
-            chip=chip,
-            capacity=int(capacity),
-            lenient=lenient == "1",
-            entries=[fields[first : first + _ENTRY_FIELDS] for first in firsts],
-            numbers=memoryview(path.with_suffix(".numbers").read_bytes()).cast("q"),
-        )
+def _read_journals(directory: str) -> Iterator[_Journal]:
+    """Leaves out those that cannot be read. The ledger shows that they are missing."""
+    names = (Path(folder, name) for folder, _, names in os.walk(directory) for name in names)
+    for path in sorted(path for path in names if path.suffix == ".text"):
+        with contextlib.suppress(OSError, ValueError):
+            yield _read_journal(path)
+
+
+def _read_journal(path: Path) -> _Journal:
+    # A writer may be alive, or may have been killed. So the counts are read before their entries,
+    # and whatever is unfinished is left out.
+    numbers = path.with_suffix(".numbers").read_bytes()
+    if len(numbers) != 8 * _NUMBERS:
+        raise ValueError(f"{path} has the wrong size")
+    *fields, _ = (os.fsdecode(field) for field in path.read_bytes().split(b"\0"))
+    pid, rank, start, chip, capacity, lenient = fields[:_HEADER_FIELDS]
+    firsts = range(_HEADER_FIELDS, len(fields) - _ENTRY_FIELDS + 1, _ENTRY_FIELDS)
+    return _Journal(
+        pid=int(pid),
+        rank=int(rank) if rank.isdecimal() else None,
+        start=int(start) / 1e9,
+        chip=chip,
+        capacity=int(capacity),
+        lenient=lenient == "1",
+        entries=[fields[first : first + _ENTRY_FIELDS] for first in firsts],
+        numbers=memoryview(numbers).cast("q"),
+    )

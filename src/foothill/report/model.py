@@ -6,11 +6,15 @@ import itertools
 import signal
 from collections.abc import Iterable, Sequence
 
+from foothill._activation import split_list
+
 
 class Kind(enum.Enum):
     """Gravest first, in the order of FindingKind in csrc/runtime/report/findings.h."""
 
     REFUSAL = "refusal"
+    GAP = "gap"
+    LOST = "lost"
     FALLBACK = "fallback"
     UNDOCUMENTED = "undocumented"
     PRECISION = "precision"
@@ -29,6 +33,8 @@ class Kind(enum.Enum):
 
 _NOUNS = {
     Kind.REFUSAL: "refusal",
+    Kind.GAP: "gap",
+    Kind.LOST: "lost record",
     Kind.FALLBACK: "CPU fallback",
     Kind.UNDOCUMENTED: "undocumented dtype",
     Kind.PRECISION: "precision change",
@@ -38,13 +44,25 @@ _NOUNS = {
 }
 
 
+# What went unchecked could have been of any kind, so these fail every gate.
+UNCHECKED = Kind.GAP, Kind.LOST
+
+
 def parse_kinds(text: str) -> list[Kind]:
-    """Reads a list such as "refusal,fallback"."""
-    kinds = {kind.value: kind for kind in Kind}
-    try:
-        return [kinds[name.strip()] for name in text.split(",")]
-    except KeyError as error:
-        raise ValueError(f"unknown kind {error}; choose from {', '.join(kinds)}") from None
+    """Reads a list such as "refusal,fallback", or "Refusals, CPU fallbacks"."""
+
+    def fold(name: str) -> str:
+        return "".join(filter(str.isalnum, name)).lower().removesuffix("s")
+
+    names = {fold(name): kind for kind in Kind for name in (kind.value, kind.noun)}
+    kinds = []
+    for item in split_list(text) or [text]:
+        for name in [item] if fold(item) in names else item.split() or [item]:
+            if fold(name) not in names:
+                choices = ", ".join(kind.value for kind in Kind)
+                raise ValueError(f"unknown kind '{name}'; choose from {choices}")
+            kinds.append(names[fold(name)])
+    return kinds
 
 
 @dataclasses.dataclass(frozen=True, order=True)
@@ -113,17 +131,19 @@ class Run:
 
     @property
     def used_device(self) -> bool:
-        return bool(self.findings or self.memory)
+        # A program that stays on the CPU can meet these two.
+        idle = Kind.SYNC, Kind.DEFECT
+        return bool(self.memory) or any(finding.kind not in idle for finding in self.findings)
 
     def number_of(self, kind: Kind) -> int:
         """How many distinct findings there are, however often each came up."""
         return sum(finding.kind is kind for finding in self.findings)
 
     def verdict(self) -> str:
-        if not self.used_device:
-            return "the npu device was not used"
         numbers = {kind: self.number_of(kind) for kind in Kind if kind is not Kind.SYNC}
         found = [plural(number, kind.noun) for kind, number in numbers.items() if number]
+        if not self.used_device:
+            found.append("the npu device was not used")
         return ", ".join(found) or "no portability findings"
 
     def headline(self) -> str:

@@ -108,7 +108,9 @@ def _finding(finding: Finding) -> Element:
         text.append(tag("p.faint", "Through ", tag("code", str(finding.library))))
     if finding.fix:
         text.append(tag("p.fix", finding.fix))
-    count = tag("div.number.faint", plural(finding.count, "call"))
+    count = tag(
+        "div.number.faint", "" if finding.kind is Kind.LOST else plural(finding.count, "call")
+    )
     if finding.ranks:
         count.append(tag("p", f"ranks: {', '.join(map(str, finding.ranks))}"))
     return tag("div.finding", tag("div", _badge(finding.kind)), text, count)

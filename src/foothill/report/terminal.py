@@ -14,6 +14,8 @@ _MAX_SYNC_LINES = 3
 _MAX_CODE_LENGTH = 100
 _STYLES = {
     Kind.REFUSAL: "bold red",
+    Kind.GAP: "bold red",
+    Kind.LOST: "bold red",
     Kind.FALLBACK: "yellow",
     Kind.UNDOCUMENTED: "yellow",
     Kind.PRECISION: "magenta",
@@ -78,14 +80,14 @@ def _describe(run: Run) -> Iterator[Text]:
 
 
 def _describe_finding(finding: Finding) -> Iterator[Text]:
-    notes = [plural(finding.count, "call")]
+    notes = [] if finding.kind is Kind.LOST else [plural(finding.count, "call")]
     if finding.ranks:
         notes.append(f"rank{'s' * (len(finding.ranks) > 1)} {' '.join(map(str, finding.ranks))}")
     yield Text.assemble(
         "  ",
         (finding.kind.value, _STYLES[finding.kind]),
-        _plain(f"  {finding.operator}: {finding.detail} "),
-        (f"({', '.join(notes)})", "dim"),
+        _plain(f"  {finding.operator}: {finding.detail}"),
+        (f" ({', '.join(notes)})" if notes else "", "dim"),
     )
     if finding.library != NOWHERE:
         yield _plain(f"    through {finding.library}", "dim")

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 import torch_npu
 
+from foothill import _C
+from foothill.errors import not_implemented
 from foothill.testing.comparison import is_iterable
 from foothill.testing.skipping import Decorator, skip_when
 
@@ -142,6 +144,8 @@ def SkipIfNotRegistered(op_name: str, message: str) -> Decorator:
     def reason() -> str | None:
         operators = (name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names())
         found = any(op_name in (name, name.partition("::")[2]) for name in operators)
+        if not found and hasattr(torch.ops.npu, name := op_name.removeprefix("npu::")):
+            _C.record_gap(f"torch_npu.{name}")  # A card would run the test.
         return None if found else message or f"{op_name} is not registered"
 
     return skip_when(reason)
@@ -160,4 +164,4 @@ def iter_indices(tensor: torch.Tensor) -> Iterable[int | tuple[int, ...]]:
 
 
 def get_cycles_per_ms() -> float:
-    raise NotImplementedError("Foothill does not implement get_cycles_per_ms: it has no card clock")
+    not_implemented("get_cycles_per_ms, since it has no card clock")

@@ -1,7 +1,7 @@
 """The comparisons of Ascend's test kit, leniencies included: its tests were written against them.
 
 Each `*_mismatch` returns what is wrong, or None. Tensors are compared on the CPU, so that no chip's
-rules apply to the comparison itself.
+rules apply to the comparison itself. A difference that a leniency lets through is a finding.
 """
 
 import dataclasses
@@ -13,6 +13,9 @@ from typing import Any
 
 import numpy as np
 import torch
+
+from foothill import _C
+from foothill.report.model import Kind
 
 _NUMPY_DTYPES = {"bool", "int8", "uint8", "int16", "uint16", "int32", "int64"}
 _NUMPY_DTYPES |= {"float16", "float32", "float64"}
@@ -30,6 +33,15 @@ def _first(mismatches: Iterable[str | None]) -> str | None:
     return next(filter(None, mismatches), None)
 
 
+def _note_false_pass(assertion: str, what: str) -> None:
+    _C.record_finding(
+        Kind.DEFECT.order,
+        assertion,
+        f"the card's test kit passes this comparison, though {what}",
+        "Compare with torch.testing.assert_close.",
+    )
+
+
 def _is_sequence(value: object) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str)
 
@@ -44,7 +56,10 @@ class Relative:
 
     def mismatch(self, x: Any, y: Any) -> str | None:
         if _is_sequence(x) and _is_sequence(y):
-            return _first(map(self.mismatch, x, y))
+            mismatch = _first(map(self.mismatch, x, y))
+            if mismatch is None and len(x) != len(y):
+                _note_false_pass("assertRtolEqual", "the sequences have different lengths")
+            return mismatch
         if isinstance(x, torch.Tensor) and _is_sequence(y):
             y = torch.as_tensor(y, dtype=x.dtype)
         elif _is_sequence(x) and isinstance(y, torch.Tensor):
@@ -93,7 +108,10 @@ class Relative:
             scale = np.maximum(np.abs(x), np.abs(y)) + floor
             absolute = np.count_nonzero(~(difference <= prec))
             relative = np.count_nonzero(~(difference / scale <= prec))
+            far = (x != y) & ~(difference <= prec) & ~(difference / scale <= prec)
         if min(absolute, relative) <= prec * x.size:
+            if far.any():
+                _note_false_pass("assertRtolEqual", "some elements exceed the tolerance")
             return None
         return (
             f"result error: of {x.size} elements, {absolute} exceed {prec:g} absolutely and "
@@ -168,9 +186,13 @@ class Absolute:
             if not torch.equal(x.isinf(), y.isinf()):
                 return "infinities are in different places"
             largest = (x - y).abs().masked_fill(~x.isfinite(), 0).max().item()
+            missed = bool((x.isinf() & (x != y)).any())
         else:
             a, b = ((t.int() if t.dtype == torch.bool else t).reshape(-1).numpy() for t in (x, y))
             largest = (a - b if x.dtype == torch.int8 else np.abs(a - b)).max()
+            missed = bool((np.abs(a.astype(np.float64) - b) > self.prec).any())
+        if missed and largest <= self.prec:
+            _note_false_pass("assertEqual", "some elements exceed the tolerance")
         return None if largest <= self.prec else f"a difference of {largest} exceeds {self.prec}"
 
 

@@ -9,7 +9,7 @@ npu = _backend.load()
 
 from foothill import _operators
 
-globals().update(_operators.collect())
+globals().update(_operators.collect(), **_operators.collect_atb())
 
 from foothill.quant import dtypes as _dtypes
 
