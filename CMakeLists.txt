@@ -41,14 +41,16 @@ include(cmake/torch.cmake)
 foothill_layer(chips)
 foothill_layer(runtime foothill_chips foothill_torch)
 foothill_layer(delegate foothill_runtime)
-foothill_layer(distributed foothill_delegate foothill_kernels)
+foothill_layer(dispatch foothill_delegate)
+foothill_layer(distributed foothill_dispatch foothill_kernels)
 foothill_layer(ops foothill_distributed)
 foothill_layer(api foothill_ops)
+include(cmake/operators.cmake)
 
 # The device and its operators, with no Python in them.
 add_library(foothill SHARED)
 target_link_libraries(foothill
-  PRIVATE foothill_kernels foothill_chips foothill_runtime foothill_delegate foothill_distributed
+  PRIVATE foothill_kernels foothill_chips foothill_runtime foothill_delegate foothill_dispatch foothill_distributed
     foothill_ops foothill_api
   PUBLIC foothill_torch)
 target_include_directories(foothill PUBLIC csrc csrc/api)
@@ -70,12 +72,11 @@ target_compile_definitions(_chips PRIVATE
 
 # PyTorch's headers cost several seconds in each unit. So the sources of a folder are compiled as one
 # unit, and their private names must differ.
-foreach(target foothill_runtime foothill_delegate foothill_distributed foothill_ops _C)
+foreach(target foothill_runtime foothill_delegate foothill_dispatch foothill_distributed foothill_ops _C)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${FOOTHILL_BATCHES} UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   foreach(source ${sources})
-    cmake_path(GET source PARENT_PATH folder)
-    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY "${PROJECT_SOURCE_DIR}/csrc")
+    string(REGEX REPLACE ".*/(csrc|generated)/(.*)/[^/]*" "\\2" folder "${source}")
     string(MAKE_C_IDENTIFIER ${folder} group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()

@@ -16,7 +16,7 @@ if(FOOTHILL_SANITIZE STREQUAL "address")
   set(tuning -fno-sanitize-recover=all -fno-sanitize=null,object-size,vptr
     -fsanitize=float-cast-overflow -fno-sanitize-address-use-after-scope
     $<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
-  set(layers foothill_chips foothill_runtime foothill_delegate foothill_ops)
+  set(layers foothill_chips foothill_runtime foothill_delegate foothill_dispatch foothill_ops)
 elseif(FOOTHILL_SANITIZE STREQUAL "thread")
   set(sanitizers -fsanitize=thread)
   set(tuning)

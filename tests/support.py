@@ -1,10 +1,13 @@
 """Helpers that the tests share."""
 
+import collections
+import contextlib
 import multiprocessing
 import os
 import subprocess
 import sys
 import textwrap
+import types
 import warnings
 from pathlib import Path
 
@@ -12,6 +15,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from foothill import _C
+from foothill.report.journal import Collector
 
 ROOT = Path(__file__).resolve().parent.parent
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
@@ -71,9 +75,48 @@ def transferred(body):
     return test
 
 
-def opcheck(operator, arguments, options=None):
+def opcheck(operator, arguments, options=None, *, schema=True):
     """torch.library.opcheck. Its check of autograd kernels knows no npu, so that is done here."""
-    checks = "test_schema", "test_faketensor", "test_aot_dispatch_dynamic"
+    checks = ["test_schema"] * schema + ["test_faketensor", "test_aot_dispatch_dynamic"]
     torch.library.opcheck(operator, arguments, options, test_utils=checks)
     keys = "Autograd", "CompositeImplicitAutograd"
     assert any(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key) for key in keys)
+
+
+def find_operator(name):
+    """By a name such as "npu::npu_slice.out"."""
+    namespace, _, rest = name.partition("::")
+    packet, _, overload = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+
+
+Launch = collections.namedtuple("Launch", "name stream reads writes")
+
+
+@contextlib.contextmanager
+def observed(before, after=lambda: None):
+    _C.observe_launches(types.SimpleNamespace(before=before, after=after))
+    try:
+        yield
+    finally:
+        _C.observe_launches(None)
+
+
+@contextlib.contextmanager
+def launches():
+    """A list that grows with each launch inside the block."""
+    seen = []
+    with observed(lambda *launch: seen.append(Launch(*launch))):
+        yield seen
+
+
+@contextlib.contextmanager
+def findings():
+    """A list that holds the block's findings once it has ended."""
+    found = []
+    collector = Collector()
+    try:
+        yield found
+    finally:
+        found += collector.read(_C.chip_name(), False, 0).findings
+        collector.finish()

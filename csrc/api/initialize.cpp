@@ -6,8 +6,9 @@
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 
 #include "api/foothill.h"
-#include "delegate/delegate.h"
+#include "dispatch/registration.h"
 #include "kernels/common/isa.h"
+#include "ops/framework/table/registration.h"
 #include "runtime/backend.h"
 #include "runtime/machine.h"
 #include "runtime/report/journal.h"
@@ -32,7 +33,8 @@ void initialize() {
     kernels::cap_isa(runtime::settings().isa);
     start_autograd_without_device_threads();
     runtime::register_backend();
-    delegate::register_delegation();
+    ops::register_table();
+    dispatch::register_launches();
     return true;
   }();
 }

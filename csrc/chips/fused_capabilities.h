@@ -13,16 +13,10 @@ inline constexpr Families kFromA2 = kA2 | kA3 | k950;
 // clang-format off
 
 // Norms, rotary embedding, activations and losses.
-inline constexpr Capability kFusedPointwise{"the fused norms, rotary embedding and activations", k910A | k310P | kFromA2, "manual: npu_rms_norm, npu_layer_norm_eval, npu_rotary_mul, npu_gelu, npu_fast_gelu, npu_silu, npu_scaled_masked_softmax"};
 inline constexpr Capability kFloat32Gamma{"a float32 gamma with a half-precision input", kFromA2, "manual: npu_rms_norm"};
 inline constexpr Capability kShortNormRows{"a last dimension of less than 32 bytes", kEveryFamily & ~k310P, "manual: npu_rms_norm"};
-inline constexpr Capability kAddRmsNorm{"npu_add_rms_norm", k310P | kFromA2, "manual: npu_add_rms_norm"};
-inline constexpr Capability kGemmaRmsNorm{"npu_gemma_rms_norm", kFromA2, "_op_plugin_docs.py"};
 inline constexpr Capability kRotaryCasts{"r1 and r2 in another dtype than the input's", kFromA2, "RotaryMulKernelNpuOpApi.cpp"};
-inline constexpr Capability kRotaryInPlace{"npu_apply_rotary_pos_emb", k310P | kFromA2, "_op_plugin_docs.py"};
 inline constexpr Capability kGeneralRotary{"rotary embedding in every layout, mode and head size", k950, "_op_plugin_docs.py, RotaryMulKernelNpuOpApi.cpp"};
-inline constexpr Capability kGatedActivations{"npu_swiglu and npu_geglu", kFromA2, "manual: npu_swiglu; _op_plugin_docs.py"};
-inline constexpr Capability kCrossEntropyLoss{"npu_cross_entropy_loss", kFromA2, "manual: npu_cross_entropy_loss"};
 
 // Attention.
 inline constexpr Capability kFusionAttention{"npu_fusion_attention", kFromA2, "manual: npu_fusion_attention"};

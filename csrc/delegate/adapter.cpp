@@ -9,8 +9,8 @@
 #include "chips/operators.h"
 #include "delegate/values.h"
 #include "runtime/device/device.h"
+#include "runtime/dtype_sets.h"
 #include "runtime/kernel_scope.h"
-#include "runtime/rules.h"
 
 namespace foothill::delegate {
 namespace {
@@ -237,7 +237,8 @@ void Adapter::run(const c10::FunctionSchema& schema, c10::Stack& stack, Kernel k
     case Floats::kAsGiven:
       break;
     case Floats::kInFloat32AsStep:
-      if (const auto* scope = runtime::KernelScope::current(); !scope || !scope->widens_steps)
+      if (const auto* scope = runtime::KernelScope::current();
+          !scope || !scope->traits.widens_steps)
         break;
       [[fallthrough]];
     case Floats::kInFloat32:

@@ -14,22 +14,32 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-struct CpuAlias : torch::autograd::Function<CpuAlias> {
+// The CPU's backward runs outside any launch, so what it saves must not be device memory.
+struct CpuCopy : torch::autograd::Function<CpuCopy> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& tensor) {
-    context->saved_data["device"] = tensor.device();
-    at::Tensor alias = cpu_alias(tensor, Access::kRead);
+    context->saved_data["device"] = int64_t{tensor.device().index()};
+    at::Tensor copy = tensor.cpu();
     // So that backward notices if the tensor has been changed in the meantime.
-    if (!tensor.is_inference() && !alias.is_inference()) {
-      alias.unsafeGetTensorImpl()->set_version_counter(
+    if (!tensor.is_inference()) {
+      copy.unsafeGetTensorImpl()->set_version_counter(
           tensor.unsafeGetTensorImpl()->version_counter());
     }
-    return alias;
+    return copy;
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    return {gradients[0].to(context->saved_data["device"].toDevice())};
+    const auto index = static_cast<c10::DeviceIndex>(context->saved_data["device"].toInt());
+    return {gradients[0].to(c10::Device(runtime::kNpu, index))};
   }
 };
+
+bool records_gradient(c10::ArrayRef<c10::IValue> arguments) {
+  bool found = false;
+  for (const c10::IValue& value : arguments) {
+    for_each_tensor(value, [&](const at::Tensor& tensor) { found |= tensor.requires_grad(); });
+  }
+  return found && at::GradMode::is_enabled();
+}
 
 // The CPU branch would draw dropout from the CPU's generator, and ignore npu autocast.
 bool can_bridge(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
@@ -52,6 +62,7 @@ void bridge(const c10::OperatorHandle& op, c10::Stack* stack) {
     return;
   }
 
+  const bool copies = records_gradient(c10::ArrayRef<c10::IValue>(*stack).slice(first));
   for (size_t i = first; i < stack->size(); ++i) {
     const std::string& name = schema.arguments()[i - first].name();
     if (name == "batch_sizes") continue;  // A packed sequence keeps these on the CPU.
@@ -59,7 +70,7 @@ void bridge(const c10::OperatorHandle& op, c10::Stack* stack) {
       if (tensor.device() != device) {
         runtime::fail_on_mixed_devices(schema.name(), name, tensor.device(), device);
       }
-      return CpuAlias::apply(tensor);
+      return copies ? CpuCopy::apply(tensor) : cpu_alias(tensor, Access::kRead);
     });
   }
   {

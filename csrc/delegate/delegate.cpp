@@ -3,18 +3,14 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <optional>
-#include <set>
 #include <utility>
 
 #include "delegate/aliases.h"
-#include "delegate/card_operator.h"
 #include "delegate/values.h"
 #include "runtime/device/device.h"
 #include "runtime/device/generator.h"
 #include "runtime/errors.h"
-#include "runtime/kernel_scope.h"
 #include "runtime/memory/allocators.h"
-#include "runtime/rules.h"
 
 namespace foothill::delegate {
 namespace {
@@ -30,26 +26,6 @@ bool holds(const c10::Argument& argument, c10::TypeKind kind) {
   const c10::TypePtr& type = argument.type();
   const auto* optional = type->castRaw<c10::OptionalType>();
   return (optional != nullptr ? optional->getElementType() : type)->kind() == kind;
-}
-
-// These have no CPU kernel in name, but their composite only works, or only agrees with the CPU,
-// on CPU tensors.
-bool is_cpu_only_composite(const c10::OperatorName& name) {
-  static const std::set<std::string_view> names{
-      "aten::convolution",    "aten::_convolution", "aten::convolution_backward",
-      "aten::conj_physical_", "aten::addr_",        "aten::_batch_norm_no_update",
-      "aten::mode.values"};
-  return names.contains(c10::toString(name));
-}
-
-// Operators of other libraries. The card runs these on the CPU too.
-void delegate_any(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
-  if (!op.hasComputedKernelForDispatchKey(DispatchKey::CPU)) {
-    runtime::not_implemented(
-        c10::str("the operator '", op.operator_name(), "', which has no CPU kernel either"));
-  }
-  if (!runtime::KernelScope::active()) runtime::fall_back_to_cpu(c10::toString(op.operator_name()));
-  Delegated(op.schema())(op, keys, stack);
 }
 
 }  // namespace
@@ -157,23 +133,6 @@ void Delegated::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*
   for (size_t i = first; i < stack->size(); ++i) {
     map_tensors((*stack)[i], [&](at::Tensor result) { return aliases.adopt(std::move(result)); });
   }
-}
-
-void register_delegation() {
-  put_rules_before_kernels();
-  // A composite kernel wins over a backend's fallback, and would run its CPU-only steps on npu
-  // tensors or take a slow generic route. So each CPU kernel is registered by name.
-  auto& dispatcher = c10::Dispatcher::singleton();
-  auto* const aten = new torch::Library(MAKE_TORCH_LIBRARY_IMPL(aten, PrivateUse1));
-  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    const auto op = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
-    if (!op || op->hasKernelForDispatchKey(DispatchKey::PrivateUse1)) continue;
-    if (op->hasKernelForDispatchKey(DispatchKey::CPU) || is_cpu_only_composite(name)) {
-      aten->impl(c10::toString(name).c_str(), with_rules(*op, Delegated(op->schema())));
-    }
-  }
-  auto* const others = new torch::Library(MAKE_TORCH_LIBRARY_IMPL(_, PrivateUse1));
-  others->fallback(torch::CppFunction::makeFromBoxedFunction<delegate_any>());
 }
 
 }  // namespace foothill::delegate

@@ -6,7 +6,6 @@
 #include <ATen/core/boxing/impl/boxing.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/SmallVector.h>
-#include <torch/library.h>
 
 #include <type_traits>
 
@@ -47,8 +46,5 @@ inline constexpr auto call<Op, Result(Args...)> = [](Args... args) {
     return c10::impl::PopResult<Result>::call(stack);
   }
 };
-
-// Delegates every operator that has no npu kernel yet, so call it after those are registered.
-void register_delegation();
 
 }  // namespace foothill::delegate

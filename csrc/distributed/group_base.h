@@ -12,6 +12,7 @@
 #include <variant>
 #include <vector>
 
+#include "dispatch/launch.h"
 #include "distributed/lanes.h"
 #include "distributed/step.h"
 #include "distributed/work.h"
@@ -124,7 +125,16 @@ class GroupBase : public c10d::Backend {
                bool caller_waits, Body body) {
     const std::shared_ptr<Link> link(communicator_, &communicator_->link());
     link->check_process(op);
-    for (Step& step : steps) step.borrow_tensors();
+    Tensors reads;
+    Tensors writes;
+    for (const Step& step : steps) {
+      reads.insert(reads.end(), step.reads().begin(), step.reads().end());
+      writes.insert(writes.end(), step.writes().begin(), step.writes().end());
+    }
+    // The launch hands the memory over. A wait runs signal handlers, and so stays outside it.
+    dispatch::launch(op, reads, writes, [&] {
+      for (Step& step : steps) step.borrow_tensors();
+    });
 
     auto work = c10::make_intrusive<Work>(op, std::move(results), link, outcomes_);
     auto job = [work, steps = std::move(steps), body = std::move(body)]() mutable {

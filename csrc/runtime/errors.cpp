@@ -80,7 +80,7 @@ void refuse(std::string_view op, ErrorCode code, const std::string& reason) {
 }
 
 void refuse(std::string_view op, ErrorCode code, const std::string& reason, std::string_view fix) {
-  if (KernelScope::active() && KernelScope::current()->already_refused) return;
+  if (KernelScope::active() && KernelScope::current()->traits.already_refused) return;
   const std::string_view first_line = std::string_view(reason).substr(0, reason.find('\n'));
   record_finding(FindingKind::kRefusal, op, first_line, fix);
   if (!settings().lenient) fail(op, code, reason);

@@ -1,4 +1,4 @@
-// Marks the time that a thread spends inside what is a single kernel on the card.
+// Marks the time that a thread spends inside a launch (dispatch/launch.h).
 //
 // The operators called meanwhile are Foothill's means and not the user's program, so no chip rule
 // applies to them and they yield no finding.
@@ -8,7 +8,15 @@ namespace foothill::runtime {
 
 class KernelScope {
  public:
-  KernelScope() : outer_(current_) { current_ = this; }
+  struct Traits {
+    // The card would have stopped before this kernel, so its own refusals would only repeat that.
+    bool already_refused = false;
+    // Its half-precision steps are to be computed in float32.
+    bool widens_steps = false;
+  };
+
+  KernelScope() : KernelScope(Traits()) {}
+  explicit KernelScope(Traits traits) : traits(traits), outer_(current_) { current_ = this; }
   ~KernelScope() { current_ = outer_; }
   KernelScope(const KernelScope&) = delete;
   KernelScope& operator=(const KernelScope&) = delete;
@@ -16,10 +24,7 @@ class KernelScope {
   static bool active() { return current_ != nullptr; }
   static const KernelScope* current() { return current_; }
 
-  // The card would have stopped before this kernel, so its own refusals would only repeat that.
-  bool already_refused = false;
-  // Its half-precision steps are to be computed in float32.
-  bool widens_steps = false;
+  const Traits traits;
 
  private:
   static constinit thread_local const KernelScope* current_;

@@ -9,17 +9,12 @@ from dataclasses import dataclass
 import torch
 import torch_npu
 from robustness.mutations import Spec, kind_of
+from support import find_operator
 
 from foothill import _C
 
 MARGIN = 256  # Elements.
 REFUSALS = (RuntimeError, IndexError, ValueError, TypeError)
-
-
-def find_operator(name):
-    namespace, _, rest = name.partition("::")
-    packet, _, overload = rest.partition(".")
-    return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
 
 
 def map_specs(function, arguments, kind=Spec):

@@ -1,31 +1,13 @@
-"""At least one valid call of each operator, for test_bad_calls.py to spoil.
+"""At least one valid call of each operator with a kernel of Foothill's. The tables have those of npu::."""
 
-Axes that must agree have one size, and others differ, so that they can be changed together.
-"""
-
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import partial
 
 import torch
-from torch import bfloat16, float16, float32, int8, int32, int64, uint8
+from samples import *  # noqa: F403  TRANSITIONAL
+from samples import _random
 
-GROUP = "<the name of a group of one rank>"
-_random = torch.Generator().manual_seed(0)
-
-
-@dataclass
-class ValidCall:
-    operator: str
-    args: tuple
-    kwargs: dict
-    chip: str = "A2"
-    lenient: bool = False  # The card would refuse it.
-    writes: tuple[str, ...] = ()  # Beyond what the schema says.
-    results: str = "values"  # Or "shapes", where the values are unspecified or random.
-    like_cpu: bool = True  # False where PyTorch's kernel differs, or crashes on bad input.
-
-
-CALLS = []
+CALLS = list(SAMPLES)
 
 
 def add(operators, *args, **kwargs):
@@ -42,36 +24,6 @@ def add(operators, *args, **kwargs):
 def aten(operators, *args, **kwargs):
     add(" ".join(f"aten::{operator}" for operator in operators.split()), *args, **kwargs)
 
-
-def f(*sizes, dtype=float32):
-    return torch.randn(sizes, generator=_random).to(dtype)
-
-
-def h(*sizes):
-    return f(*sizes, dtype=float16)
-
-
-def positive(*sizes, dtype=float32):
-    return (torch.rand(sizes, generator=_random) + 0.5).to(dtype)
-
-
-def integers(low, high, *sizes, dtype=int64):
-    return torch.randint(low, high, sizes, generator=_random, dtype=dtype)
-
-
-def codes(*sizes, dtype=int8):
-    return integers(0 if dtype == uint8 else -8, 8, *sizes, dtype=dtype)
-
-
-def mask(*sizes):
-    return integers(0, 4, *sizes) == 0
-
-
-def tensor(values, dtype=int64):
-    return torch.tensor(values, dtype=dtype)
-
-
-ALL = [True, True, True]
 
 # Products.
 aten("mm", f(5, 7), f(7, 3))
@@ -208,40 +160,6 @@ add("npu_group_norm_silu", x, *affine, 2)
 aten("var.correction std.correction var_mean.correction std_mean.correction", x, [0, 2])
 aten("var.correction_out std.correction_out", x, [1], correction=0, out=f(3, 5))
 add("npu_renorm_backward", f(3, 4, 5), x, 2, 1, 0.5)
-
-x, rstd = h(3, 5, 32), positive(3, 5, 1)
-add("npu_rms_norm npu_gemma_rms_norm", x, h(32))
-add("npu_rms_norm_backward", h(3, 5, 32), x, h(32), rstd)
-add("npu_add_rms_norm", x, h(3, 5, 32), h(32))
-add("npu_add_layer_norm", x, h(3, 5, 32), h(32), h(32))
-operators = "npu_add_layer_norm_backward foothill::npu_add_layer_norm_backward"
-add(operators, h(3, 5, 32), x, h(3, 5, 32), rstd, f(3, 5, 1), h(32), x)
-add("npu_layer_norm_eval", x, [32], h(32), h(32))
-
-# Activations, rotary embeddings and losses.
-add("npu_mish npu_silu npu_silu_ npu_gelu npu_fast_gelu fast_gelu npu_swiglu npu_geglu", x)
-add("npu_mish_backward npu_gelu_backward npu_fast_gelu_backward", h(3, 5, 32), x)
-add("npu_silu_backward", h(3, 5, 32), x, h(3, 5, 32))
-add("npu_swiglu_backward", h(3, 5, 16), x)
-add("npu_geglu_grad", h(3, 5, 16), x, h(3, 5, 16))
-x, angles = h(2, 3, 4, 64), (h(1, 3, 1, 64), h(1, 3, 1, 64))
-add("npu_rotary_mul", x, *angles)
-add("npu_rotary_mul", x, *angles, "interleave")
-add("npu_rotary_mul_backward", h(2, 3, 4, 64), x, *angles)
-add(
-    "npu_apply_rotary_pos_emb",
-    x,
-    h(2, 3, 5, 64),
-    h(2, 3, 1, 64),
-    h(2, 3, 1, 64),
-    writes=("query", "key"),
-)
-x = h(2, 1, 32, 64)
-add("npu_scaled_masked_softmax", x, mask(1, 1, 32, 64), 0.5)
-add("npu_scaled_masked_softmax_backward", h(2, 1, 32, 64), x, mask(1, 1, 32, 64), 0.5, False)
-target = integers(0, 7, 5)
-add("npu_cross_entropy_loss", f(5, 7), target, positive(7) / 2)
-add("npu_cross_entropy_loss_backward", f(1), -positive(5, 7), target)
 
 # Recurrent cells and dropout.
 aten("_thnn_fused_lstm_cell", f(2, 12), f(2, 12), f(2, 3), f(12), f(12))

@@ -6,6 +6,7 @@
 #include "api/initialize.h"
 #include "bindings/native/distributed.h"
 #include "bindings/native/findings.h"
+#include "bindings/native/observer.h"
 #include "bindings/native/plain_call.h"
 #include "bindings/native/rules.h"
 #include "kernels/common/isa.h"
@@ -71,6 +72,7 @@ PYBIND11_MODULE(_C, m) {
   foothill::bindings::bind_devices(m);
   foothill::bindings::bind_findings(m);
   foothill::bindings::bind_rules(m);
+  foothill::bindings::bind_observer(m);
   foothill::bindings::bind_plain_call(m);
   foothill::bindings::bind_distributed(m);
 }

@@ -1,26 +1,23 @@
 #include "ops/framework/call.h"
 
-#include <ATen/MemoryOverlap.h>
-#include <ATen/native/Resize.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/GradMode.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "ops/framework/tensors.h"
 #include "runtime/machine.h"
 #include "runtime/memory/layout.h"
+#include "runtime/report/findings.h"
 
 namespace foothill::ops {
 namespace {
 
-// Whether `count` elements from the start of `out` reach into the bytes that `input` spans.
-bool would_reach(const Tensor& out, int64_t count, const Tensor& input) {
-  if (count == 0 || input.numel() == 0) return false;
-  const int64_t begin = out.storage_offset() * out.element_size();
-  const auto input_end = static_cast<int64_t>(at::detail::computeStorageNbytes(
-      input.sizes(), input.strides(), input.element_size(), input.storage_offset()));
-  return begin < input_end &&
-         input.storage_offset() * input.element_size() < begin + count * out.element_size();
+std::string joined(Reason reason) {
+  std::ostringstream text;
+  for (const ReasonPart& part : reason) text << part;
+  return text.str();
 }
 
 }  // namespace
@@ -28,53 +25,131 @@ bool would_reach(const Tensor& out, int64_t count, const Tensor& input) {
 Call::Call(std::string_view op, std::initializer_list<Argument> inputs)
     : op_(op), device_(c10::DeviceType::CPU) {
   for (const Argument& input : inputs) {
-    if (input.tensor == nullptr) continue;
+    if (!input.defined()) continue;
     inputs_.push_back(input);
-    if (device_.is_cpu()) device_ = input.tensor->device();
+    if (device_.is_cpu()) device_ = input.device();
   }
   for (const Argument& input : inputs_) {
-    if (input.tensor->device() != device_) {
-      runtime::fail_on_mixed_devices(op, input.name, input.tensor->device(), device_);
+    if (input.device() != device_) {
+      runtime::fail_on_mixed_devices(op, input.name, input.device(), device_);
     }
   }
-  if (inputs_.empty() && inputs.size() != 0) {
-    fail(kOpsParam, inputs.begin()->name, " must be a tensor, but got None");
-  }
+  if (inputs_.empty() && inputs.size() != 0) check_given(*inputs.begin());
   check(!device_.is_cpu(), kOpsParam,
         "Expected all tensors to be on the same device, but the inputs are on cpu, not npu");
 }
 
-void Call::check_dtype(std::string_view name, const Tensor& tensor,
-                       std::initializer_list<at::ScalarType> allowed, ErrorCode code) const {
+Call::Call(std::string_view op, Inputs inputs, c10::Device device, Kernels kernels, bool is_repeat)
+    : op_(op),
+      inputs_(std::move(inputs)),
+      device_(device),
+      kernels_(kernels),
+      is_repeat_(is_repeat) {}
+
+void Call::fail_for(ErrorCode code, Reason reason) const {
+  runtime::fail(op_, code, joined(reason));
+}
+
+void Call::refuse_for(ErrorCode code, Reason reason) const {
+  runtime::refuse(op_, code, joined(reason));
+}
+
+// PyTorch lets None through to an argument that is not optional.
+void Call::check_given(const Argument& tensor) const {
+  check(tensor.defined(), kOpsParam, tensor.name, " must be a tensor, but got None");
+}
+
+void Call::check_dtype(const Argument& tensor, Dtypes allowed, ErrorCode code) const {
+  check_given(tensor);
   if (std::ranges::find(allowed, tensor.scalar_type()) != allowed.end()) return;
-  std::string choices;
-  for (const at::ScalarType& dtype : allowed) {
-    if (!choices.empty()) choices += &dtype + 1 == allowed.end() ? " or " : ", ";
-    choices += dtype_name(dtype);
+  fail(code, tensor.name, " must be ", dtype_choices(allowed), ", but got ",
+       dtype_name(tensor.scalar_type()));
+}
+
+void Call::check_float(const Argument& tensor) const {
+  check_dtype(tensor, {at::kFloat, at::kHalf, at::kBFloat16});
+  require_arithmetic(tensor.scalar_type());
+}
+
+void Call::check_shape(const Argument& tensor, c10::SymIntArrayRef shape) const {
+  check_given(tensor);
+  check(tensor.sym_sizes() == shape, kOpsParam, tensor.name, " must have shape ", shape,
+        ", but got ", tensor.sym_sizes());
+}
+
+void Call::check_broadcasts(const Argument& tensor, c10::SymIntArrayRef shape) const {
+  const c10::SymIntArrayRef own = tensor.sym_sizes();
+  const auto fits = [](const c10::SymInt& size, const c10::SymInt& full) {
+    return TORCH_GUARD_OR_FALSE(size.sym_eq(1)) || size == full;
+  };
+  check(own.size() <= shape.size() && std::equal(own.rbegin(), own.rend(), shape.rbegin(), fits),
+        kOpsParam, tensor.name, " must broadcast to ", shape, ", but got ", own);
+}
+
+void Call::check_like(const Argument& tensor, c10::SymIntArrayRef shape,
+                      at::ScalarType dtype) const {
+  check_shape(tensor, shape);
+  check_dtype(tensor, {dtype});
+}
+
+void Call::check_like(const Argument& tensor, const Tensor& model) const {
+  check_like(tensor, model.sym_sizes(), model.scalar_type());
+}
+
+void Call::refuse_other_dtypes(std::string_view name, at::ScalarType dtype, Dtypes taken) const {
+  require_arithmetic(dtype);
+  if (std::ranges::find(taken, dtype) != taken.end()) return;
+  refuse(kPtaAcl, name, " must be ", dtype_choices(taken), ", but got ", dtype_name(dtype));
+}
+
+void Call::refuse_unless_inputs_dtype(const Argument& tensor, at::ScalarType dtype) const {
+  if (tensor.scalar_type() == dtype) return;
+  refuse(kOpsType, tensor.name, " must have the input's dtype, ", dtype_name(dtype), ", but got ",
+         dtype_name(tensor.scalar_type()));
+}
+
+bool Call::has_known_sizes() const {
+  return std::ranges::none_of(inputs_, [](const Argument& input) {
+    return input.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
+  });
+}
+
+void Call::record(runtime::FindingKind kind, std::string_view detail, std::string_view fix) const {
+  if (!is_repeat_) runtime::record_finding(kind, op_, detail, fix);
+}
+
+// Null if the aclnn kernel takes every input's format.
+const Argument* Call::input_that_blocks_aclnn(Kernels kernels) const {
+  if (kernels == Kernels::kAclnnOnlyFormatAware) return nullptr;
+  const auto* blocked = std::ranges::find_if(inputs_, runtime::has_private_format);
+  const bool takes_formats =
+      blocked == inputs_.end() ||
+      (kernels == Kernels::kBothFormatAware && runtime::aclnn_multiplies(inputs_[0], inputs_[1]));
+  return takes_formats ? nullptr : blocked;
+}
+
+Generation Call::generation_among(Kernels kernels) const {
+  if (kernels == Kernels::kAclnnOnly || kernels == Kernels::kAclnnOnlyFormatAware) {
+    return Generation::kAclnn;
   }
-  fail(code, name, " must be ", choices, ", but got ", dtype_name(tensor.scalar_type()));
+  const bool aclop = kernels == Kernels::kAclopOnly || runtime::options().jit_compile ||
+                     input_that_blocks_aclnn(kernels) != nullptr;
+  return aclop ? Generation::kAclop : Generation::kAclnn;
+}
+
+Generation Call::generation() const {
+  return generation_among(kernels_);
 }
 
 Generation Call::choose(Kernels kernels) const {
-  if (kernels == Kernels::kAclnnOnlyFormatAware) return Generation::kAclnn;
-  const auto* blocked = std::ranges::find_if(
-      inputs_, [](const Argument& input) { return runtime::has_private_format(*input.tensor); });
-  const bool aclnn_takes_formats =
-      blocked == inputs_.end() ||
-      (kernels == Kernels::kBothFormatAware &&
-       runtime::aclnn_multiplies(*inputs_[0].tensor, *inputs_[1].tensor));
-  const bool has_aclop = kernels != Kernels::kAclnnOnly;
-  if (kernels != Kernels::kAclopOnly && aclnn_takes_formats &&
-      !(has_aclop && runtime::options().jit_compile)) {
-    return Generation::kAclnn;
-  }
-  if (has_aclop) {
+  const Generation generation = generation_among(kernels);
+  if (generation == Generation::kAclop) {
     require(chips::kAclopKernels, kPtaNotSupport);
-    return Generation::kAclop;
+  } else if (const Argument* blocked = input_that_blocks_aclnn(kernels)) {
+    refuse(kPtaNotSupport, "it has only an aclnn kernel, which does not take ", blocked->name,
+           " in ", chips::name_of(runtime::format_of(*blocked)));
   }
-  refuse_unless(false, kPtaNotSupport, "it has only an aclnn kernel, which does not take ",
-                blocked->name, " in ", chips::name_of(runtime::format_of(*blocked->tensor)));
-  return Generation::kAclnn;
+  return generation;
 }
 
 Tensor Call::empty(at::IntArrayRef sizes, at::ScalarType dtype) const {
@@ -87,46 +162,22 @@ Tensor Call::empty(c10::SymIntArrayRef sizes, at::ScalarType dtype) const {
   return empty(C10_AS_INTARRAYREF_SLOW(sizes), dtype);
 }
 
-Out::Out(const Call& call, std::string_view name, Tensor& out, at::IntArrayRef sizes,
-         at::ScalarType dtype)
-    : call_(call), out_(out), sizes_(sizes.begin(), sizes.end()) {
-  if (out.device() != call.device()) {
-    runtime::fail_on_mixed_devices(call.op(), name, out.device(), call.device());
-  }
-  call.check_dtype(name, out, {dtype});
-  const bool fits = out.sizes() == sizes;
-  if (fits) at::assert_no_internal_overlap(out);
-  for (const auto& [input_name, input] : call.inputs()) {
-    if (!out.is_alias_of(*input)) continue;
-    shares_storage_ = true;
-    if (fits) {
-      at::assert_no_overlap(out, *input);
-    } else if (out.is_same(*input) || would_reach(out, c10::multiply_integers(sizes), *input)) {
-      call.fail(kOpsParam, name, " cannot be resized from ", out.sizes(), " to ", sizes,
-                ", because it shares memory with ", input_name);
-    }
-  }
-}
-
-const Tensor& Out::dense() {
-  if (!dense_.defined()) {
-    if (!shares_storage_) at::native::resize_output(out_, sizes_);
-    const bool direct = !shares_storage_ && out_.is_contiguous();
-    dense_ = direct ? out_ : call_.empty(sizes_, out_.scalar_type());
-  }
-  return dense_;
-}
-
-Tensor& Out::commit() {
-  if (!dense().is_same(out_)) {
-    at::native::resize_output(out_, sizes_);
-    out_.copy_(dense_);
-  }
-  return out_;
+bool needs_gradient(const Tensor& tensor) {
+  return tensor.defined() && ((c10::GradMode::is_enabled() && tensor.requires_grad()) ||
+                              tensor._fw_grad(/*level=*/0).defined());
 }
 
 std::string dtype_name(at::ScalarType dtype) {
   return std::string(c10::getDtypeNames(dtype).first);
+}
+
+std::string dtype_choices(Dtypes dtypes) {
+  std::string choices;
+  for (const at::ScalarType& dtype : dtypes) {
+    if (!choices.empty()) choices += &dtype + 1 == dtypes.end() ? " or " : ", ";
+    choices += dtype_name(dtype);
+  }
+  return choices;
 }
 
 }  // namespace foothill::ops

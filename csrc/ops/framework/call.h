@@ -1,23 +1,27 @@
-// One call of an operator: its checks, its choice of kernel and its results.
-// docs/adding-an-operator.md shows how the pieces fit.
+// One call of an operator: its checks, its kernel generation and its results.
+// docs/dev/adding-an-operator.md shows how the pieces fit.
 #pragma once
 
-#include <ATen/core/Tensor.h>
 #include <c10/util/SmallVector.h>
 
 #include <initializer_list>
-#include <optional>
+#include <string>
 #include <string_view>
 
 #include "chips/capabilities.h"
+#include "ops/framework/argument.h"
+#include "ops/framework/reason.h"
 #include "runtime/errors.h"
+
+namespace foothill::runtime {
+enum class FindingKind : uint8_t;
+}
 
 namespace foothill::ops {
 
-using at::Tensor;
-using OptionalTensor = std::optional<Tensor>;
 using runtime::ErrorCode;
 using enum runtime::ErrorCode;
+using Dtypes = std::initializer_list<at::ScalarType>;
 
 // Ascend has two generations of kernels: the older aclop and the newer aclnn. Here they differ only
 // in what they refuse, and in the dtypes and formats of some results.
@@ -32,65 +36,79 @@ enum class Kernels {
   kAclnnOnlyFormatAware,
 };
 
-// PyTorch spells an absent tensor either as no value or as an undefined tensor.
-inline bool given(const OptionalTensor& tensor) {
-  return tensor.has_value() && tensor->defined();
-}
-
-// Refers to the tensor, which must outlive the Call.
-struct Argument {
-  Argument(std::string_view name, const Tensor& value)
-      : name(name), tensor(value.defined() ? &value : nullptr) {}
-  Argument(std::string_view name, const OptionalTensor& value)
-      : name(name), tensor(value.has_value() && value->defined() ? &*value : nullptr) {}
-
-  std::string_view name;
-  const Tensor* tensor;
-};
-
-// Works on meta tensors too, so that a Meta kernel can share an operator's checks and allocation.
-// Reasons are lists of printable parts, joined only on failure.
+// Works on meta tensors too, so that one function is both the kernel and the Meta kernel.
 class Call {
  public:
-  // Fails unless the inputs that are given share one device.
+  using Inputs = c10::SmallVector<Argument, 8>;
+
+  // For an ATen operator. Fails unless the inputs that are given share one device.
   Call(std::string_view op, std::initializer_list<Argument> inputs);
+
+  // For an operator of the table, which has checked the devices. A repeat is a second run of the
+  // function, made to find its gradient.
+  Call(std::string_view op, Inputs inputs, c10::Device device, Kernels kernels, bool is_repeat);
 
   std::string_view op() const { return op_; }
   c10::Device device() const { return device_; }
-  c10::ArrayRef<Argument> inputs() const { return inputs_; }
+  bool is_meta() const { return device_.is_meta(); }
+  c10::ArrayRef<Argument> inputs() const { return inputs_; }  // Those that are given.
+
+  // Bad input, of which no result can be computed. Give the rule and the value: the operator's name
+  // and the card's error line are added.
 
   template <class... Parts>
   [[noreturn]] void fail(ErrorCode code, const Parts&... reason) const {
-    runtime::fail(op_, code, c10::str(reason...));
+    fail_for(code, {reason...});
   }
-
-  // For bad input, of which no result can be computed.
   template <class... Parts>
   void check(bool holds, ErrorCode code, const Parts&... reason) const {
-    if (!holds) fail(code, reason...);
+    if (!holds) fail_for(code, {reason...});
   }
+  void check_given(const Argument& tensor) const;
+  void check_dtype(const Argument& tensor, Dtypes allowed, ErrorCode code = kOpsType) const;
+  void check_dtype(std::string_view name, const Tensor& tensor, Dtypes allowed,  // TRANSITIONAL
+                   ErrorCode code = kOpsType) const {
+    check_dtype({name, tensor}, allowed, code);
+  }
+  // A dtype of the kernels, in which the chip can compute.
+  void check_float(const Argument& tensor) const;
+  void check_shape(const Argument& tensor, c10::SymIntArrayRef shape) const;
+  void check_broadcasts(const Argument& tensor, c10::SymIntArrayRef shape) const;
+  void check_like(const Argument& tensor, c10::SymIntArrayRef shape, at::ScalarType dtype) const;
+  void check_like(const Argument& tensor, const Tensor& model) const;
 
-  // For a limit of the card alone. Lenient mode goes on, so what follows must cope.
+  // Limits of the card alone. Lenient mode goes on, so what follows must cope.
+
+  template <class... Parts>
+  void refuse(ErrorCode code, const Parts&... reason) const {
+    refuse_for(code, {reason...});
+  }
   template <class... Parts>
   void refuse_unless(bool holds, ErrorCode code, const Parts&... reason) const {
-    if (!holds) runtime::refuse(op_, code, c10::str(reason...));
+    if (!holds) refuse_for(code, {reason...});
   }
-
-  // Refuses on a chip without the capability.
   void require(const chips::Capability& capability, ErrorCode code = kPtaAcl) const {
     runtime::require(op_, capability, code);
   }
-
   // Refuses arithmetic in a dtype that the chip can only store.
   void require_arithmetic(at::ScalarType dtype) const {
     if (dtype == at::kBFloat16) require(chips::kBFloat16);
   }
+  // For dtypes that the kernels could convert, but that the card does not take.
+  void refuse_other_dtypes(std::string_view name, at::ScalarType dtype, Dtypes taken) const;
+  void refuse_unless_inputs_dtype(const Argument& tensor, at::ScalarType dtype) const;
 
-  void check_dtype(std::string_view name, const Tensor& tensor,
-                   std::initializer_list<at::ScalarType> allowed, ErrorCode code = kOpsType) const;
+  // Limits on sizes wait for the real call if any is symbolic. Checking them while tracing would
+  // narrow the range of a dynamic dimension, which torch.export rejects.
+  bool has_known_sizes() const;
+
+  // For the report: what the card does, as a clause, and what to do about it.
+  void record(runtime::FindingKind kind, std::string_view detail, std::string_view fix) const;
 
   // aclnn where it can serve, and otherwise aclop. Refuses if neither can.
   Generation choose(Kernels kernels) const;
+  // What choose() gave for the `generations` of the operator's entry.
+  Generation generation() const;
 
   // A contiguous result on the inputs' device.
   Tensor empty(at::IntArrayRef sizes, at::ScalarType dtype) const;
@@ -98,34 +116,32 @@ class Call {
   Tensor empty(std::initializer_list<int64_t> sizes, at::ScalarType dtype) const {
     return empty(at::IntArrayRef(sizes), dtype);
   }
+  Tensor empty_like(const Tensor& model) const {
+    return empty(model.sym_sizes(), model.scalar_type());
+  }
 
  private:
+  [[noreturn]] void fail_for(ErrorCode code, Reason reason) const;
+  void refuse_for(ErrorCode code, Reason reason) const;
+  const Argument* input_that_blocks_aclnn(Kernels kernels) const;
+  Generation generation_among(Kernels kernels) const;
+
   std::string_view op_;
-  c10::SmallVector<Argument, 8> inputs_;
+  Inputs inputs_;
   c10::Device device_;
+  Kernels kernels_ = Kernels::kBoth;
+  bool is_repeat_ = false;
 };
 
-// An `out=` argument. The kernel fills dense(), and commit() makes that the argument's value.
-class Out {
- public:
-  // Only checks, so a call that is refused changes nothing.
-  Out(const Call& call, std::string_view name, Tensor& out, at::IntArrayRef sizes,
-      at::ScalarType dtype);
-
-  // Contiguous, and apart from every input: the argument itself if it qualifies.
-  const Tensor& dense();
-
-  Tensor& commit();
-
- private:
-  const Call& call_;
-  Tensor& out_;
-  c10::DimVector sizes_;
-  bool shares_storage_ = false;
-  Tensor dense_;
-};
+// Whether autograd would differentiate through it. A forward-mode tangent counts.
+bool needs_gradient(const Tensor& tensor);
 
 // As Python spells it: "float16", not "Half".
 std::string dtype_name(at::ScalarType dtype);
 
+// Such as "float32, float16 or bfloat16".
+std::string dtype_choices(Dtypes dtypes);
+
 }  // namespace foothill::ops
+
+#include "ops/framework/out.h"  // TRANSITIONAL

@@ -14,7 +14,6 @@
 
 namespace foothill::ops {
 
-using ThreeTensors = std::tuple<Tensor, Tensor, Tensor>;
 using GradientMask = std::array<bool, 3>;  // Input, weight and bias.
 
 // The kernels mix their three precisions freely. PyTorch computes float64, which mixes with none.

@@ -17,6 +17,11 @@ at::Tensor empty_with_layout(runtime::StorageLayout layout, at::ScalarType dtype
 // use if memory runs out. So grow the storage first.
 void reserve(const c10::Storage& storage, size_t bytes);
 
+// A contiguous result in the model's dtype, from values that were computed in a wider one.
+inline at::Tensor rounded_like(const at::Tensor& values, const at::Tensor& model) {
+  return values.to(model.scalar_type(), false, false, at::MemoryFormat::Contiguous).contiguous();
+}
+
 // memmove on all threads. The ranges must not overlap, unless they are the same.
 void copy_bytes(void* to, const void* from, int64_t bytes);
 

@@ -9,13 +9,15 @@
 #include <ATen/ops/sub.h>
 #include <torch/library.h>
 
+#include <array>
 #include <optional>
 
-#include "delegate/card_operator.h"
 #include "delegate/delegate.h"
+#include "dispatch/launch.h"
+#include "dispatch/registration.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/tensors.h"
-#include "runtime/memory/layout.h"
+#include "runtime/kernel_scope.h"
 
 namespace foothill::ops {
 namespace {
@@ -43,8 +45,7 @@ bool is_flat(const Tensor& tensor) {
 // PyTorch judges any overlap.
 bool matches(const Tensor& other, const Tensor& self, bool in_place) {
   return other.dtype() == self.dtype() && is_flat(other) && other.device() == self.device() &&
-         other.sizes() == self.sizes() && !runtime::has_private_format(other) &&
-         !(in_place && other.is_alias_of(self));
+         other.sizes() == self.sizes() && !(in_place && other.is_alias_of(self));
 }
 
 // A number from Python. PyTorch rounds it to the tensor's dtype for a sum, but not for a product.
@@ -59,16 +60,15 @@ std::optional<float> number_in(const Tensor& other, at::ScalarType dtype, Operat
   return dtype == at::kHalf ? float{at::Half(number)} : float{at::BFloat16(number)};
 }
 
-// Undefined if the call is not a plain one.
-Tensor combine(const delegate::Shortcut& shortcut, Operation operation, const Tensor& self,
-               const Tensor& other, bool in_place) {
-  if (!self.defined() || !other.defined() || !is_kernel_float(self.scalar_type()) ||
-      !is_flat(self) || !shortcut.is_open_to(self)) {
-    return {};
-  }
-  const std::optional<float> number = number_in(other, self.scalar_type(), operation);
-  if (!number && !matches(other, self, in_place)) return {};
+bool suits_kernel(const Tensor& self, const Tensor& other, Operation operation, bool in_place) {
+  const runtime::KernelScope* scope = runtime::KernelScope::current();
+  return self.defined() && other.defined() && is_kernel_float(self.scalar_type()) &&
+         is_flat(self) && (scope == nullptr || !scope->traits.widens_steps) &&
+         (matches(other, self, in_place) || number_in(other, self.scalar_type(), operation));
+}
 
+Tensor combine(Operation operation, const Tensor& self, const Tensor& other, bool in_place) {
+  const std::optional<float> number = number_in(other, self.scalar_type(), operation);
   Tensor result =
       in_place ? self : empty_npu(self.sizes(), self.scalar_type(), self.device().index());
   const kernels::Output to = write(result);  // First, since it may move copy-on-write memory.
@@ -90,24 +90,30 @@ struct Kernel;
 template <class Op, Operation kOperation, class Result, class Self, class... Alpha>
 struct Kernel<Op, kOperation, Result(Self, const Tensor&, Alpha...)> {
   static Result run(Self self, const Tensor& other, Alpha... alpha) {
-    static const delegate::Shortcut* const shortcut = [] {
-      const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(Op::name, Op::overload_name);
-      return new delegate::Shortcut(op, delegate::Delegated(op.schema()));
-    }();
+    static const auto op =
+        c10::Dispatcher::singleton().findSchemaOrThrow(Op::name, Op::overload_name);
     constexpr bool kInPlace = std::is_reference_v<Result>;
-    Tensor result =
-        (is_one(alpha) && ...) ? combine(*shortcut, kOperation, self, other, kInPlace) : Tensor();
-    if (!result.defined()) {
+    c10::IValue result;
+    if ((is_one(alpha) && ...) && suits_kernel(self, other, kOperation, kInPlace)) {
+      static const dispatch::OperatorInfo& info = dispatch::info_of(op);
+      std::array<c10::IValue, 2 + sizeof...(alpha)> arguments{self, other, alpha...};
+      dispatch::launch(info, arguments, [&] {
+        result = combine(kOperation, self, other, kInPlace);
+        return dispatch::Values(&result, 1);
+      });
+    } else {
+      static const auto* const delegated =
+          new dispatch::LaunchedKernel(op, delegate::Delegated(op.schema()));
       c10::Stack stack;
       stack.reserve(2 + sizeof...(alpha));
       torch::jit::push(stack, self, other, alpha...);
-      shortcut->take_long_way(stack);
-      result = std::move(stack.back()).toTensor();
+      (*delegated)(op, {}, &stack);
+      result = std::move(stack.back());
     }
     if constexpr (kInPlace) {
       return self;
     } else {
-      return result;
+      return std::move(result).toTensor();
     }
   }
 };

@@ -11,19 +11,14 @@
 #include <numeric>
 
 #include "delegate/aliases.h"
-#include "delegate/saturation.h"
+#include "dispatch/rules/conversions.h"
 #include "kernels/elementwise/convert.h"
 #include "kernels/layout/transpose.h"
-#include "ops/aten/tensors/storage.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/call.h"
 #include "ops/framework/tensors.h"
-#include "runtime/kernel_scope.h"
-#include "runtime/machine.h"
 #include "runtime/memory/layout.h"
 #include "runtime/plain_tensor.h"
-#include "runtime/report/host_sync.h"
-#include "runtime/rules.h"
 
 namespace foothill::ops {
 namespace {
@@ -92,7 +87,7 @@ bool try_kernels(Tensor& to, const Tensor& from) {
   return true;
 }
 
-Tensor& copy_values(Tensor& self, const Tensor& source) {
+Tensor& copy(Tensor& self, const Tensor& source, bool /*non_blocking*/) {
   if (try_kernels(self, source)) return self;
   delegate::Aliases aliases((self.is_privateuseone() ? self : source).device().index());
   Tensor to = self.is_privateuseone() ? aliases.to_cpu(self, delegate::Access::kWrite) : self;
@@ -105,54 +100,25 @@ Tensor& copy_values(Tensor& self, const Tensor& source) {
   return self;
 }
 
-at::Scalar read_value(const Tensor& self) {
-  if (!runtime::KernelScope::active()) runtime::kReadsValue.record("item");
-  return at::cpu::_local_scalar_dense(self);
-}
-
-// A copy between dtypes on the device is a cast, which is arithmetic.
-Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
-  if (runtime::KernelScope::active()) return copy_values(self, source);
-  check_formats_for_copy(self, source);
-  if (self.is_cpu() && !non_blocking && self.numel() != 0) runtime::kCopiesToHost.record("copy_");
-  const bool casts = self.scalar_type() != source.scalar_type() && self.is_privateuseone();
-  if (casts && source.is_privateuseone() && !runtime::supports(chips::kBFloat16) &&
-      (self.scalar_type() == at::kBFloat16 || source.scalar_type() == at::kBFloat16)) {
-    runtime::refuse_bfloat16("to", "aclnnCast");
-  }
-  copy_values(self, source);
-  if (casts && runtime::saturates()) delegate::saturate(self, c10::IValue(source));
-  return self;
-}
-
-// Lenient mode goes on from a refused format, and the steps beneath must not refuse it again.
-template <class Convert>
-Tensor in_format(std::string_view op, optional<at::MemoryFormat> format, const char* refusal,
-                 const Convert& convert) {
-  if (!runtime::refuse_memory_format(op, format, refusal)) return convert();
-  const runtime::KernelScope scope;
-  return convert();
-}
-
 Tensor to_copy(const Tensor& self, optional<at::ScalarType> dtype, optional<at::Layout> layout,
                optional<at::Device> device, optional<bool> pin_memory, bool non_blocking,
                optional<at::MemoryFormat> format) {
-  if (dtype == at::kDouble && !device && !layout && self.scalar_type() != at::kDouble) {
-    dtype = runtime::instead_of_float64();
-  }
-  return in_format("to", format, "Only contiguous_format or preserve_format is supported.", [&] {
-    Tensor result =
-        at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking, format);
-    runtime::inherit_format(result, self);
-    return result;
-  });
+  Tensor result =
+      at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking, format);
+  runtime::inherit_format(result, self);
+  return result;
 }
 
 Tensor contiguous(const Tensor& self, at::MemoryFormat format) {
-  const auto convert = [&] { return at::native::contiguous(self, format); };
-  if (!runtime::is_plain(self) || self.is_contiguous(format)) return convert();
-  return in_format("contiguous", format,
-                   "NPU contiguous operator only supported contiguous memory format.", convert);
+  if (!runtime::is_plain(self) || self.is_contiguous(format) ||
+      !dispatch::refuses_contiguous_format(format)) {
+    return at::native::contiguous(self, format);
+  }
+  // Lenient mode goes on, in a way that is not refused a second time.
+  const auto strides = format == at::MemoryFormat::ChannelsLast
+                           ? c10::get_channels_last_strides_2d(self.sizes())
+                           : c10::get_channels_last_strides_3d(self.sizes());
+  return self.new_empty_strided(self.sizes(), strides).copy_(self);
 }
 
 }  // namespace
@@ -169,7 +135,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("copy_", TORCH_FN(copy));
   m.impl("_to_copy", TORCH_FN(to_copy));
   m.impl("contiguous", TORCH_FN(contiguous));
-  m.impl("_local_scalar_dense", TORCH_FN(read_value));
+  m.impl("_local_scalar_dense", TORCH_FN(at::cpu::_local_scalar_dense));
 }
 
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) {

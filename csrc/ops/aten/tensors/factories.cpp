@@ -7,13 +7,13 @@
 
 #include <cstring>
 
+#include "dispatch/rules/conversions.h"
 #include "ops/framework/call.h"
 #include "ops/framework/tensors.h"
 #include "runtime/device/device.h"
 #include "runtime/memory/allocators.h"
 #include "runtime/memory/layout.h"
 #include "runtime/memory/storage.h"
-#include "runtime/rules.h"
 
 namespace foothill::ops {
 namespace {
@@ -36,7 +36,7 @@ Tensor factory(optional<at::Device> device, optional<bool> pin_memory, const Mak
     runtime::fail("empty", kOpsParam, "Only dense CPU tensors can be pinned");
   }
   Tensor tensor = make(runtime::resolve_device(device).index());
-  runtime::check_new_dtype("empty", tensor.scalar_type());
+  dispatch::check_new_dtype("empty", tensor.scalar_type());
   const at::Context& context = at::globalContext();
   if (context.deterministicAlgorithms() && context.deterministicFillUninitializedMemory()) {
     at::native::fill_empty_deterministic_(tensor);
@@ -47,9 +47,7 @@ Tensor factory(optional<at::Device> device, optional<bool> pin_memory, const Mak
 Tensor empty(at::IntArrayRef sizes, optional<at::ScalarType> dtype, optional<at::Layout> /*layout*/,
              optional<at::Device> device, optional<bool> pin_memory,
              optional<at::MemoryFormat> memory_format) {
-  runtime::refuse_memory_format(
-      "empty", memory_format,
-      "Only c10::MemoryFormat::Contiguous is supported for creating a npu tensor");
+  dispatch::check_empty_format(memory_format);
   return factory(device, pin_memory, [&](c10::DeviceIndex index) {
     Tensor tensor = empty_npu(sizes, c10::dtype_or_default(dtype), index);
     if (memory_format && memory_format != at::MemoryFormat::Contiguous) {

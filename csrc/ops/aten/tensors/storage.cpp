@@ -18,7 +18,6 @@
 #include "ops/framework/call.h"
 #include "ops/framework/tensors.h"
 #include "runtime/device/device.h"
-#include "runtime/kernel_scope.h"
 #include "runtime/machine.h"
 #include "runtime/memory/layout.h"
 #include "runtime/plain_tensor.h"
@@ -41,7 +40,6 @@ Tensor clone(const Tensor& self, optional<at::MemoryFormat> memory_format) {
     return copy_in_layout(self, layout_of(self));
   }
   Tensor result = at::native::empty_like(self, {}, {}, {}, {}, order);
-  const runtime::KernelScope one_kernel;
   return result.copy_(self);
 }
 
@@ -174,21 +172,8 @@ Tensor copy_storage(const Tensor& tensor, StorageLayout layout) {
 }
 
 Tensor copy_in_layout(const Tensor& tensor, StorageLayout layout) {
-  const runtime::KernelScope one_kernel;
   return empty_with_layout(std::move(layout), tensor.scalar_type(), tensor.device().index())
       .copy_(tensor);
-}
-
-void check_formats_for_copy(const Tensor& to, const Tensor& from) {
-  if (runtime::supports(chips::kAclopKernels) || to.is_cpu() || runtime::KernelScope::active())
-    return;
-  for (const Tensor* tensor : {&to, &from}) {
-    if (!has_private_format(*tensor)) continue;
-    runtime::refuse("copy_", kOpsNotSupport,
-                    c10::str(runtime::settings().chip.name, " copies a tensor in ",
-                             chips::name_of(runtime::format_of(*tensor)),
-                             " only to the host; cast it to ND first"));
-  }
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {

@@ -34,7 +34,7 @@ struct IntegerList {
 };
 
 inline bool given(const Argument& argument) {
-  return argument.tensor != nullptr;
+  return argument.defined();
 }
 
 class NamedArguments {

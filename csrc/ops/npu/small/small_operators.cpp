@@ -172,16 +172,6 @@ std::tuple<Tensor, Tensor> extreme(const Tensor& self, int64_t dim, bool keepdim
   return {values, indices.to(at::kInt)};
 }
 
-Tensor mish(const Tensor& self) {
-  begin("npu_mish", self).require_arithmetic(self.scalar_type());
-  return at::mish(self);
-}
-
-Tensor mish_backward(const Tensor& grad, const Tensor& input) {
-  begin("npu_mish_backward", input).require_arithmetic(input.scalar_type());
-  return at::mish_backward(grad, input);
-}
-
 void check_linear(const Call& call, const Tensor& input, const Tensor& weight) {
   call.choose(Kernels::kBoth);
   call.check(input.dim() == 2 && weight.dim() == 2 && input.sym_size(1) == weight.sym_size(1),
@@ -315,8 +305,6 @@ TORCH_LIBRARY_FRAGMENT(npu, m) {
         extreme<true>);
   m.def("npu_min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
         extreme<false>);
-  m.def("npu_mish(Tensor self) -> Tensor", mish);
-  m.def("npu_mish_backward(Tensor grad, Tensor input) -> Tensor", mish_backward);
   m.def("npu_linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", linear);
   m.def("npu_linear_backward(Tensor grad, Tensor input, Tensor weight) -> (Tensor, Tensor)",
         linear_backward);

@@ -1,4 +1,4 @@
-"""Mixed precision. The operators' dtypes are listed in csrc/ops/aten/layers/autocast.cpp."""
+"""Mixed precision. The operators' dtypes are listed in csrc/chips."""
 
 from foothill.npu.amp.autocast_mode import autocast, custom_bwd, custom_fwd
 from foothill.npu.amp.grad_scaler import GradScaler

@@ -1,0 +1,152 @@
+#include "dispatch/registration.h"
+
+#include <torch/library.h>
+
+#include <set>
+#include <utility>
+
+#include "chips/operators.h"
+#include "delegate/delegate.h"
+#include "delegate/values.h"
+#include "dispatch/inner_steps.h"
+#include "dispatch/launch.h"
+#include "runtime/errors.h"
+#include "runtime/kernel_scope.h"
+
+namespace foothill::dispatch {
+namespace {
+
+using c10::DispatchKey;
+using c10::OperatorHandle;
+
+// clang-format off
+// Composites that need a rule or an Adapter of their own, or whose steps would meet rules that the
+// card's single kernel does not.
+constexpr std::string_view kWholeComposites =
+    "_foreach_add _foreach_addcdiv _foreach_addcmul _foreach_lerp _foreach_pow _foreach_sub "
+    "_nnpack_spatial_convolution _thnn_fused_gru_cell _thnn_fused_lstm_cell _weight_norm "
+    "affine_grid_generator binary_cross_entropy_with_logits cdist constant_pad_nd conv_tbc "
+    "conv_tbc_backward ctc_loss gru gru_cell inverse linalg_cholesky logsumexp lstm lstm_cell "
+    "max_pool1d nanmedian one_hot pdist repeat_interleave scaled_dot_product_attention slogdet "
+    "soft_margin_loss soft_margin_loss_backward take_along_dim";
+
+// Own kernels that touch no memory: they allocate, make views, or call other operators.
+constexpr std::string_view kLaunchingNothing =
+    "_efficientzerotensor _has_compatible_shallow_copy_type _lazy_clone "
+    "_nested_tensor_from_mask_left_aligned _nested_view_from_buffer _reshape_alias as_strided "
+    "contiguous dropout empty empty_like empty_strided record_stream unfold view view_as_complex "
+    "view_as_real";
+
+// Own kernels that call launch() themselves, since they are too quick to afford a boxed call.
+constexpr std::string_view kLaunchingThemselves = "add div mul sub";
+// clang-format on
+
+// These have no CPU kernel in name, but their composite only works, or only agrees with the CPU,
+// on CPU tensors.
+bool is_cpu_only_composite(const c10::OperatorName& name) {
+  static const std::set<std::string_view> names{
+      "aten::convolution",    "aten::_convolution", "aten::convolution_backward",
+      "aten::conj_physical_", "aten::addr_",        "aten::_batch_norm_no_update",
+      "aten::mode.values"};
+  return names.contains(c10::toString(name));
+}
+
+bool has(const OperatorHandle& op, DispatchKey key) {
+  return op.hasKernelForDispatchKey(key);
+}
+
+// The keys at which a call on npu tensors first meets the code of an own kernel or whole composite.
+c10::SmallVector<DispatchKey, 2> keys_to_wrap(const OperatorHandle& op) {
+  const std::string stem = chips::stem_of(op.schema().name());
+  const bool own = has(op, DispatchKey::PrivateUse1);
+  if (!chips::lists(kWholeComposites, stem)) {
+    if (!own || chips::lists(kLaunchingNothing, stem) || chips::lists(kLaunchingThemselves, stem)) {
+      return {};
+    }
+    return {DispatchKey::PrivateUse1};
+  }
+  if (!own && has(op, DispatchKey::CPU)) return {};
+  if (has(op, DispatchKey::CompositeImplicitAutograd) ||
+      has(op, DispatchKey::AutogradPrivateUse1)) {
+    return {DispatchKey::AutogradPrivateUse1, DispatchKey::PrivateUse1};
+  }
+  if (own || has(op, DispatchKey::CompositeExplicitAutograd) ||
+      has(op, DispatchKey::CompositeExplicitAutogradNonFunctional)) {
+    return {DispatchKey::PrivateUse1};
+  }
+  return {};
+}
+
+// PyTorch warns once when a kernel is overridden. This keeps that one warning for the user.
+class QuietOverrides final : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+
+  c10::WarningUtils::WarnAlways always_{true};
+  c10::WarningUtils::WarningHandlerGuard handler_{this};
+};
+
+// Other libraries' operators, whenever they were registered. The card runs them on the CPU too.
+void delegate_any(const OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
+  if (!op.hasComputedKernelForDispatchKey(DispatchKey::CPU)) {
+    runtime::not_implemented(
+        c10::str("the operator '", op.operator_name(), "', which has no CPU kernel either"));
+  }
+  launch_boxed(describe(op), *stack, [&] { delegate::Delegated(op.schema())(op, keys, stack); });
+}
+
+}  // namespace
+
+LaunchedKernel::LaunchedKernel(const OperatorHandle& op, BoxedKernel kernel, bool above_autograd)
+    : kernel_(std::move(kernel)), adapter_(op.schema()), above_autograd_(above_autograd) {}
+
+void LaunchedKernel::operator()(const OperatorHandle& op, c10::DispatchKeySet keys,
+                                c10::Stack* stack) const {
+  const size_t first = stack->size() - op.schema().arguments().size();
+  const auto run = [&] {
+    const auto kernel = [&] { kernel_(op, keys, stack); };
+    adapter_.needed() ? adapter_.run(op.schema(), *stack, kernel) : kernel();
+    return Values(*stack).subspan(first);
+  };
+  // Wrapped tensors come back here with real ones, or never compute.
+  if (runtime::KernelScope::active() ||
+      (above_autograd_ && !delegate::all_plain(c10::ArrayRef(*stack).slice(first)))) {
+    run();
+    return;
+  }
+  if (info_.load(std::memory_order_acquire) == nullptr) info_ = &info_of(op);
+  launch(*info_, Values(*stack).subspan(first),
+         [&] { return above_autograd_ ? record_as_inner_steps(run) : run(); });
+}
+
+void register_launches() {
+  const QuietOverrides quiet;
+  auto& dispatcher = c10::Dispatcher::singleton();
+  auto* const aten =
+      new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const auto op = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
+    if (!op) continue;
+    const auto launch_at = [&](DispatchKey key, BoxedKernel kernel) {
+      auto launched =
+          std::make_unique<LaunchedKernel>(*op, std::move(kernel), key != DispatchKey::PrivateUse1);
+      aten->impl(
+          c10::toString(name).c_str(),
+          torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(std::move(launched))));
+    };
+    for (const DispatchKey key : keys_to_wrap(*op)) {
+      launch_at(key, [kernel = op->getComputedKernelForDispatchKey(key)](auto&&... call) {
+        kernel.callBoxed(call...);
+      });
+    }
+    // A composite kernel wins over a backend's fallback, and would run its CPU-only steps on npu
+    // tensors or take a slow generic route. So each CPU kernel is registered by name.
+    if (!has(*op, DispatchKey::PrivateUse1) &&
+        (has(*op, DispatchKey::CPU) || is_cpu_only_composite(name))) {
+      launch_at(DispatchKey::PrivateUse1, delegate::Delegated(op->schema()));
+    }
+  }
+  auto* const others = new torch::Library(MAKE_TORCH_LIBRARY_IMPL(_, PrivateUse1));
+  others->fallback(torch::CppFunction::makeFromBoxedFunction<delegate_any>());
+}
+
+}  // namespace foothill::dispatch

@@ -1,0 +1,229 @@
+#include "ops/framework/table/operator.h"
+
+#include <torch/csrc/jit/frontend/function_schema_parser.h>
+
+#include <algorithm>
+
+#include "delegate/values.h"
+#include "dispatch/inner_steps.h"
+#include "dispatch/launch.h"
+#include "ops/framework/out.h"
+#include "ops/framework/table/checks.h"
+#include "ops/framework/table/steps_gradient.h"
+#include "runtime/kernel_scope.h"
+#include "runtime/naming.h"
+
+namespace foothill::ops::table {
+namespace {
+
+using c10::IValue;
+using dispatch::ConstValues;
+
+c10::FunctionSchema parse(const char* text) {
+  c10::FunctionSchema schema = torch::jit::parseSchema(text);
+  schema.setAliasAnalysis(c10::AliasAnalysisKind::FROM_SCHEMA);
+  return schema;
+}
+
+bool holds_tensor(const IValue& value) {
+  return value.isTensor() && value.toTensor().defined();
+}
+
+}  // namespace
+
+Family::Family(std::span<const Entry> entries) {
+  all().push_back(entries);
+}
+
+std::vector<std::span<const Entry>>& Family::all() {
+  static auto* const families = new std::vector<std::span<const Entry>>;
+  return *families;
+}
+
+std::map<std::string, Operator, std::less<>>& Operator::all() {
+  static auto* const operators = new std::map<std::string, Operator, std::less<>>;
+  return *operators;
+}
+
+Operator::Operator(const Entry& entry)
+    : entry_(entry),
+      schema_(parse(entry.schema)),
+      info_(schema_),
+      name_(schema_.name().substr(schema_.name().rfind(':') + 1)) {
+  for (const int index : entry.writes) info_.accesses[index] = dispatch::Access::kUpdate;
+  for (size_t i = 0; i < info_.accesses.size(); ++i) {
+    if (is_written(info_.accesses[i])) written_.push_back(i);
+  }
+}
+
+void Operator::link() {
+  handle_ = new c10::OperatorHandle(c10::Dispatcher::singleton().findSchemaOrThrow(
+      schema_.name().c_str(), schema_.overload_name().c_str()));
+  if (!entry_.main.empty()) main_ = &named(entry_.main);
+  if (!schema_.name().starts_with("npu::")) {
+    name_ = main_->name_;
+    info_.name = main_->info_.name;
+  }
+  // A gradient sums, even where its operator only moves.
+  info_.may_overflow = entry_.role == Role::kGradient || !main_->entry_.moves;
+  info_.checks_new_dtypes = entry_.role != Role::kGradient;
+  info_.rules = {[this](ConstValues arguments, dispatch::Verdict& verdict) {
+    // The forward call has met a gradient's refusals.
+    verdict.refused = entry_.role == Role::kGradient;
+    if (!verdict.refused) check(arguments);
+  }};
+}
+
+// An out form has more at the end, and a gradient at both ends.
+ConstValues Operator::mains_arguments(ConstValues arguments) const {
+  const size_t first = entry_.role == Role::kGradient ? main_->schema_.returns().size() : 0;
+  return arguments.subspan(first, main_->schema_.arguments().size());
+}
+
+Call Operator::call_on(ConstValues arguments) const {
+  return make_call(name_, main_->entry_, main_->schema_, mains_arguments(arguments),
+                   entry_.role == Role::kGradient);
+}
+
+void Operator::check(ConstValues arguments) const {
+  check_entry(call_on(arguments), main_->entry_, main_->schema_, mains_arguments(arguments));
+}
+
+void Operator::launch(Stack& stack) const {
+  if (runtime::KernelScope::active()) check(stack);  // Then it is no launch, and meets no rule.
+  dispatch::launch(info_, stack, [&] { return compute(stack, /*above_autograd=*/false); });
+}
+
+void Operator::rehearse(Stack& stack) const {
+  if (runtime::KernelScope::active()) check(stack);
+  dispatch::rehearse(info_, stack, [&] { return compute(stack, /*above_autograd=*/false); });
+}
+
+void Operator::compose(Stack& stack) const {
+  if (entry_.role != Role::kGradient) check(stack);
+  runtime::with_name_in_errors(info_.name, [&] { compute(stack, /*above_autograd=*/true); });
+}
+
+void Operator::launch_above_autograd(Stack& stack) const {
+  dispatch::launch(info_, stack, [&] {
+    return dispatch::record_as_inner_steps([&] { return compute(stack, /*above_autograd=*/true); });
+  });
+}
+
+dispatch::Values Operator::compute(Stack& stack, bool above_autograd) const {
+  // The card's kernel sees its arguments' dtypes, so autocast must not change those of its steps.
+  const c10::impl::ExcludeDispatchKeyGuard opaque(
+      above_autograd
+          ? c10::autocast_dispatch_keyset
+          : c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset_with_ADInplaceOrView);
+  const Call call = call_on(stack);
+  if (entry_.role == Role::kGradient) {
+    stack = differentiate_steps(call, main_->schema_, stack, /*create_graph=*/above_autograd,
+                                [&](Stack& inputs) { main_->run_function(call, inputs); });
+  } else if (entry_.role != Role::kForm) {
+    run_function(call, stack);
+  } else {
+    written_.empty() ? run_functional_form(call, stack) : run_writing_form(call, stack);
+  }
+  return stack;
+}
+
+void Operator::run_function(const Call& call, Stack& stack) const {
+  Stack results;
+  results.reserve(schema_.returns().size());
+  Frame frame(schema_, stack.data(), results);
+  entry_.function(call, frame);
+  stack = entry_.role == Role::kComposite ? std::move(results)
+                                          : with_returned_arguments(stack, std::move(results));
+}
+
+Stack Operator::with_returned_arguments(const Stack& arguments, Stack fresh) const {
+  if (std::empty(entry_.returned)) return fresh;
+  Stack results;
+  auto next = fresh.begin();
+  for (const int index : entry_.returned) results.push_back(index < 0 ? *next++ : arguments[index]);
+  return results;
+}
+
+void Operator::run_writing_form(const Call& call, Stack& stack) const {
+  const ConstValues inputs = mains_arguments(stack);
+  Stack values(inputs.begin(), inputs.end());
+  main_->run_function(call, values);
+  // Every output is checked before any is written.
+  std::vector<Out> outs;
+  for (size_t i = 0; i < written_.size(); ++i) {
+    const std::string& name = schema_.arguments()[written_[i]].name();
+    Tensor& target = stack[written_[i]].toTensor();
+    const Tensor& value = values[i].toTensor();
+    call.check_given({name, target});
+    if (written_[i] < inputs.size()) {
+      target.copy_(value);
+    } else if (call.is_meta()) {
+      if (target.sym_sizes() != value.sym_sizes()) target.resize__symint(value.sym_sizes());
+    } else {
+      outs.emplace_back(call, name, target, value.sizes(), value.scalar_type());
+    }
+  }
+  for (size_t i = 0; i < outs.size(); ++i) {
+    outs[i].dense().copy_(values[i].toTensor());
+    outs[i].commit();
+  }
+  stack = with_returned_arguments(stack, {values.begin() + std::ssize(written_), values.end()});
+}
+
+void Operator::run_functional_form(const Call& call, Stack& stack) const {
+  Stack results;
+  for (const size_t index : main_->written_) {
+    const Tensor copy = holds_tensor(stack[index])
+                            ? stack[index].toTensor().clone(at::MemoryFormat::Contiguous)
+                            : Tensor();
+    results.push_back(stack[index] = copy);
+  }
+  // The function looks for overlaps among the call's inputs, which are now the copies.
+  const Call on_copies = make_call(call.op(), main_->entry_, main_->schema_, stack, false);
+  Stack fresh;
+  Frame frame(main_->schema_, stack.data(), fresh);
+  main_->entry_.function(on_copies, frame);
+  results.insert(results.end(), fresh.begin(), fresh.end());
+  stack = std::move(results);
+}
+
+void Operator::write_through_functional(Stack& stack) const {
+  const Operator& functional = named(entry_.functional);
+  Stack values(stack.begin(), stack.begin() + std::ssize(functional.schema_.arguments()));
+  for (const size_t index : written_) {
+    // Backward may need the values that are about to be overwritten.
+    if (index < values.size() && holds_tensor(values[index]) &&
+        !functional.entry_.backward.op.empty() && needs_gradient(values[index].toTensor())) {
+      values[index] = values[index].toTensor().clone();
+    }
+  }
+  functional.handle().callBoxed(values);
+  runtime::with_name_in_errors(info_.name, [&] {
+    for (size_t i = 0; i < written_.size(); ++i) {
+      if (!holds_tensor(stack[written_[i]])) continue;
+      const Tensor& target = stack[written_[i]].toTensor();
+      const Tensor& value = values[i].toTensor();
+      call_on(stack).check_dtype({schema_.arguments()[written_[i]].name(), target},
+                                 {value.scalar_type()});
+      if (target.sym_sizes() != value.sym_sizes()) target.resize__symint(value.sym_sizes());
+      target.copy_(value);
+    }
+  });
+  stack = with_returned_arguments(stack, {values.begin() + std::ssize(written_), values.end()});
+}
+
+void Operator::run_front(Stack& stack, c10::function_ref<void(Stack&)> rest) const {
+  const auto proceed = [&] {
+    Stack values = stack;
+    rest(values);
+    return values;
+  };
+  const Next next{stack, proceed};
+  Stack results;
+  Frame frame(schema_, stack.data(), results, &next);
+  entry_.front(call_on(stack), frame);
+  stack = std::move(results);
+}
+
+}  // namespace foothill::ops::table

@@ -1,0 +1,99 @@
+// Gated units: one half of the input, activated, times the other.
+#include "kernels/elementwise/activation.h"
+#include "ops/framework/rows.h"
+#include "ops/npu/activation/operators.h"
+
+namespace foothill::ops::activation {
+namespace {
+
+using kernels::Activation;
+
+// The input of a gated unit: two halves along one dimension, of which one is the gate.
+class Halves {
+ public:
+  Halves(const Call& call, const Tensor& x, int64_t dim, Activation f, bool gate_first)
+      : call_(call), x_(x), f_(f), gate_first_(gate_first) {
+    call.check(x.dim() > 0, kOpsParam, "self must have at least 1 dimension, but got 0");
+    call.check(dim >= -x.dim() && dim < x.dim(), kOpsValue, "dim must be from ", -x.dim(), " to ",
+               x.dim() - 1, ", but got ", dim);
+    dim_ = dim < 0 ? dim + x.dim() : dim;
+    sizes_.assign(x.sym_sizes().begin(), x.sym_sizes().end());
+    call.check(sizes_[dim_] % 2 == 0, kOpsParam, "self must have an even size in dimension ", dim,
+               ", but got shape ", x.sym_sizes());
+    sizes_[dim_] /= 2;
+  }
+
+  Tensor empty_half() const { return call_.empty(sizes_, x_.scalar_type()); }
+
+  void check_half(const Argument& tensor) const {
+    call_.check_like(tensor, sizes_, x_.scalar_type());
+  }
+
+  // Also fills `activated`, if it is defined.
+  Tensor forward(const Tensor& activated = {}) const {
+    Tensor y = empty_half();
+    if (x_.is_meta()) return y;
+    const kernels::RowShape shape = row_shape(y, dim_);
+    const RowView x(x_, dim_);
+    kernels::apply_gate(f_, shape, x.rows() + gate_start(shape), x.rows() + linear_start(shape),
+                        write(y), write(activated), torch_threads());
+    return y;
+  }
+
+  Tensor backward(const Argument& dy) const {
+    check_half(dy);
+    Tensor dx = call_.empty_like(x_);
+    if (x_.is_meta()) return dx;
+    const kernels::RowShape shape = row_shape(dy, dim_);
+    const RowView x(x_, dim_);
+    kernels::apply_gate_backward(f_, shape, RowView(dy, dim_).rows(), x.rows() + gate_start(shape),
+                                 x.rows() + linear_start(shape),
+                                 {write(dx) + gate_start(shape), write(dx) + linear_start(shape)},
+                                 torch_threads());
+    return dx;
+  }
+
+ private:
+  int64_t gate_start(kernels::RowShape shape) const { return gate_first_ ? 0 : shape.length; }
+  int64_t linear_start(kernels::RowShape shape) const { return gate_first_ ? shape.length : 0; }
+
+  const Call& call_;
+  const Tensor& x_;
+  Activation f_;
+  bool gate_first_;
+  int64_t dim_;
+  c10::SymDimVector sizes_;  // Of one half.
+};
+
+Halves geglu_halves(const Call& call, const Tensor& x, int64_t dim, int64_t approximate,
+                    bool activate_left) {
+  call.check(approximate == 0 || approximate == 1, kOpsValue,
+             "approximate must be 0 (erf) or 1 (tanh), but got ", approximate);
+  return {call, x, dim, approximate == 0 ? Activation::kErfGelu : Activation::kTanhGelu,
+          activate_left};
+}
+
+}  // namespace
+
+Tensor swiglu(const Call& call, const args::Swiglu& a) {
+  return Halves(call, a.self, a.dim, Activation::kSilu, /*gate_first=*/true).forward();
+}
+
+Tensor swiglu_backward(const Call& call, const args::SwigluBackward& a) {
+  return Halves(call, a.self, a.dim, Activation::kSilu, /*gate_first=*/true)
+      .backward(a.grad_output);
+}
+
+TwoTensors geglu(const Call& call, const args::Geglu& a) {
+  const Halves halves = geglu_halves(call, a.self, a.dim, a.approximate, a.activate_left);
+  const Tensor activated = halves.empty_half();
+  return {halves.forward(activated), activated};
+}
+
+Tensor geglu_grad(const Call& call, const args::GegluGrad& a) {
+  const Halves halves = geglu_halves(call, a.self, a.dim, a.approximate, a.activate_left);
+  halves.check_half(a.gelu);
+  return halves.backward(a.grad_output);
+}
+
+}  // namespace foothill::ops::activation

@@ -1,0 +1,109 @@
+- schema: npu_gelu(Tensor self, *, str approximate='none') -> Tensor
+  doc: GELU, exact or in its tanh form, whatever the options say of torch's own.
+  <<: &pointwise
+    source: "manual: npu_gelu, npu_fast_gelu, npu_silu"
+    chips: [910A, 310P, A2, A3, 950]
+    feature: the fused norms, rotary embedding and activations
+    dtypes: {self: floats}
+    limits: {self: {rank: {max: 8}}}
+  generations: [aclnn]
+  choices: {approximate: [none, tanh]}
+  backward: {self: "npu_gelu_backward(grad, self, approximate=approximate)"}
+  sample: h(3, 5, 32)
+
+- schema: npu_gelu_backward(Tensor grad_output, Tensor self, *, str approximate='none') -> Tensor
+  doc: The gradient of npu_gelu.
+  <<: *pointwise
+  generations: [aclnn]
+  choices: {approximate: [none, tanh]}
+  sample: h(3, 5, 32), h(3, 5, 32)
+
+- schema: npu_fast_gelu(Tensor self) -> Tensor
+  doc: x * sigmoid(1.702 * x).
+  <<: *pointwise
+  generations: [aclop, aclnn]
+  backward: {self: "npu_fast_gelu_backward(grad, self)"}
+  sample: h(3, 5, 32)
+
+- schema: fast_gelu(Tensor self) -> Tensor
+  doc: The older name of npu_fast_gelu.
+  <<: *pointwise
+  generations: [aclop, aclnn]
+  limits: {self: {dtype: [float32, float16], rank: {max: 8}}}
+  backward: {self: "npu_fast_gelu_backward(grad, self)"}
+  sample: h(3, 5, 32)
+
+- schema: npu_fast_gelu_backward(Tensor grad, Tensor self) -> Tensor
+  doc: The gradient of npu_fast_gelu.
+  <<: *pointwise
+  generations: [aclop, aclnn]
+  sample: h(3, 5, 32), h(3, 5, 32)
+
+- schema: npu_silu(Tensor self) -> Tensor
+  doc: x * sigmoid(x).
+  <<: *pointwise
+  generations: [aclop]
+  limits: {self: {dtype: [float32, float16], rank: {max: 8}}}
+  backward: {self: "npu_silu_backward(grad, self, result)"}
+  sample: h(3, 5, 32)
+
+- schema: npu_silu_(Tensor(a!) self) -> Tensor(a!)
+  form_of: npu_silu
+  sample: h(3, 5, 32)
+
+- schema: npu_silu_backward(Tensor grad_output, Tensor x0, Tensor x1) -> Tensor
+  doc: The gradient of npu_silu, whose input was x0 and whose result was x1.
+  <<: *pointwise
+  generations: [aclop]
+  dtypes: {x0: floats}
+  limits: {x0: {dtype: [float32, float16], rank: {max: 8}}}
+  sample: h(3, 5, 32), h(3, 5, 32), h(3, 5, 32)
+
+- schema: npu_mish(Tensor self) -> Tensor
+  doc: x * tanh(softplus(x)).
+  source: "manual: npu_mish"
+  generations: [aclop]
+  backward: {self: "npu_mish_backward(grad, self)"}
+  sample: h(3, 5, 32)
+
+- schema: npu_mish_backward(Tensor grad, Tensor input) -> Tensor
+  doc: The gradient of npu_mish.
+  source: "manual: npu_mish"
+  generations: [aclop]
+  sample: h(3, 5, 32), h(3, 5, 32)
+
+- schema: npu_swiglu(Tensor self, int dim=-1) -> Tensor
+  doc: silu(a) * b, where a and b are the halves of self along dim.
+  <<: &gated
+    source: "manual: npu_swiglu; _op_plugin_docs.py"
+    chips: [A2, A3, 950]
+    feature: npu_swiglu and npu_geglu
+    generations: [aclnn]
+    dtypes: {self: floats}
+    limits: {self: {rank: {max: 8}}}
+  limits: {self: {rank: {max: 8}, empty: false}}
+  backward: {self: "npu_swiglu_backward(grad, self, dim)"}
+  sample: h(3, 5, 32)
+
+- schema: npu_swiglu_backward(Tensor grad_output, Tensor self, int dim=-1) -> Tensor
+  doc: The gradient of npu_swiglu.
+  <<: *gated
+  limits: {self: {rank: {max: 8}, empty: false}}
+  sample: h(3, 5, 16), h(3, 5, 32)
+
+- schema: >-
+    npu_geglu(Tensor self, int dim=-1, int approximate=1, bool activate_left=False)
+    -> (Tensor, Tensor)
+  doc: >-
+    a * gelu(b) and gelu(b), where a and b are the halves of self along dim, or with activate_left
+    the other way round. approximate is 0 for the exact form and 1 for tanh.
+  <<: *gated
+  backward: {self: "npu_geglu_grad(grad, self, result1, dim, approximate, activate_left)"}
+  sample: h(3, 5, 32)
+
+- schema: >-
+    npu_geglu_grad(Tensor grad_output, Tensor self, Tensor gelu, int dim=-1, int approximate=1,
+    bool activate_left=False) -> Tensor
+  doc: The gradient of npu_geglu.
+  <<: *gated
+  sample: h(3, 5, 16), h(3, 5, 32), h(3, 5, 16)

@@ -1,0 +1,84 @@
+- schema: npu_rms_norm(Tensor self, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)
+  doc: >-
+    x * rstd * gamma, and rstd = rsqrt(mean(x * x) + epsilon) in float32, over the last dimensions,
+    which gamma has.
+  <<: &rms_norm
+    source: "manual: npu_rms_norm"
+    chips: [910A, 310P, A2, A3, 950]
+    feature: the fused norms, rotary embedding and activations
+    generations: [aclop, aclnn]
+    dtypes: {self: floats, gamma: floats}
+    limits: {self: {rank: {max: 8}}}
+  backward: {"self, gamma": "npu_rms_norm_backward(grad, self, gamma, result1)"}
+  sample: h(3, 5, 32), h(32)
+
+- schema: npu_rms_norm_backward(Tensor dy, Tensor self, Tensor gamma, Tensor rstd) -> (Tensor, Tensor)
+  doc: The gradients of npu_rms_norm. That of gamma is float32.
+  <<: *rms_norm
+  sample: h(3, 5, 32), h(3, 5, 32), h(32), positive(3, 5, 1)
+
+- schema: >-
+    npu_add_rms_norm(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06)
+    -> (Tensor, Tensor, Tensor)
+  doc: npu_rms_norm of x1 + x2, and that sum.
+  source: "manual: npu_add_rms_norm"
+  chips: [310P, A2, A3, 950]
+  generations: [aclop, aclnn]
+  dtypes: {x1: floats, gamma: floats}
+  limits: {x1: {rank: {max: 8}, empty: false}}
+  sample: h(3, 5, 32), h(3, 5, 32), h(32)
+
+- schema: npu_gemma_rms_norm(Tensor self, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)
+  doc: npu_rms_norm with 1 + gamma.
+  source: _op_plugin_docs.py
+  chips: [A2, A3, 950]
+  generations: [aclnn]
+  dtypes: {self: floats, gamma: floats}
+  limits: {self: {rank: {max: 8}, empty: false}}
+  sample: h(3, 5, 32), h(32)
+
+- schema: >-
+    npu_add_layer_norm(Tensor x1, Tensor x2, Tensor gamma, Tensor beta, float epsilon=1e-05,
+    bool additional_output=False) -> (Tensor, Tensor, Tensor, Tensor)
+  doc: >-
+    Layer norm of x1 + x2, its mean and rstd, and that sum. The card allocates the sum whatever
+    additional_output says, so it is always filled.
+  <<: &add_layer_norm
+    source: "manual: npu_add_layer_norm"
+    generations: [aclop, aclnn]
+    dtypes: {x1: floats, x2: floats, gamma: floats}
+    limits: {x1: {rank: {max: 8}}}
+  tuning_only: [additional_output]
+  backward:
+    x1|x2, gamma, beta: >-
+      foothill::npu_add_layer_norm_backward(grad, x1, x2, result2, result1, gamma, grad3)
+  sample: h(3, 5, 32), h(3, 5, 32), h(32), h(32)
+
+- schema: >-
+    npu_add_layer_norm_backward(Tensor? dy_opt, Tensor x1, Tensor x2, Tensor rstd, Tensor mean,
+    Tensor gamma, Tensor? dsum_opt) -> (Tensor, Tensor, Tensor, Tensor)
+  doc: The gradients of x1, x2, gamma and beta in npu_add_layer_norm.
+  <<: *add_layer_norm
+  sample: &gradient_sample >-
+    h(3, 5, 32), h(3, 5, 32), h(3, 5, 32), positive(3, 5, 1), f(3, 5, 1), h(32), h(3, 5, 32)
+
+- schema: >-
+    foothill::npu_add_layer_norm_backward(Tensor? dy_opt, Tensor x1, Tensor x2, Tensor rstd,
+    Tensor mean, Tensor gamma, Tensor? dsum_opt) -> (Tensor, Tensor, Tensor)
+  doc: The same without the copy, since autograd can give one gradient to two inputs.
+  <<: *add_layer_norm
+  function: add_layer_norm_gradients
+  arguments: AddLayerNormBackward
+  sample: *gradient_sample
+
+- schema: >-
+    npu_layer_norm_eval(Tensor input, int[] normalized_shape, Tensor? weight=None,
+    Tensor? bias=None, float eps=1e-05) -> Tensor
+  doc: Layer norm for inference.
+  source: "manual: npu_layer_norm_eval"
+  chips: [910A, 310P, A2, A3, 950]
+  feature: the fused norms, rotary embedding and activations
+  generations: [aclop]
+  dtypes: {input: floats, weight: floats, bias: floats}
+  limits: {input: {rank: {max: 8}}}
+  sample: h(3, 5, 32), [32], h(32), h(32)

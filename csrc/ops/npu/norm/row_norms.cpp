@@ -1,0 +1,212 @@
+// RMS norm and layer norm, alone and fused with a residual addition.
+#include <algorithm>
+
+#include "chips/fused_capabilities.h"
+#include "kernels/norm/row_norm.h"
+#include "ops/framework/float32_array.h"
+#include "ops/framework/rows.h"
+#include "ops/npu/norm/operators.h"
+
+namespace foothill::ops::norm {
+namespace {
+
+// Returns the first of the dimensions that are normalised.
+int64_t check_trailing(const Call& call, std::string_view name, c10::SymIntArrayRef shape,
+                       const Tensor& x) {
+  const int64_t first = x.dim() - std::ssize(shape);
+  call.check(!shape.empty() && first >= 0 && x.sym_sizes().slice(first) == shape, kOpsParam, name,
+             " must be the last one or more sizes of the input, ", x.sym_sizes(), ", but got ",
+             shape);
+  return first;
+}
+
+int64_t check_gamma(const Call& call, const Tensor& gamma, const Tensor& x) {
+  return check_trailing(call, "the shape of gamma", gamma.sym_sizes(), x);
+}
+
+// A float32 value for each row, followed by `ones` dimensions of size 1.
+Tensor per_row(const Call& call, const Tensor& x, int64_t first, int64_t ones) {
+  c10::SymDimVector sizes(x.sym_sizes().slice(0, first));
+  sizes.append(ones, 1);
+  return call.empty(sizes, at::kFloat);
+}
+
+void check_per_row(const Call& call, const Argument& values, const Tensor& x, int64_t first) {
+  call.check_dtype(values, {at::kFloat});
+  const c10::SymIntArrayRef leading = x.sym_sizes().slice(0, first);
+  call.check(values.sym_numel() == c10::multiply_integers(leading), kOpsParam, values.name,
+             " must have one value for each of the ", leading, " rows, but got shape ",
+             values.sym_sizes());
+}
+
+// x and the optional addend, which have one dtype, with gamma.
+class Operands {
+ public:
+  Operands(const Tensor& x, const Tensor& addend, const Tensor& gamma, float gamma_offset = 0)
+      : first_(x.dim() - gamma.dim()),
+        shape_(row_shape(x, first_)),
+        x_(x, first_),
+        addend_(addend, first_),
+        gamma_(gamma, gamma_offset) {}
+
+  kernels::RowNorm rms_norm() const {
+    return {shape_, false, x_.rows(), addend_.rows(), gamma_.data()};
+  }
+  kernels::RowNorm layer_norm() const {
+    return {shape_, true, x_.rows(), addend_.rows(), gamma_.data()};
+  }
+
+ private:
+  int64_t first_;
+  kernels::RowShape shape_;
+  RowView x_;
+  RowView addend_;
+  Float32Array gamma_;
+};
+
+// Returns y, rstd and, if there is an addend, the sum.
+ThreeTensors run_rms_norm(const Call& call, const Tensor& x, const Tensor& addend,
+                          const Tensor& gamma, double epsilon, float gamma_offset = 0) {
+  const Tensor y = call.empty_like(x);
+  const Tensor rstd = per_row(call, x, x.dim() - gamma.dim(), gamma.dim());
+  const Tensor sum = addend.defined() ? call.empty_like(x) : Tensor();
+  if (!x.is_meta()) {
+    kernels::row_norm(Operands(x, addend, gamma, gamma_offset).rms_norm(), nullptr, epsilon,
+                      {.y = write(y), .sum = write(sum), .rstd = write(rstd).as<float>()},
+                      torch_threads());
+  }
+  return {y, rstd, sum};
+}
+
+int64_t check_rms_norm(const Call& call, const Tensor& x, const Argument& gamma) {
+  const int64_t first = check_gamma(call, gamma, x);
+  if (gamma.scalar_type() == at::kFloat && x.scalar_type() != at::kFloat) {
+    call.require(chips::kFloat32Gamma);
+  } else {
+    call.refuse_unless_inputs_dtype(gamma, x.scalar_type());
+  }
+  if (call.has_known_sizes() && x.size(-1) * x.element_size() < 32) {
+    call.require(chips::kShortNormRows);
+  }
+  return first;
+}
+
+// Returns the dtype of the results.
+at::ScalarType check_add_layer_norm(const Call& call, const Tensor& x1, const Argument& x2,
+                                    const Tensor& gamma) {
+  call.check_shape(x2, x1.sym_sizes());
+  check_gamma(call, gamma, x1);
+  return x1.scalar_type() == x2.scalar_type() ? x1.scalar_type() : at::kFloat;
+}
+
+}  // namespace
+
+TwoTensors rms_norm(const Call& call, const args::RmsNorm& a) {
+  check_rms_norm(call, a.self, a.gamma);
+  const auto [y, rstd, sum] = run_rms_norm(call, a.self, {}, a.gamma, a.epsilon);
+  return {y, rstd};
+}
+
+TwoTensors rms_norm_backward(const Call& call, const args::RmsNormBackward& a) {
+  const int64_t first = check_rms_norm(call, a.self, a.gamma);
+  call.check_like(a.dy, a.self);
+  check_per_row(call, a.rstd, a.self, first);
+  const Tensor dx = call.empty_like(a.self);
+  const Tensor dgamma = call.empty(a.gamma.sym_sizes(), at::kFloat);
+  if (call.is_meta()) return {dx, dgamma};
+  kernels::row_norm_backward(Operands(a.self, {}, a.gamma).rms_norm(),
+                             {.dy = RowView(a.dy, first).rows(),
+                              .rstd = Float32Array(a.rstd).data(),
+                              .dx = write(dx),
+                              .dgamma = write(dgamma).as<float>()},
+                             torch_threads());
+  return {dx, dgamma};
+}
+
+ThreeTensors add_rms_norm(const Call& call, const args::AddRmsNorm& a) {
+  call.check_like(a.x2, a.x1);
+  check_gamma(call, a.gamma, a.x1);
+  call.refuse_unless_inputs_dtype(a.gamma, a.x1.scalar_type());
+  return run_rms_norm(call, a.x1, a.x2, a.gamma, a.epsilon);
+}
+
+TwoTensors gemma_rms_norm(const Call& call, const args::GemmaRmsNorm& a) {
+  check_gamma(call, a.gamma, a.self);
+  call.refuse_unless_inputs_dtype(a.gamma, a.self.scalar_type());
+  for (const Argument& input : call.inputs()) {
+    call.refuse_unless(!call.has_known_sizes() || input.is_contiguous(), kOpsParam, input.name,
+                       " must be contiguous, but got strides ", input.sym_strides());
+  }
+  const auto [y, rstd, sum] =
+      run_rms_norm(call, a.self, {}, a.gamma, a.epsilon, /*gamma_offset=*/1);
+  return {y, rstd};
+}
+
+FourTensors add_layer_norm(const Call& call, const args::AddLayerNorm& a) {
+  const at::ScalarType dtype = check_add_layer_norm(call, a.x1, a.x2, a.gamma);
+  call.check_float(a.beta);
+  call.check_shape(a.beta, a.gamma.sym_sizes());
+  const Tensor y = call.empty(a.x1.sym_sizes(), dtype);
+  const Tensor sum = call.empty_like(y);
+  const Tensor mean = per_row(call, a.x1, a.x1.dim() - a.gamma.dim(), 1);
+  const Tensor rstd = call.empty_like(mean);
+  if (call.is_meta()) return {y, mean, rstd, sum};
+  kernels::row_norm(Operands(a.x1.to(dtype), a.x2.to(dtype), a.gamma).layer_norm(),
+                    Float32Array(a.beta).data(), a.epsilon,
+                    {write(y), write(sum), write(mean).as<float>(), write(rstd).as<float>()},
+                    torch_threads());
+  return {y, mean, rstd, sum};
+}
+
+ThreeTensors add_layer_norm_gradients(const Call& call, const args::AddLayerNormBackward& a) {
+  const at::ScalarType dtype = check_add_layer_norm(call, a.x1, a.x2, a.gamma);
+  const int64_t first = a.x1.dim() - a.gamma.dim();
+  check_per_row(call, a.rstd, a.x1, first);
+  check_per_row(call, a.mean, a.x1, first);
+  for (const Argument* gradient : {&a.dy_opt, &a.dsum_opt}) {
+    if (gradient->defined()) call.check_like(*gradient, a.x1.sym_sizes(), dtype);
+  }
+  const Tensor dx = call.empty(a.x1.sym_sizes(), dtype);
+  const Tensor dgamma = call.empty(a.gamma.sym_sizes(), at::kFloat);
+  const Tensor dbeta = call.empty_like(dgamma);
+  if (call.is_meta()) return {dx, dgamma, dbeta};
+  const Tensor dy = a.dy_opt.defined() ? Tensor(a.dy_opt)
+                                       : call.empty(a.gamma.sizes(), dtype).zero_().expand_as(a.x1);
+  kernels::row_norm_backward(Operands(a.x1.to(dtype), a.x2.to(dtype), a.gamma).layer_norm(),
+                             {.dy = RowView(dy, first).rows(),
+                              .dsum = RowView(a.dsum_opt, first).rows(),
+                              .mean = Float32Array(a.mean).data(),
+                              .rstd = Float32Array(a.rstd).data(),
+                              .dx = write(dx),
+                              .dgamma = write(dgamma).as<float>(),
+                              .dbeta = write(dbeta).as<float>()},
+                             torch_threads());
+  return {dx, dgamma, dbeta};
+}
+
+FourTensors add_layer_norm_backward(const Call& call, const args::AddLayerNormBackward& a) {
+  const auto [dx, dgamma, dbeta] = add_layer_norm_gradients(call, a);
+  return {dx, dx.clone(), dgamma, dbeta};
+}
+
+Tensor layer_norm_eval(const Call& call, const args::LayerNormEval& a) {
+  call.check(std::ranges::all_of(a.normalized_shape, [](int64_t size) { return size >= 0; }),
+             kOpsParam, "normalized_shape cannot be negative, but got ", a.normalized_shape);
+  const c10::SymIntArrayRef shape = c10::fromIntArrayRefSlow(a.normalized_shape);
+  const int64_t first = check_trailing(call, "normalized_shape", shape, a.input);
+  for (const Argument& values : call.inputs().slice(1)) call.check_shape(values, shape);
+  Tensor y = call.empty_like(a.input);
+  if (call.is_meta()) return y;
+  const auto or_filled = [&](const Tensor& values, float fill) {
+    return values.defined() ? values : call.empty(a.normalized_shape, at::kFloat).fill_(fill);
+  };
+  const Tensor mean = per_row(call, a.input, first, 0);
+  const Tensor rstd = call.empty_like(mean);
+  kernels::row_norm(Operands(a.input, {}, or_filled(a.weight, 1)).layer_norm(),
+                    Float32Array(or_filled(a.bias, 0)).data(), a.eps,
+                    {write(y), {}, write(mean).as<float>(), write(rstd).as<float>()},
+                    torch_threads());
+  return y;
+}
+
+}  // namespace foothill::ops::norm

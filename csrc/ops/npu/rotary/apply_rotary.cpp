@@ -1,0 +1,100 @@
+// npu_apply_rotary_pos_emb, which rotates query and key in place.
+#include <ATen/MemoryOverlap.h>
+
+#include "chips/fused_capabilities.h"
+#include "ops/npu/rotary/operators.h"
+#include "ops/npu/rotary/rotation.h"
+#include "runtime/machine.h"
+
+namespace foothill::ops::rotary {
+namespace {
+
+Layout layout_named(std::string_view name) {
+  return name == "BNSD" ? kBnsd : name == "SBND" ? kSbnd : name == "TND" ? kTnd : kBsnd;
+}
+
+void check_shapes(const Call& call, const args::ApplyRotaryPosEmb& a) {
+  const Layout layout = layout_named(a.layout);
+  for (const Argument& input : call.inputs()) {
+    call.refuse_unless_inputs_dtype(input, a.query.scalar_type());
+    call.check(input.dim() == layout.dims, kOpsParam, input.name, " must have ", layout.dims,
+               " dimensions in the layout ", a.layout, ", but got shape ", input.sym_sizes());
+  }
+  c10::SymDimVector shape(a.query.sym_sizes());
+  shape[layout.heads] = a.key.sym_size(layout.heads);
+  call.check_shape(a.key, shape);
+  shape[layout.heads] = 1;
+  if (layout.batch && TORCH_GUARD_OR_FALSE(a.cos.sym_size(*layout.batch).sym_eq(1))) {
+    shape[*layout.batch] = 1;
+  }
+  if (a.cos.sym_size(-1) < shape.back()) shape.back() = a.cos.sym_size(-1);
+  call.check_shape(a.cos, shape);
+  call.check_shape(a.sin, shape);
+  check_pairs_up(call, a.query, a.rotary_mode);
+  check_pairs_up(call, a.cos, a.rotary_mode);
+}
+
+void check_writable(const Call& call, const Argument& written) {
+  at::assert_no_internal_overlap(written);
+  for (const Argument& other : call.inputs()) {
+    if (other.name == written.name || !written.is_alias_of(other) || written.numel() == 0) continue;
+    // PyTorch cannot tell for strided views, such as the slices of one projection.
+    const at::MemOverlapStatus overlap = at::get_overlap_status(written, other);
+    call.check(
+        overlap == at::MemOverlapStatus::No || (overlap == at::MemOverlapStatus::TooHard &&
+                                                written.storage_offset() != other.storage_offset()),
+        kOpsParam, written.name, " is written in place, so it must not overlap ", other.name);
+  }
+}
+
+void refuse_beyond_basic_rotation(const Call& call, const Tensor& query, const Tensor& key,
+                                  const Tensor& cos, std::string_view layout,
+                                  std::string_view mode) {
+  const c10::SymInt head_size = query.sym_size(-1);
+  if (runtime::supports(chips::kGeneralRotary)) {
+    call.refuse_unless(head_size <= 1024, kOpsParam, "the head size must be at most 1024, but got ",
+                       head_size);
+    return;
+  }
+  const auto require_unless = [&](bool holds, const auto&... what) {
+    if (holds) return;
+    const std::string description = c10::str(what...);
+    call.require({description, chips::kGeneralRotary.families, chips::kGeneralRotary.source});
+  };
+  require_unless(layout != "BNSD" && layout != "SBND", "the layout ", layout);
+  require_unless(mode == "half", "the rotary_mode ", mode);
+  require_unless(head_size == 64 || head_size == 128, "a head size of ", head_size,
+                 ", only 64 or 128");
+  require_unless(cos.sym_size(0) == query.sym_size(0) && cos.sym_size(-1) == head_size, "a cos of ",
+                 cos.sym_sizes(), " with another batch or head size than a query of ",
+                 query.sym_sizes());
+  for (const Tensor& tensor : {query, key}) {
+    require_unless(TORCH_GUARD_OR_TRUE(tensor.sym_numel().sym_ne(0)), "an empty query or key");
+  }
+}
+
+}  // namespace
+
+void apply_rotary_pos_emb(const Call& call, const args::ApplyRotaryPosEmb& a) {
+  const std::string_view mode = a.rotary_mode;
+  // The card's message does say "layout".
+  call.check(mode == "half" || mode == "quarter" || mode == "interleave", kOpsParam,
+             "The layout should be half/quarter/interleave, but got ", mode);
+  check_shapes(call, a);
+  if (!call.is_meta()) {
+    check_writable(call, a.query);
+    check_writable(call, a.key);
+  }
+  refuse_beyond_basic_rotation(call, a.query, a.key, a.cos, a.layout, mode);
+  if (call.is_meta()) return;
+
+  for (const Tensor* whole : {&a.query, &a.key}) {
+    const int64_t covered = a.cos.size(-1);
+    const Tensor x = whole->size(-1) == covered ? *whole : whole->narrow(-1, 0, covered);
+    const Tensor y = x.stride(-1) == 1 ? x : call.empty_like(x);
+    rotate(x, a.cos, a.sin, y, mode);
+    if (!y.is_same(x)) x.copy_(y);
+  }
+}
+
+}  // namespace foothill::ops::rotary

@@ -1,0 +1,169 @@
+// npu_rotary_mul and its gradients.
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/stack.h>
+
+#include <algorithm>
+#include <array>
+
+#include "chips/fused_capabilities.h"
+#include "ops/npu/rotary/operators.h"
+#include "ops/npu/rotary/rotation.h"
+#include "runtime/machine.h"
+
+namespace foothill::ops::rotary {
+namespace {
+
+// npu_rotary_mul is not told the layout, so a call passes if it is valid in any of them.
+template <class Valid>
+bool in_some_layout(const Tensor& x, const Valid& valid) {
+  return std::ranges::any_of(std::array{kBnsd, kBsnd, kSbnd, kTnd}, [&](const Layout& layout) {
+    return layout.dims == x.dim() && valid(layout);
+  });
+}
+
+void refuse_beyond_aclnn(const Call& call, const Tensor& x, const Tensor& r1, const Tensor& r2,
+                         bool half) {
+  call.refuse_unless(x.size(-1) < 896, kOpsParam, "the head size must be below 896, but got ",
+                     x.size(-1));
+  const auto tables_fit = [&](const Layout& layout) {
+    if (r1.dim() != x.dim() || r1.sizes() != r2.sizes()) return false;
+    if (r1.size(layout.positions) != x.size(layout.positions)) return false;
+    const bool shared = layout.batch_size(r1) == 1 && r1.size(layout.heads) == 1;
+    return shared || (half && layout.batch_size(r1) == layout.batch_size(x));
+  };
+  if (!in_some_layout(x, tables_fit)) {
+    call.refuse(
+        kOpsParam, "r1 and r2 must both be ",
+        half ? "11SD, B1SD or BNSD for a BNSD input (likewise for BSND and SBND), or T1D or TND"
+             : "11SD for a BNSD input (likewise for BSND and SBND), or T1D",
+        ", but got ", r1.sizes(), " and ", r2.sizes(), " for ", x.sizes());
+    return;
+  }
+  const bool learned = needs_gradient(r1) || needs_gradient(r2);
+  const auto small_enough = [&](const Layout& layout) {
+    const int64_t batch = layout.batch_size(x);
+    const int64_t heads = x.size(layout.heads);
+    return tables_fit(layout) &&
+           (half ? batch < 1000 && heads < 1000 && (!learned || batch * heads <= 1024)
+                 : batch * heads < 1000);
+  };
+  call.refuse_unless(
+      in_some_layout(x, small_enough), kOpsParam,
+      half ? "B and N must be below 1000, and B * N at most 1024 if r1 or r2 needs a gradient"
+           : "B * N must be below 1000 with interleave",
+      ", but got shape ", x.sizes());
+}
+
+void refuse_beyond_aclop(const Call& call, const Tensor& x, const Tensor& r1, const Tensor& r2,
+                         std::string_view mode) {
+  constexpr std::string_view kWhen = "with jit_compile, ";
+  call.refuse_unless(mode == "half", kOpsParam, kWhen, "rotary_mode must be half, but got ", mode);
+  const auto small_enough = [&](const Layout& layout) {
+    return layout.batch_size(x) <= 1000 && x.size(layout.heads) <= 1000;
+  };
+  call.refuse_unless(x.dim() == 4 && x.size(-1) == 128 && in_some_layout(x, small_enough),
+                     kOpsParam, kWhen,
+                     "self must have 4 dimensions, a head size of 128, and B and N of at most "
+                     "1000, but got shape ",
+                     x.sizes());
+  call.refuse_unless(x.numel() <= 1024 * std::min(r1.numel(), r2.numel()), kOpsParam, kWhen,
+                     "r1 and r2 may be broadcast at most 1024 times, but got ", r1.sizes(), " and ",
+                     r2.sizes(), " for ", x.sizes());
+}
+
+void check_tables(const Call& call, const Argument& x, const Argument& r1, const Argument& r2,
+                  std::string_view mode) {
+  if (mode != "half" && mode != "interleave") {
+    if (runtime::supports(chips::kGeneralRotary)) {
+      runtime::not_implemented(c10::str(call.op(), " with rotary_mode ", mode));
+    }
+    call.fail(kOpsParam, "The rotary_mode of npu_rotary_mul should be half or interleave, but got ",
+              mode);
+  }
+  for (const Argument* tensor : {&x, &r1, &r2}) {
+    call.check(tensor->dim() > 0 && tensor->sym_size(-1) == x.sym_size(-1), kOpsParam, tensor->name,
+               " must end in the input's head size, but got shape ", tensor->sym_sizes(),
+               " for an input of ", x.sym_sizes());
+    call.check_broadcasts(*tensor, x.sym_sizes());
+  }
+  check_pairs_up(call, x, mode);
+}
+
+void check_rotary_mul(const Call& call, const Argument& x, const Argument& r1, const Argument& r2,
+                      std::string_view mode) {
+  check_tables(call, x, r1, r2, mode);
+  call.refuse_unless(x.dim() == 3 || x.dim() == 4, kOpsParam,
+                     "self must have 3 or 4 dimensions, but got ", x.dim());
+  if (r1.scalar_type() != x.scalar_type() || r2.scalar_type() != x.scalar_type()) {
+    call.require(chips::kRotaryCasts);
+  }
+}
+
+// r1 and r2 are rounded to the input's dtype before they are used.
+Tensor table_in_float32(const Tensor& table, const Tensor& x) {
+  return table.to(x.scalar_type()).to(at::kFloat);
+}
+
+// R(x), for the gradient of r2.
+Tensor turned(const Tensor& x, std::string_view mode) {
+  const int64_t span = span_of(mode, x.size(-1));
+  const Tensor pairs = x.unflatten(-1, {-1, 2, span});
+  return at::stack({-pairs.select(-2, 1), pairs.select(-2, 0)}, -2).flatten(-3);
+}
+
+ThreeTensors gradients(const Call& call, const Argument& grad, const Tensor& x, const Tensor& r1,
+                       const Tensor& r2, std::string_view mode, bool of_tables) {
+  call.check_like(grad, x);
+  const Tensor dx = call.empty_like(x);
+  if (!call.is_meta()) rotate(grad, r1, r2, dx, mode, /*transposed=*/true);
+  if (!of_tables) return {dx, {}, {}};
+  const Tensor dr1 = call.empty(r1.sym_sizes(), x.scalar_type());
+  const Tensor dr2 = call.empty(r2.sym_sizes(), x.scalar_type());
+  if (x.is_meta()) return {dx, dr1, dr2};
+  if (x.numel() == 0) return {dx, dr1.zero_(), dr2.zero_()};
+  const Tensor g = grad.to(at::kFloat);
+  const Tensor wide = x.to(at::kFloat);
+  return {dx, dr1.copy_((g * wide).sum_to_size(r1.sizes())),
+          dr2.copy_((g * turned(wide, mode)).sum_to_size(r2.sizes()))};
+}
+
+}  // namespace
+
+Tensor rotary_mul(const Call& call, const args::RotaryMul& a) {
+  const Tensor& x = a.self;
+  check_rotary_mul(call, a.self, a.r1, a.r2, a.rotary_mode);
+  if (call.has_known_sizes() && !runtime::supports(chips::kGeneralRotary)) {
+    call.generation() == Generation::kAclop
+        ? refuse_beyond_aclop(call, x, a.r1, a.r2, a.rotary_mode)
+        : refuse_beyond_aclnn(call, x, a.r1, a.r2, a.rotary_mode == "half");
+  }
+  if (a.rotate.defined()) {
+    call.check_float(a.rotate);
+    call.check_shape(a.rotate, {x.sym_size(-1), x.sym_size(-1)});
+  }
+  Tensor y = call.empty_like(x);
+  if (call.is_meta()) return y;
+  if (!a.rotate.defined()) {
+    rotate(x, a.r1, a.r2, y, a.rotary_mode);
+    return y;
+  }
+  const Tensor wide = x.to(at::kFloat);
+  return y.copy_(wide * table_in_float32(a.r1, x) +
+                 wide.matmul(a.rotate.to(at::kFloat)) * table_in_float32(a.r2, x));
+}
+
+ThreeTensors rotary_mul_backward(const Call& call, const args::RotaryMulBackward& a) {
+  check_rotary_mul(call, a.self, a.r1, a.r2, a.rotary_mode);
+  return gradients(call, a.grad, a.self, a.r1, a.r2, a.rotary_mode, /*of_tables=*/true);
+}
+
+ThreeTensors rotary_mul_gradients(const Call& call, const args::RotaryMulGradients& a) {
+  if (a.rotate.defined()) {
+    runtime::fail("npu_rotary_mul with rotate", kOpsNotSupport, "it has no derivative");
+  }
+  call.check(a.needs.size() == 3, kOpsParam, "needs must have 3 entries, but has ", a.needs.size());
+  check_tables(call, a.self, a.r1, a.r2, a.rotary_mode);
+  return gradients(call, a.grad, a.self, a.r1, a.r2, a.rotary_mode, a.needs[1] || a.needs[2]);
+}
+
+}  // namespace foothill::ops::rotary
