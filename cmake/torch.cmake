@@ -32,7 +32,7 @@ set(FOOTHILL_TORCH_OPTIMIZATION -O2 CACHE STRING "For the sources that include P
 target_compile_options(foothill_torch INTERFACE
   $<$<CONFIG:Release>:${FOOTHILL_TORCH_OPTIMIZATION}>)
 if(torch_has_xpu)
-  # It changes the layout of DispatchStub, in which ops/aten/layers/routes.cpp sets a pointer.
+  # It changes the layout of DispatchStub, in which ops/aten/products/flash_attention.cpp sets a pointer.
   target_compile_definitions(foothill_torch INTERFACE USE_XPU)
 endif()
 

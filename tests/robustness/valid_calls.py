@@ -154,9 +154,6 @@ aten("native_group_norm", x, *affine, 3, 4, 5, 2, 1e-5)
 aten(
     "native_group_norm_backward", f(3, 4, 5), x, *statistics, f(4), 3, 4, 5, 2, ALL, like_cpu=False
 )
-add("npu_group_norm_swish", x, 2, *affine)
-add("npu_group_norm_swish_grad", f(3, 4, 5), x, 2, *affine, *statistics, ALL)
-add("npu_group_norm_silu", x, *affine, 2)
 aten("var.correction std.correction var_mean.correction std_mean.correction", x, [0, 2])
 aten("var.correction_out std.correction_out", x, [1], correction=0, out=f(3, 5))
 add("npu_renorm_backward", f(3, 4, 5), x, 2, 1, 0.5)

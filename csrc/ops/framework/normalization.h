@@ -4,8 +4,6 @@
 #include <ATen/core/Tensor.h>
 
 #include <array>
-#include <string_view>
-#include <tuple>
 
 #include "kernels/norm/gradients.h"
 #include "ops/framework/buffers.h"
@@ -17,29 +15,26 @@ namespace foothill::ops {
 using GradientMask = std::array<bool, 3>;  // Input, weight and bias.
 
 // The kernels mix their three precisions freely. PyTorch computes float64, which mixes with none.
-inline void check_mixes_with(const Call& call, std::string_view name, const Tensor& tensor,
-                             const Tensor& input) {
-  if (input.scalar_type() == at::kDouble) return call.check_dtype(name, tensor, {at::kDouble});
-  call.check_dtype(name, tensor, {at::kFloat, at::kHalf, at::kBFloat16});
+inline void check_mixes_with(const Call& call, const Argument& tensor, const Tensor& input) {
+  if (input.scalar_type() == at::kDouble) return call.check_dtype(tensor, {at::kDouble});
+  call.check_dtype(tensor, {at::kFloat, at::kHalf, at::kBFloat16});
 }
 
 // For an optional argument with one value for each channel.
-inline void check_per_channel(const Call& call, const Argument& argument, const Tensor& input,
+inline void check_per_channel(const Call& call, const Argument& values, const Tensor& input,
                               const c10::SymInt& channels) {
-  if (argument.tensor == nullptr) return;
-  const Tensor& values = *argument.tensor;
-  call.check(values.dim() == 1 && values.sym_size(0) == channels, kOpsParam, argument.name,
+  if (!values.defined()) return;
+  call.check(values.dim() == 1 && values.sym_size(0) == channels, kOpsParam, values.name,
              " must have shape [", channels, "], one value for each channel, but got ",
              values.sym_sizes());
-  check_mixes_with(call, argument.name, values, input);
+  check_mixes_with(call, values, input);
 }
 
-inline void check_output_gradient(const Call& call, std::string_view name, const Tensor& gradient,
-                                  const Tensor& input) {
-  call.check(gradient.sym_sizes() == input.sym_sizes(), kOpsParam, name,
+inline void check_output_gradient(const Call& call, const Argument& gradient, const Tensor& input) {
+  call.check(gradient.sym_sizes() == input.sym_sizes(), kOpsParam, gradient.name,
              " must have the input's shape ", input.sym_sizes(), ", but got ",
              gradient.sym_sizes());
-  call.check_dtype(name, gradient, {input.scalar_type()});
+  call.check_dtype(gradient, {input.scalar_type()});
 }
 
 // A dense result like the input, in the given memory format.

@@ -17,6 +17,11 @@ at::Tensor empty_with_layout(runtime::StorageLayout layout, at::ScalarType dtype
 // use if memory runs out. So grow the storage first.
 void reserve(const c10::Storage& storage, size_t bytes);
 
+// The dtype in which a composed kernel computes: float32, or wider if the tensor is.
+inline at::ScalarType wide_dtype(const at::Tensor& tensor) {
+  return at::promote_types(tensor.scalar_type(), at::kFloat);
+}
+
 // A contiguous result in the model's dtype, from values that were computed in a wider one.
 inline at::Tensor rounded_like(const at::Tensor& values, const at::Tensor& model) {
   return values.to(model.scalar_type(), false, false, at::MemoryFormat::Contiguous).contiguous();

@@ -1,8 +1,8 @@
-// Ascend's autocast lists (Ascend/pytorch, AutoCastOps.cpp). Other operators run as they are
-// called.
+// The policies behind the card's autocast lists.
 #include <ATen/autocast_mode.h>
 #include <torch/library.h>
 
+#include "chips/autocast.h"
 #include "delegate/values.h"
 #include "runtime/device/device.h"
 
@@ -15,34 +15,6 @@ using c10::Stack;
 using runtime::kNpu;
 
 constexpr auto kKey = c10::DispatchKey::AutocastPrivateUse1;
-
-// clang-format off
-constexpr const char* kLowerPrecision[] = {
-    "_convolution", "_convolution.deprecated", "_scaled_dot_product_flash_attention",
-    "_thnn_fused_gru_cell", "_thnn_fused_lstm_cell", "addbmm", "addmm", "addmv", "addr", "baddbmm",
-    "bmm", "chain_matmul", "conv1d", "conv2d", "conv3d", "conv_tbc", "conv_transpose1d",
-    "conv_transpose2d.input", "conv_transpose3d.input", "convolution", "cudnn_convolution",
-    "cudnn_convolution_transpose", "einsum", "gru_cell", "linalg_multi_dot", "linear", "lstm_cell",
-    "matmul", "mm", "mv", "prelu", "rnn_relu_cell", "rnn_tanh_cell", "scaled_dot_product_attention"};
-
-constexpr const char* kFloat32[] = {
-    "acos", "asin", "binary_cross_entropy_with_logits", "cdist", "cosh", "cosine_embedding_loss",
-    "cosine_similarity", "dist", "erfinv", "exp", "expm1", "frobenius_norm.dim", "group_norm",
-    "hinge_embedding_loss", "huber_loss", "kl_div", "l1_loss", "layer_norm", "log", "log10", "log1p",
-    "log2", "logsumexp", "margin_ranking_loss", "mse_loss", "multi_margin_loss",
-    "multilabel_margin_loss", "native_layer_norm", "nll_loss", "nll_loss2d", "nuclear_norm",
-    "nuclear_norm.dim", "pdist", "poisson_nll_loss", "pow.Scalar", "pow.Tensor_Scalar",
-    "pow.Tensor_Tensor", "reciprocal", "renorm", "rsqrt", "sinh", "smooth_l1_loss",
-    "soft_margin_loss", "softplus", "tan", "triplet_margin_loss"};
-
-constexpr const char* kFloat32UnlessTold[] = {
-    "cumprod", "cumsum", "linalg_matrix_norm", "linalg_matrix_norm.str_ord", "linalg_vector_norm",
-    "log_softmax.int", "prod", "prod.dim_int", "softmax.int", "sum", "sum.dim_IntList"};
-
-constexpr const char* kWidest[] = {
-    "addcdiv", "addcmul", "atan2", "bilinear", "cross", "dot", "grid_sampler", "index_put",
-    "scatter_add", "tensordot"};
-// clang-format on
 
 size_t first_argument(const OperatorHandle& op, const Stack& stack) {
   return stack.size() - op.schema().arguments().size();
@@ -117,10 +89,10 @@ TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, m) {
 }
 
 TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, m) {
-  apply<in_lower_precision>(m, kLowerPrecision);
-  apply<in_float32>(m, kFloat32);
-  apply<in_float32_unless_told>(m, kFloat32UnlessTold);
-  apply<in_widest>(m, kWidest);
+  apply<in_lower_precision>(m, chips::autocast::kLowerPrecision);
+  apply<in_float32>(m, chips::autocast::kFloat32);
+  apply<in_float32_unless_told>(m, chips::autocast::kFloat32UnlessTold);
+  apply<in_widest>(m, chips::autocast::kWidest);
   apply<norm_in_float32>(m, {"norm.Scalar", "norm.ScalarOpt_dim"});
   apply<refuse_binary_cross_entropy>(m, {"binary_cross_entropy"});
 }

@@ -11,9 +11,10 @@
 #include <algorithm>
 
 #include "ops/aten/norms/batch_norm_composed.h"
+#include "ops/framework/aten_rule.h"
 #include "ops/framework/buffers.h"
-#include "ops/framework/call.h"
 #include "ops/framework/normalization.h"
+#include "ops/framework/out.h"
 #include "runtime/plain_tensor.h"
 #include "runtime/report/findings.h"
 
@@ -26,16 +27,33 @@ using Arguments = BatchNormArguments;
 using BackwardArguments = BatchNormBackwardArguments;
 using ThreeOuts = std::tuple<Tensor&, Tensor&, Tensor&>;
 
-Generation check_input(const Call& call, const Tensor& input) {
+void batch_norm_rule(std::string_view form, const AtenArguments& arguments) {
+  const Call call = arguments.call(form.ends_with("_backward") ? form : "native_batch_norm");
+  const Tensor input = arguments.tensor("input");
+  if (!input.defined() || call.choose(Kernels::kBoth) == Generation::kAclnn) return;
+  call.refuse_unless(input.dim() <= 5, kOpsParam,
+                     "the aclop kernel takes at most 5 dimensions, but got ", input.dim());
+  const auto is_narrow = [&](std::string_view name) {
+    const Tensor running = arguments.tensor(name);
+    return running.defined() && running.element_size() < 4;
+  };
+  if (arguments["training"] == true && (is_narrow("running_mean") || is_narrow("running_var"))) {
+    call.record(runtime::FindingKind::kUpstreamDefect,
+                "the aclop kernel never updates running statistics that are not float32",
+                "Keep batch norm layers in float32.");
+  }
+}
+
+const dispatch::RuleFor kBatchNormRules[] = {
+    {"native_batch_norm", aten_rule<batch_norm_rule>},
+    {"_native_batch_norm_legit", aten_rule<batch_norm_rule>},
+    {"native_batch_norm_backward", aten_rule<batch_norm_rule>}};
+
+void check_input(const Call& call, const Tensor& input) {
   TORCH_CHECK_INDEX(input.dim() >= 2, call.op(),
                     ": input must have a batch and a channel dimension, but got shape ",
                     input.sym_sizes());
-  call.check_dtype("input", input, {at::kFloat, at::kHalf, at::kBFloat16, at::kDouble});
-  call.require_arithmetic(input.scalar_type());
-  const Generation generation = call.choose(Kernels::kBoth);
-  call.refuse_unless(generation == Generation::kAclnn || input.dim() <= 5, kOpsParam,
-                     "the aclop kernel takes at most 5 dimensions, but got ", input.dim());
-  return generation;
+  call.check_dtype({"input", input}, {at::kFloat, at::kHalf, at::kBFloat16, at::kDouble});
 }
 
 Call checked(const Arguments& a) {
@@ -44,21 +62,13 @@ Call checked(const Arguments& a) {
                                   {"bias", a.bias},
                                   {"running_mean", a.running_mean},
                                   {"running_var", a.running_var}});
-  const Generation generation = check_input(call, a.input);
+  check_input(call, a.input);
   for (const Argument& values : call.inputs().slice(1)) {
     check_per_channel(call, values, a.input, a.input.sym_size(1));
   }
   call.check(!a.training || a.input.sym_numel() != 0, kOpsParam,
              "input tensor must have at least one element in training, but got shape ",
              a.input.sym_sizes());
-  const auto is_narrow = [](const Tensor& t) { return t.defined() && t.element_size() < 4; };
-  if (generation == Generation::kAclop && a.training &&
-      (is_narrow(a.running_mean) || is_narrow(a.running_var))) {
-    runtime::record_finding(
-        runtime::FindingKind::kUpstreamDefect, call.op(),
-        "the aclop kernel never updates running statistics that are not float32",
-        "Keep batch norm layers in float32.");
-  }
   return call;
 }
 
@@ -70,7 +80,7 @@ Call checked(const BackwardArguments& a) {
              {a.training ? "save_mean" : "running_mean", a.mean},
              {a.training ? "save_invstd" : "running_var", a.variance}});
   check_input(call, a.input);
-  check_output_gradient(call, "grad_out", a.grad_out, a.input);
+  check_output_gradient(call, {"grad_out", a.grad_out}, a.input);
   for (const Argument& values : call.inputs().slice(2)) {
     check_per_channel(call, values, a.input, a.input.sym_size(1));
   }
@@ -202,24 +212,28 @@ ThreeTensors forward_below_autograd(const Arguments& a) {
 }
 
 struct NativeBatchNorm : torch::autograd::Function<NativeBatchNorm> {
-  // Autograd finds the differentiable tensors among the arguments, so they are passed twice.
-  static variable_list forward(AutogradContext* context, const Tensor& /*input*/,
-                               const OptionalTensor& /*weight*/, const OptionalTensor& /*bias*/,
-                               const Arguments& a) {
-    const auto [y, mean, variance] = forward_below_autograd(a);
+  // Autograd finds the differentiable tensors among the arguments, so they are passed twice. The
+  // statistics go round it, since compiled autograd takes no result that has no gradient.
+  static Tensor forward(AutogradContext* context, const Tensor& /*input*/,
+                        const OptionalTensor& /*weight*/, const OptionalTensor& /*bias*/,
+                        const Arguments& a, ThreeTensors* results) {
+    const auto& [y, mean, variance] = *results = forward_below_autograd(a);
     context->save_for_backward({a.input, a.weight, a.training ? mean : a.running_mean,
                                 a.training ? variance : a.running_var});
-    context->saved_data["settings"] = std::tuple(a.training, a.eps, a.bias.defined());
-    context->mark_non_differentiable({mean, variance});
+    // One by one, since compiled autograd cannot carry a tuple.
+    context->saved_data["training"] = a.training;
+    context->saved_data["eps"] = a.eps;
+    context->saved_data["has_bias"] = a.bias.defined();
     context->set_materialize_grads(false);
-    return {y, mean, variance};
+    return y;
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    if (!gradients[0].defined()) return variable_list(4);
+    if (!gradients[0].defined()) return variable_list(5);
     const variable_list saved = context->get_saved_variables();
-    const auto [training, eps, has_bias] =
-        context->saved_data["settings"].to<std::tuple<bool, double, bool>>();
+    const bool training = context->saved_data["training"].toBool();
+    const double eps = context->saved_data["eps"].toDouble();
+    const bool has_bias = context->saved_data["has_bias"].toBool();
     // Absent tensors are not counted among the inputs.
     const bool has_weight = saved[1].defined();
     const GradientMask mask{context->needs_input_grad(0),
@@ -227,7 +241,7 @@ struct NativeBatchNorm : torch::autograd::Function<NativeBatchNorm> {
                             has_bias && context->needs_input_grad(has_weight ? 2 : 1)};
     const auto [input, weight, bias] = backward_with_autograd(
         {gradients[0], saved[0], saved[1], saved[2], saved[3], training, eps, mask});
-    return {input, weight, bias, Tensor()};
+    return {input, weight, bias, Tensor(), Tensor()};
   }
 };
 
@@ -243,9 +257,10 @@ ThreeTensors forward_with_autograd(const Arguments& a) {
   const auto optional = [](const Tensor& t) {
     return t.defined() ? OptionalTensor(t) : std::nullopt;
   };
-  const variable_list results =
-      NativeBatchNorm::apply(a.input, optional(a.weight), optional(a.bias), a);
-  return {results[0], results[1], results[2]};
+  ThreeTensors results;
+  const Tensor y =
+      NativeBatchNorm::apply(a.input, optional(a.weight), optional(a.bias), a, &results);
+  return {y, std::get<1>(results), std::get<2>(results)};
 }
 
 // The signatures of the schemas. `Running` is how a form spells its running statistics, and

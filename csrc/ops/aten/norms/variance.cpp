@@ -13,8 +13,9 @@
 #include <utility>
 
 #include "delegate/delegate.h"
+#include "ops/framework/aten_rule.h"
 #include "ops/framework/buffers.h"
-#include "ops/framework/call.h"
+#include "ops/framework/out.h"
 #include "runtime/machine.h"
 #include "runtime/report/findings.h"
 
@@ -22,7 +23,6 @@ namespace foothill::ops {
 namespace {
 
 using Correction = std::optional<at::Scalar>;
-using TwoTensors = std::tuple<Tensor, Tensor>;
 
 enum class Spread { kVariance, kDeviation };
 
@@ -46,6 +46,37 @@ void record_cpu_fallback(std::string_view op) {
                "kernel, but CPU fallback is disabled by TORCH_NPU_FALLBACK_CPU_DISABLE=1."));
 }
 
+void variance_rule(std::string_view op, const AtenArguments& arguments) {
+  const Tensor self = arguments.tensor("self");
+  const auto correction = arguments["correction"].toOptional<at::Scalar>();
+  if (!self.defined() || (correction && correction->isSymbolic())) return;
+  if (!is_whole(correction)) return record_cpu_fallback(op);
+
+  const Call call = arguments.call(op);
+  const at::ScalarType dtype = self.scalar_type();
+  const Generation generation = call.choose(Kernels::kBoth);
+  if (generation == Generation::kAclop && op.starts_with("var")) {
+    return call.refuse_unless(dtype == at::kHalf || dtype == at::kFloat, kOpsType,
+                              "the aclop kernel takes only float16 and float32, but got ",
+                              dtype_name(dtype));
+  }
+  const int64_t rank = std::max<int64_t>(self.dim(), 1);
+  const c10::IValue& dims = arguments["dim"];
+  for (const int64_t dim : dims.isNone() ? c10::DimVector() : dims.toDimVector()) {
+    call.check(dim >= -rank && dim < rank, kOpsParam,
+               "Dimension out of range (expected to be in range of [", -rank, ", ", rank - 1,
+               "], but got ", dim, ")");
+  }
+  const double value = correction.value_or(1).toDouble();
+  call.refuse_unless(generation == Generation::kAclop || (value >= -0x1p31 && value < 0x1p31),
+                     kOpsValue, "correction must fit int32, but got ", value);
+}
+
+const dispatch::RuleFor kVarianceRules[] = {{"var", aten_rule<variance_rule>},
+                                            {"std", aten_rule<variance_rule>},
+                                            {"var_mean", aten_rule<variance_rule>},
+                                            {"std_mean", aten_rule<variance_rule>}};
+
 // A checked call of any of the operators.
 class Reduction {
  public:
@@ -58,7 +89,6 @@ class Reduction {
         keepdim_(keepdim),
         whole_(is_whole(correction)),
         correction_(correction.value_or(1).toDouble()) {
-    whole_ ? check_chip_rules() : record_cpu_fallback(op);
     call_.check(self.is_floating_point() || self.is_complex(), kOpsType,
                 "std and var only support floating point and complex dtypes, but got ",
                 dtype_name(self.scalar_type()));
@@ -95,28 +125,6 @@ class Reduction {
 
  private:
   at::ScalarType spread_dtype() const { return c10::toRealValueType(self_.scalar_type()); }
-
-  void check_chip_rules() const {
-    const at::ScalarType dtype = self_.scalar_type();
-    const Generation generation = call_.choose(Kernels::kBoth);
-    if (generation == Generation::kAclop && spread_ == Spread::kVariance) {
-      call_.refuse_unless(dtype == at::kHalf || dtype == at::kFloat, kOpsType,
-                          "the aclop kernel takes only float16 and float32, but got ",
-                          dtype_name(dtype));
-    } else {
-      const int64_t rank = std::max<int64_t>(self_.dim(), 1);
-      for (const int64_t dim : dims_.value_or(at::IntArrayRef())) {
-        call_.check(dim >= -rank && dim < rank, kOpsParam,
-                    "Dimension out of range (expected to be in range of [", -rank, ", ", rank - 1,
-                    "], but got ", dim, ")");
-      }
-    }
-    if (generation == Generation::kAclnn) {
-      call_.refuse_unless(correction_ >= -0x1p31 && correction_ < 0x1p31, kOpsValue,
-                          "correction must fit int32, but got ", correction_);
-    }
-    call_.require_arithmetic(dtype);
-  }
 
   // `mean` may be undefined.
   void compute(const Tensor& result, const Tensor& mean) const {
@@ -181,7 +189,6 @@ template <Spread kSpread, class Operator>
 Tensor& spread_out(const Tensor& self, at::OptionalIntArrayRef dims, const Correction& correction,
                    bool keepdim, Tensor& out) {
   if (!is_whole(correction)) {
-    record_cpu_fallback(kName<kSpread>);
     delegate::call<Operator>(self, dims, correction, keepdim, out);
     return out;
   }

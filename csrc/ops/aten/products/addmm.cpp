@@ -71,7 +71,6 @@ struct Product {
 
   Call call() const {
     Call call(op, {{"mat1", a}, {"mat2", b}, {"self", addend}});
-    call.require_arithmetic(a.scalar_type());
     for (const Scalar* factor : {&alpha, &beta}) {
       call.check(!factor->isComplex() && !c10::overflows<float>(factor->toDouble()), kOpsValue,
                  "alpha and beta must be real, and convert to float32 without overflow, but got ",
@@ -112,13 +111,14 @@ struct Product {
   // The forms with an out_dtype have no CPU kernel to delegate to. These are their rules on CUDA.
   void check_for(at::ScalarType out_dtype) const {
     const Call checks = call();
-    checks.check_dtype("mat1", a, {at::kFloat, at::kHalf, at::kBFloat16}, kPtaAcl);
-    checks.check_dtype("mat2", b, {a.scalar_type()}, kPtaAcl);
+    checks.check_dtype({"mat1", a}, {at::kFloat, at::kHalf, at::kBFloat16}, kPtaAcl);
+    checks.check_dtype({"mat2", b}, {a.scalar_type()}, kPtaAcl);
     if (out_dtype != a.scalar_type() && out_dtype != at::kFloat) {
       checks.fail(kPtaAcl, "out_dtype must be float32 or the operands' dtype, but got ",
                   dtype_name(out_dtype));
     }
-    if (addend.defined()) checks.check_dtype("self", addend, {a.scalar_type(), out_dtype}, kPtaAcl);
+    if (addend.defined())
+      checks.check_dtype({"self", addend}, {a.scalar_type(), out_dtype}, kPtaAcl);
     checks.check(has_valid_shapes(), kPtaAcl, "the operands must be ", rank,
                  "D and fit together, but got ", a.sizes(), " and ", b.sizes(),
                  addend.defined() ? c10::str(" for self of ", addend.sizes()) : "");
@@ -132,7 +132,7 @@ struct Product {
   Tensor& compute_as(at::ScalarType out_dtype, Tensor& out) const {
     check_for(out_dtype);
     const Call checks(op, {{"mat1", a}, {"out", out}});
-    checks.check_dtype("out", out, {out_dtype});
+    checks.check_dtype({"out", out}, {out_dtype});
     at::assert_no_internal_overlap(out);
     return compute_into(out);
   }

@@ -3,9 +3,11 @@
 #include <torch/library.h>
 
 #include "delegate/delegate.h"
-#include "ops/framework/call.h"
+#include "ops/framework/aten_rule.h"
 #include "ops/framework/matrices.h"
+#include "ops/framework/out.h"
 #include "ops/framework/packed_weight.h"
+#include "runtime/kernel_scope.h"
 #include "runtime/plain_tensor.h"
 
 namespace foothill::ops {
@@ -18,21 +20,38 @@ bool broadcasts(const Tensor& operand) {
   return TORCH_GUARD_OR_FALSE(operand.sym_size(0).sym_eq(1));
 }
 
+void refuse_aclop_broadcast(const Call& call, const Tensor& self, const Tensor& mat2) {
+  call.refuse_unless(!broadcasts(self) || broadcasts(mat2), kPtaAcl,
+                     "with jit_compile on, only mat2 can broadcast, but the batch sizes are 1 and ",
+                     mat2.sym_size(0));
+}
+
+void bmm_rule(std::string_view op, const AtenArguments& arguments) {
+  const Call call = arguments.call(op);
+  if (call.inputs().size() != 2) return;
+  const bool aclop = call.choose(Kernels::kBothFormatAware) == Generation::kAclop;
+  const Argument& self = call.inputs()[0];
+  const Argument& mat2 = call.inputs()[1];
+  if (self.dim() != 3 || mat2.dim() != 3) return;
+  for (const Argument& operand : call.inputs()) {
+    const at::ScalarType dtype = operand.scalar_type();
+    if (is_kernel_float(dtype) || (aclop && dtype != at::kChar)) continue;
+    call.refuse(aclop ? kOpsType : kPtaAcl, operand.name, " must ",
+                aclop ? "not be int8" : "be float32, float16 or bfloat16", ", but got ",
+                dtype_name(dtype));
+  }
+  if (aclop) refuse_aclop_broadcast(call, self, mat2);
+}
+
+const dispatch::RuleFor kBmmRule("bmm", aten_rule<bmm_rule>);
+
 // Returns the dtype of the result.
 at::ScalarType check(const Call& call, const Tensor& self, const Tensor& mat2,
                      OptionalDtype out_dtype) {
-  const bool aclop = call.choose(Kernels::kBothFormatAware) == Generation::kAclop;
-  call.check(self.dim() == 3 && mat2.dim() == 3, aclop ? kOpsParam : kNoCode,
-             "self and mat2 must be 3D tensors, but got ", self.dim(), "D and ", mat2.dim(), "D");
-  for (const auto& [name, operand] : call.inputs()) {
-    const at::ScalarType dtype = operand->scalar_type();
-    call.require_arithmetic(dtype);
-    if (is_kernel_float(dtype) || (aclop && dtype != at::kChar)) continue;
-    call.refuse_unless(false, aclop ? kOpsType : kPtaAcl, name, " must ",
-                       aclop ? "not be int8" : "be float32, float16 or bfloat16", ", but got ",
-                       dtype_name(dtype));
+  if (self.dim() != 3 || mat2.dim() != 3) {
+    call.fail(call.generation() == Generation::kAclop ? kOpsParam : kNoCode,
+              "self and mat2 must be 3D tensors, but got ", self.dim(), "D and ", mat2.dim(), "D");
   }
-
   const auto equal = [](const c10::SymInt& a, const c10::SymInt& b) {
     return a.sym_eq(b).expect_true(__FILE__, __LINE__);
   };
@@ -42,10 +61,6 @@ at::ScalarType check(const Call& call, const Tensor& self, const Tensor& mat2,
   call.check(broadcasts(self) || broadcasts(mat2) || equal(self.sym_size(0), mat2.sym_size(0)),
              kPtaAcl, "the batch sizes must be equal, or one of them 1, but got ", self.sym_size(0),
              " and ", mat2.sym_size(0));
-  call.refuse_unless(!aclop || !broadcasts(self) || broadcasts(mat2), kPtaAcl,
-                     "with jit_compile on, only mat2 can broadcast, but the batch sizes are 1 and ",
-                     mat2.sym_size(0));
-
   call.check(self.scalar_type() == mat2.scalar_type() ||
                  (is_kernel_float(self.scalar_type()) && is_kernel_float(mat2.scalar_type())),
              kPtaAcl, "only float32, float16 and bfloat16 can mix, but self is ",
@@ -106,7 +121,12 @@ Tensor bmm_above_autograd(c10::DispatchKeySet keys, const Tensor& self, const Te
       mat2.layout() != at::kStrided) {
     return stock_autograd(keys, self, mat2);
   }
-  const at::ScalarType dtype = check(Call("bmm", {{"self", self}, {"mat2", mat2}}), self, mat2, {});
+  const Call call("bmm", {{"self", self}, {"mat2", mat2}});
+  const at::ScalarType dtype = check(call, self, mat2, {});
+  // The rule will see the operands once they are expanded.
+  if (!runtime::KernelScope::active() && call.generation() == Generation::kAclop) {
+    refuse_aclop_broadcast(call, self, mat2);
+  }
   if (dtype != mat2.scalar_type() && is_kernel_float(dtype) &&
       is_kernel_float(mat2.scalar_type())) {
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);

@@ -3,6 +3,7 @@
 #include "kernels/conv/convolution.h"
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/conv2d.h>
 #include <ATen/ops/convolution_backward_ops.h>
 #include <ATen/ops/convolution_native.h>
 #include <ATen/ops/convolution_ops.h>
@@ -143,7 +144,6 @@ Tensor conv_forward(const Tensor& input, const Tensor& weight, const OptionalTen
 
   const at::ScalarType dtype = input.scalar_type();
   const Call call("convolution", {{"input", input}});
-  call.require_arithmetic(dtype);
   if (const Route route = choose_route(description->shape, input, weight);
       route != Route::kOwnKernel) {
     const at::ScalarType inner = route == Route::kPyTorch ? dtype : at::kFloat;
@@ -207,7 +207,6 @@ Gradients conv_backward(const Tensor& grad_output, const Tensor& input, const Te
 
   const at::ScalarType dtype = input.scalar_type();
   const Call call("convolution_backward", {{"input", input}});
-  call.require_arithmetic(dtype);
   if (const Route route = choose_route(description->shape, input, weight);
       route != Route::kOwnKernel) {
     const at::ScalarType inner = route == Route::kPyTorch ? dtype : at::kFloat;
@@ -227,11 +226,23 @@ Tensor traceable_forward(const Tensor& input, const Tensor& weight, const Option
       input, weight, bias, stride, padding, dilation, transposed, output_padding, groups);
 }
 
+// The card has it and the CPU does not.
+Tensor depthwise(const Tensor& self, const Tensor& weight, IntArrayRef kernel_size,
+                 const OptionalTensor& bias, IntArrayRef stride, IntArrayRef padding,
+                 IntArrayRef dilation) {
+  const Call call("_conv_depthwise2d", {{"self", self}, {"weight", weight}, {"bias", bias}});
+  call.check(self.dim() == 4 && weight.dim() == 4 && weight.sizes().slice(2) == kernel_size,
+             kOpsParam, "self and weight must have four dimensions, and weight end in kernel_size ",
+             kernel_size, ", but got ", self.sizes(), " and ", weight.sizes());
+  return at::conv2d(self, weight, bias, stride, padding, dilation, /*groups=*/self.size(1));
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("convolution", TORCH_FN(traceable_forward));
   m.impl("convolution_backward", TORCH_FN(conv_backward));
+  m.impl("_conv_depthwise2d", depthwise);
   // Traced modules call this form. Its last four arguments only tune cuDNN.
   m.impl("_convolution",
          [](const Tensor& input, const Tensor& weight, const OptionalTensor& bias,

@@ -2,6 +2,8 @@
 // rules are the CPU's: a call that is not plainly valid is delegated.
 #include <ATen/ExpandUtils.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/native/transformers/attention.h>
+#include <ATen/ops/_fused_sdp_choice_cpu_dispatch.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward_ops.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_ops.h>
 #include <ATen/ops/empty_like.h>
@@ -114,7 +116,6 @@ std::tuple<Tensor, Tensor> attention_forward(const Tensor& query, const Tensor& 
         query, key, value, dropout_p, is_causal, attn_mask, scale);
   }
   const Call call(kOp, {{"query", query}});
-  call.require_arithmetic(query.scalar_type());
   const Tensor output = at::empty_like(query);
   const Tensor log_sum_exp = empty_by_rows(call, query.sizes().slice(0, 3), at::kFloat);
   auto logs = log_sum_exp.accessor<float, 3>();
@@ -173,6 +174,11 @@ std::tuple<Tensor, Tensor, Tensor> attention_backward(const Tensor& grad_out, co
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_scaled_dot_product_flash_attention_for_cpu", TORCH_FN(attention_forward));
   m.impl("_scaled_dot_product_flash_attention_for_cpu_backward", TORCH_FN(attention_backward));
+  // Keeps TransformerEncoder from building a nested tensor.
+  m.impl("_nested_tensor_from_mask_left_aligned",
+         [](const Tensor& /*input*/, const Tensor& /*mask*/) { return false; });
+  // Lets attention choose the CPU's fused kernel over the composition that stores every score.
+  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(at::cpu::_fused_sdp_choice);
 }
 
 }  // namespace foothill::ops

@@ -82,3 +82,42 @@
   dtypes: {input: floats, weight: floats, bias: floats}
   limits: {input: {rank: {max: 8}}}
   sample: h(3, 5, 32), [32], h(32), h(32)
+
+- schema: >-
+    npu_group_norm_swish(Tensor input, int num_groups, Tensor weight, Tensor bias, float? eps=1e-5,
+    float? swish_scale=1.0) -> (Tensor, Tensor, Tensor)
+  doc: y * sigmoid(swish_scale * y) for y the group norm of input, and each group's mean and rstd.
+  <<: &group_norm_swish
+    source: "manual: npu_group_norm_swish"
+    chips: [A2, A3]
+    feature: npu_group_norm_swish
+    generations: [aclnn]
+    dtypes: {input: floats}
+    limits: {input: {rank: {max: 8}}}
+    arguments: GroupNormSwish
+  backward:
+    input, weight, bias: >-
+      npu_group_norm_swish_grad(grad, input, num_groups, weight, bias, result1, result2, needs,
+      swish_scale)
+  sample: f(3, 4, 5), 2, f(4), f(4)
+
+- schema: >-
+    npu_group_norm_swish_grad(Tensor grad, Tensor input, int num_groups, Tensor weight, Tensor bias,
+    Tensor mean, Tensor rstd, bool[3] grad_input_mask, float? swish_scale=1.0)
+    -> (Tensor, Tensor, Tensor)
+  doc: >-
+    The gradients of npu_group_norm_swish. All three always exist: the mask only lets those of the
+    parameters be left as zeros.
+  <<: *group_norm_swish
+  sample: f(3, 4, 5), f(3, 4, 5), 2, f(4), f(4), f(3, 2), positive(3, 2), ALL
+
+- schema: >-
+    npu_group_norm_silu(Tensor input, Tensor? weight, Tensor? bias, int group, float eps=0.00001)
+    -> (Tensor, Tensor, Tensor)
+  doc: SiLU of the group norm of input, and each group's mean and rstd.
+  source: "manual and tests: npu_group_norm_silu"
+  chips: [310P, A2, 950]
+  generations: [aclnn]
+  dtypes: {input: floats}
+  limits: {input: {rank: {max: 8}}}
+  sample: f(3, 4, 5), f(4), f(4), 2

@@ -1,29 +1,26 @@
-// ATen operators that the card has and the CPU lacks, with CUDA's meanings. Half precision is
-// computed in float32, and statistics stay float32.
-#include <ATen/ATen.h>
+// The steps of SyncBatchNorm, which the card has and the CPU lacks, with CUDA's meanings. Half
+// precision is computed in float32, and statistics stay float32.
 #include <ATen/MemoryOverlap.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/var_mean.h>
+#include <ATen/ops/where.h>
 #include <torch/library.h>
 
 #include <array>
 
 #include "ops/framework/buffers.h"
 #include "ops/framework/call.h"
+#include "ops/framework/out.h"
+#include "ops/framework/tensors.h"
 
 namespace foothill::ops {
 namespace {
 
-using Pair = std::tuple<Tensor, Tensor>;
-
-at::ScalarType wide_dtype(const Tensor& tensor) {
-  return at::promote_types(tensor.scalar_type(), at::kFloat);
-}
-
-// An undefined tensor for an absent one.
 // The input of a batch norm step, seen as [batch, channels, the rest].
 class StepInput {
  public:
   StepInput(const Call& call, const Tensor& input) : call_(call), input_(input) {
-    call.check_dtype("input", input, {at::kFloat, at::kHalf, at::kBFloat16, at::kDouble});
+    call.check_dtype({"input", input}, {at::kFloat, at::kHalf, at::kBFloat16, at::kDouble});
     call.check(input.dim() >= 2, kOpsParam, "input must be [batch, channels, ...], but got ",
                input.sizes());
   }
@@ -67,7 +64,7 @@ Tensor inverse_deviation(const Tensor& variance, double eps) {
 
 constexpr std::array<int64_t, 2> kBatchAndSpace = {0, 2};
 
-Pair batch_norm_stats(const Tensor& input, double eps) {
+TwoTensors batch_norm_stats(const Tensor& input, double eps) {
   const Call call("batch_norm_stats", {{"input", input}});
   const auto [variance, mean] =
       at::var_mean(StepInput(call, input).values("input", input), kBatchAndSpace,
@@ -77,9 +74,9 @@ Pair batch_norm_stats(const Tensor& input, double eps) {
 
 // Joins the ranks' statistics, given as rows. The variance is the mean of each rank's own, plus its
 // mean's squared distance from the whole.
-Pair gather_stats(const Tensor& input, const Tensor& mean, const Tensor& invstd,
-                  const OptionalTensor& running_mean, const OptionalTensor& running_var,
-                  double momentum, double eps, const Tensor& counts) {
+TwoTensors gather_stats(const Tensor& input, const Tensor& mean, const Tensor& invstd,
+                        const OptionalTensor& running_mean, const OptionalTensor& running_var,
+                        double momentum, double eps, const Tensor& counts) {
   const Call call("batch_norm_gather_stats_with_counts", {{"input", input},
                                                           {"mean", mean},
                                                           {"invstd", invstd},
@@ -137,9 +134,9 @@ Tensor& batch_norm_elemt_out(const Tensor& input, const OptionalTensor& weight,
 }
 
 // Returns sum(g), sum(g (x - mean)), and the gradients of weight and bias.
-std::tuple<Tensor, Tensor, Tensor, Tensor> backward_reduce(
-    const Tensor& grad_out, const Tensor& input, const Tensor& mean, const Tensor& invstd,
-    const OptionalTensor& weight, bool for_input, bool for_weight, bool for_bias) {
+FourTensors backward_reduce(const Tensor& grad_out, const Tensor& input, const Tensor& mean,
+                            const Tensor& invstd, const OptionalTensor& weight, bool for_input,
+                            bool for_weight, bool for_bias) {
   const Call call("batch_norm_backward_reduce", {{"grad_out", grad_out},
                                                  {"input", input},
                                                  {"mean", mean},
@@ -180,87 +177,6 @@ Tensor backward_elemt(const Tensor& grad_out, const Tensor& input, const Tensor&
                                  .mul_(channels.scale(invstd, weight)));
 }
 
-// The workspaces are those of the cells in routes.cpp.
-std::vector<Tensor> split_workspace(const Call& call, const Tensor& workspace, const Tensor& state,
-                                    int64_t parts) {
-  call.check(state.dim() == 2 && workspace.dim() == 2 && workspace.size(0) == state.size(0) &&
-                 workspace.size(1) % parts == 0 && workspace.size(1) / parts == state.size(1),
-             kOpsParam, "workspace must be [batch, ", parts,
-             " * hidden] for a state of [batch, hidden], but got ", workspace.sizes(), " for ",
-             state.sizes());
-  call.check_dtype("workspace", workspace, {at::kFloat, at::kHalf, at::kBFloat16, at::kDouble});
-  return workspace.to(wide_dtype(workspace)).tensor_split(parts, 1);
-}
-
-// Returns the gradients of the gates, of cx and of either bias.
-std::tuple<Tensor, Tensor, Tensor> lstm_cell_backward(const OptionalTensor& grad_hy,
-                                                      const OptionalTensor& grad_cy,
-                                                      const Tensor& cx, const Tensor& cy,
-                                                      const Tensor& workspace, bool has_bias) {
-  const Call call("_thnn_fused_lstm_cell_backward_impl", {{"grad_hy", grad_hy},
-                                                          {"grad_cy", grad_cy},
-                                                          {"cx", cx},
-                                                          {"cy", cy},
-                                                          {"workspace", workspace}});
-  if (!given(grad_hy) && !given(grad_cy)) return {};
-  const auto gates = split_workspace(call, workspace, cx, 4);
-  const auto wide = [&](const OptionalTensor& tensor) {
-    if (!given(tensor)) return at::zeros_like(gates[0]);
-    call.check(tensor->sizes() == cx.sizes(), kOpsParam,
-               "cy and the gradients must have the shape ", cx.sizes(), " of cx, but got ",
-               tensor->sizes());
-    return tensor->to(gates[0].scalar_type());
-  };
-  const Tensor squashed = wide(cy).tanh();
-  const Tensor grad_h = wide(grad_hy);
-  const Tensor grad_c = at::tanh_backward(grad_h * gates[3], squashed) + wide(grad_cy);
-  const Tensor grad_gates = at::cat({at::sigmoid_backward(grad_c * gates[2], gates[0]),
-                                     at::sigmoid_backward(grad_c * wide(cx), gates[1]),
-                                     at::tanh_backward(grad_c * gates[0], gates[2]),
-                                     at::sigmoid_backward(grad_h * squashed, gates[3])},
-                                    1);
-  const at::ScalarType dtype = workspace.scalar_type();
-  return {grad_gates.to(dtype), (grad_c * gates[1]).to(dtype),
-          has_bias ? grad_gates.sum(0).to(dtype) : Tensor()};
-}
-
-// Returns the gradients of the input gates, the hidden gates, hx and the two biases.
-std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gru_cell_backward(const Tensor& grad_hy,
-                                                                     const Tensor& workspace,
-                                                                     bool has_bias) {
-  const Call call("_thnn_fused_gru_cell_backward",
-                  {{"grad_hy", grad_hy}, {"workspace", workspace}});
-  const auto parts = split_workspace(call, workspace, grad_hy, 5);
-  const Tensor &reset = parts[0], &update = parts[1], &candidate = parts[2];
-  const Tensor grad_h = grad_hy.to(reset.scalar_type());
-  const Tensor grad_candidate = at::tanh_backward(grad_h * (1 - update), candidate);
-  const Tensor grad_update = at::sigmoid_backward(grad_h * (parts[3] - candidate), update);
-  const Tensor grad_reset = at::sigmoid_backward(grad_candidate * parts[4], reset);
-  const Tensor input = at::cat({grad_reset, grad_update, grad_candidate}, 1);
-  const Tensor hidden = at::cat({grad_reset, grad_update, grad_candidate * reset}, 1);
-  const at::ScalarType dtype = workspace.scalar_type();
-  return {input.to(dtype), hidden.to(dtype), (grad_h * update).to(dtype),
-          has_bias ? input.sum(0).to(dtype) : Tensor(),
-          has_bias ? hidden.sum(0).to(dtype) : Tensor()};
-}
-
-Tensor masked_scale(const Tensor& self, const Tensor& mask, double scale) {
-  const Call call("_masked_scale", {{"self", self}, {"mask", mask}});
-  call.check_dtype("self", self, {at::kFloat, at::kHalf, at::kBFloat16, at::kDouble});
-  call.check_dtype("mask", mask, {at::kByte, at::kBool});
-  return (self.to(wide_dtype(self)) * mask * scale).to(self.scalar_type());
-}
-
-Tensor depthwise(const Tensor& self, const Tensor& weight, at::IntArrayRef kernel_size,
-                 const OptionalTensor& bias, at::IntArrayRef stride, at::IntArrayRef padding,
-                 at::IntArrayRef dilation) {
-  const Call call("_conv_depthwise2d", {{"self", self}, {"weight", weight}, {"bias", bias}});
-  call.check(self.dim() == 4 && weight.dim() == 4 && weight.sizes().slice(2) == kernel_size,
-             kOpsParam, "self and weight must have four dimensions, and weight end in kernel_size ",
-             kernel_size, ", but got ", self.sizes(), " and ", weight.sizes());
-  return at::conv2d(self, weight, bias, stride, padding, dilation, /*groups=*/self.size(1));
-}
-
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
@@ -270,10 +186,6 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("batch_norm_elemt.out", batch_norm_elemt_out);
   m.impl("batch_norm_backward_reduce", backward_reduce);
   m.impl("batch_norm_backward_elemt", backward_elemt);
-  m.impl("_thnn_fused_lstm_cell_backward_impl", lstm_cell_backward);
-  m.impl("_thnn_fused_gru_cell_backward", gru_cell_backward);
-  m.impl("_masked_scale", masked_scale);
-  m.impl("_conv_depthwise2d", depthwise);
 }
 
 }  // namespace foothill::ops
