@@ -10,6 +10,7 @@
 #include "kernels/common/isa.h"
 #include "ops/framework/table/registration.h"
 #include "runtime/backend.h"
+#include "runtime/errors.h"
 #include "runtime/machine.h"
 #include "runtime/report/journal.h"
 
@@ -48,7 +49,7 @@ void enable() {
 std::vector<c10::IValue> call(const std::string& name, std::vector<c10::IValue> arguments,
                               const std::unordered_map<std::string, c10::IValue>& keywords) {
   const auto op = c10::Dispatcher::singleton().findSchema(torch::jit::parseName("npu::" + name));
-  TORCH_CHECK_NOT_IMPLEMENTED(op.has_value(), "Foothill has no operator named '", name, "'");
+  if (!op) runtime::not_implemented("torch_npu." + name);
   op->schema().checkAndNormalizeInputs(arguments, keywords);
   op->callBoxed(arguments);
   return arguments;
