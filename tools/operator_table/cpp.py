@@ -41,7 +41,9 @@ def _structs(entries):
     for entry in entries:
         struct = structs.setdefault(entry.struct_name, {})
         for name, (type_, _) in _fields_of(entry).items():
-            if struct.setdefault(name, type_) != type_:
+            if {struct.get(name), type_} == {_TYPES["int[]"], _TYPES["SymInt[]"]}:
+                struct[name] = _TYPES["SymInt[]"]
+            elif struct.setdefault(name, type_) != type_:
                 raise ValueError(f"{entry.name}: {name} is both {struct[name]} and {type_}")
     return structs
 

@@ -29,7 +29,8 @@ Out::Out(const Call& call, std::string_view name, Tensor& out, at::IntArrayRef s
   const bool fits = out.sizes() == sizes;
   if (fits) at::assert_no_internal_overlap(out);
   for (const Argument& input : call.inputs()) {
-    if (!out.is_alias_of(input)) continue;
+    // An out form with a function of its own has `out` among its inputs.
+    if (input.name == name || !out.is_alias_of(input)) continue;
     shares_storage_ = true;
     if (fits) {
       at::assert_no_overlap(out, input);
