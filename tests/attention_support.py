@@ -4,6 +4,7 @@ import functools
 
 import torch
 from torch.testing import assert_close
+from torch.utils._pytree import tree_map_only
 
 
 def attention(q, k, v, scale, *, excluded=None, bias=None, sink=None, kept=None):
@@ -52,3 +53,7 @@ def compressed_mask(*, prefix=False):
 def assert_rounded(actual, exact):
     """As near as one rounding to `actual`'s dtype, after float32 sums."""
     assert_close(actual.cpu().double(), exact, rtol=torch.finfo(actual.dtype).eps / 2, atol=2e-5)
+
+
+def on_meta(values):
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), values)

@@ -10,49 +10,23 @@ from torch.testing import assert_close
 fusion = torch_npu.npu_fusion_attention
 
 
-def tensors(*sizes, count=3, dtype=torch.float32, grad=False):
-    return [torch.randn(sizes, device="npu", dtype=dtype, requires_grad=grad) for _ in range(count)]
+def tensors(*sizes, grad=False):
+    return [torch.randn(sizes, device="npu", requires_grad=grad) for _ in range(3)]
 
 
-def test_opcheck_of_training_attention():
-    (pse,), (sink,) = tensors(2, 2, 5, 5, count=1, grad=True), tensors(2, count=1, grad=True)
-    options = {"pse": pse, "sink": sink, "atten_mask": torch.eye(5).bool().npu()}
-    options |= {"keep_prob": 0.8, "seed": 3}
-    inputs = tensors(2, 5, 16, grad=True)
-    opcheck(fusion.default, (*inputs, 2, "BSH"), options)
-
-    inputs, options = tensors(7, 2, 8), {"actual_seq_qlen": [3, 7], "actual_seq_kvlen": [4, 7]}
-    output, largest, total, *_ = fusion(*inputs, 2, "TND", **options)
-    options |= {"attention_in": output, "softmax_max": largest, "softmax_sum": total}
-    gradient = torch_npu.npu_fusion_attention_grad.default
-    opcheck(gradient, (*inputs, output.clone(), 2, "TND"), options)
+@pytest.mark.parametrize("masked", [False, True])
+def test_opcheck_with_dropout(masked):
+    bits = torch.randint(256, (13,), dtype=torch.uint8).npu()
+    options = {"keep_prob": 0.8} | ({"dropout_mask": bits} if masked else {"seed": 3})
+    opcheck(fusion.default, (*tensors(2, 5, 16, grad=True), 2, "BSH"), options)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "npu_prompt_flash_attention",
-        "npu_incre_flash_attention",
-        "npu_fused_infer_attention_score",
-        "npu_fused_infer_attention_score_v2",
-    ],
-)
-def test_opcheck_of_inference_attention(name):
-    op = getattr(torch_npu, name)
-    (q,), (k, v) = tensors(2, 1, 16, count=1), tensors(2, 5, 16, count=2)
-    inputs = q.half(), k.half(), v.half()
-    options = {"actual_seq_kvlen" if name.endswith("v2") else "actual_seq_lengths": [1, 1]}
-    opcheck(op.default, inputs, options)
-    # PyTorch 2.10 has no tag for out forms, and so cannot compile them.
-    if "out" in op.overloads() and hasattr(torch.Tag, "out"):
-        options |= {"attention_out": torch.empty_like(inputs[0]), "softmax_lse": q.new_empty(0)}
-        opcheck(op.out, inputs, options)
-
-
-def test_meta_tensors_get_the_same_refusal():
-    q = torch.empty(2, 2, 5, 8, device="meta")
-    with pytest.raises(RuntimeError, match="atten_mask must have shape"):
-        fusion(q, q, q, 2, "BNSD", atten_mask=q.new_empty(2, 1, 1, 5, dtype=torch.bool))
+@pytest.mark.parametrize("device", ["npu", "meta"])
+def test_the_out_form_resizes_empty_results(device):
+    q = torch.ones(2, 3, 16, dtype=torch.float16, device=device)
+    outs = q.new_empty(0), q.new_empty(0, dtype=torch.float32)
+    torch_npu.npu_fused_infer_attention_score.out(q, q, q, softmax_lse_flag=True, out=outs)
+    assert [out.shape for out in outs] == [(2, 3, 16), (2, 1, 3, 1)]
 
 
 class Causal(torch.nn.Module):

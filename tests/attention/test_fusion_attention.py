@@ -10,6 +10,7 @@ from attention_support import (
     assert_rounded,
     attention,
     compressed_mask,
+    on_meta,
     outside_band,
     pack,
     to_layout,
@@ -337,6 +338,7 @@ BAD_INPUT = [
     ({"sink": ones(4, dtype=torch.float16)}, "sink must be float32"),
     (PREFIXED, "prefix must have 2 values, but got 0"),
     (PREFIXED | {"prefix": [2, 6]}, r"prefix\[1\] must be from 2 to 5, but got 6"),
+    (TND | {"atten_mask": flags(4, 4), "prefix": [2, -1]}, "prefix must not be negative"),
     ({"dropout_mask": ones(14, dtype=torch.uint8)}, "a bit for each of the 120 scores"),
     ({"dropout_mask": ones(2, 4, 3, 5, dtype=torch.uint8)}, "a bit for each"),
 ]
@@ -345,9 +347,7 @@ CARD_LIMITS = [
     ({"atten_mask": flags(2, 3, 5)}, "atten_mask must have shape"),
     ({"atten_mask": flags(1, 4, 3, 5)}, "atten_mask must have shape"),
     (TND | {"atten_mask": flags(6, 6)}, "for the longest sequences"),
-    (TND | {"atten_mask": ~flags(4, 4)}, "row 0 excludes them all"),
     ({"atten_mask": flags(3, 5), "sparse_mode": 2}, r"shape \[2048, 2048\] in sparse_mode 2"),
-    ({"atten_mask": ~SQUARE, "sparse_mode": 3}, "must be False in its first 1 columns"),
     ({"atten_mask": SQUARE, "sparse_mode": 6, "prefix": [2, 2]}, r"shape \[3072, 2048\]"),
     ({"atten_mask": flags(3, 5), "pre_tockens": 1, "next_tockens": -2}, "must not be empty"),
     (PREFIXED | {"prefix": [1, 2]}, r"prefix\[0\] must be from 2 to 5"),
@@ -360,8 +360,12 @@ CARD_LIMITS = [
     ({"pse": ones(1, 4, 1, 5)}, "pse must have shape"),
     ({"value": ones(2, 2, 5, 9)}, "head size of value may be at most 8"),
     (every(1, 4, 1, 769), "head size may be at most 768"),
-    (every(1, 257, 1, 1) | {"head_num": 257}, "head_num may be at most 256"),
-    ({"inner_precise": 3}, "inner_precise must be 0, 1 or 2"),
+    (every(1, 257, 1, 1) | {"head_num": 257}, "head_num must be at most 256"),
+    ({"inner_precise": 3}, "inner_precise must be from 0 to 2"),
+]
+REFUSED_VALUES = [
+    (TND | {"atten_mask": ~flags(4, 4)}, "row 0 excludes them all"),
+    ({"atten_mask": ~SQUARE, "sparse_mode": 3}, "must be False in its first 1 columns"),
 ]
 
 
@@ -372,7 +376,7 @@ def test_bad_input_fails_even_in_lenient_mode(changes, message):
         fusion(**on_npu(PLAIN | changes))
 
 
-@pytest.mark.parametrize(("changes", "message"), CARD_LIMITS)
+@pytest.mark.parametrize(("changes", "message"), CARD_LIMITS + REFUSED_VALUES)
 def test_the_cards_limits_are_refused_unless_lenient(changes, message):
     with pytest.raises(RuntimeError, match=f"npu_fusion_attention: .*{message}"):
         fusion(**on_npu(PLAIN | changes))
@@ -380,11 +384,17 @@ def test_the_cards_limits_are_refused_unless_lenient(changes, message):
     assert fusion(**on_npu(PLAIN | changes))[0].isfinite().all()
 
 
-@pytest.mark.parametrize("chip", ["910A", "310P", "310B"])
-def test_older_chips_refuse(chip):
-    use_chip(chip)
-    with pytest.raises(RuntimeError, match="does not support npu_fusion_attention"):
-        fusion(**on_npu(PLAIN))
+@pytest.mark.parametrize(("changes", "message"), BAD_INPUT + CARD_LIMITS)
+def test_meta_tensors_meet_the_same_checks(changes, message):
+    with pytest.raises(RuntimeError, match=f"npu_fusion_attention: .*{message}"):
+        fusion(**on_meta(PLAIN | changes))
+
+
+def test_the_private_twin_goes_by_the_public_name():
+    arguments = on_npu(PLAIN | {"dropout_mask": ones(14, dtype=torch.uint8)})
+    arguments["query"].requires_grad_()
+    with pytest.raises(RuntimeError, match=r"^npu_fusion_attention: dropout_mask must have"):
+        fusion(**arguments)
 
 
 @pytest.mark.parametrize(

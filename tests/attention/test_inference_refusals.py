@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch_npu
+from attention_support import on_meta
 from support import on_npu, use_chip
 
 prompt = torch_npu.npu_prompt_flash_attention
@@ -36,10 +37,10 @@ def rope(features, heads=2):
     return every(2, heads, 1, features) | tensors | {"num_heads": heads}
 
 
-def run(op, changes):
+def run(op, changes, place=on_npu):
     heads = "num_query_heads" if op is fused_v2 else "num_heads"
     arguments = {"query": ones(2, 2, 1 if op is decode else 3, 16), **cache(2, 2, 5, 16)}
-    result = op(**on_npu(arguments | {heads: 2, "input_layout": "BNSD"} | changes))
+    result = op(**place(arguments | {heads: 2, "input_layout": "BNSD"} | changes))
     return result[0] if op in (fused, fused_v2) else result
 
 
@@ -53,9 +54,9 @@ INT8 = cache(2, 2, 5, 16, dtype=torch.int8)
 PADDING = {"kv_padding_size": torch.tensor([1])}
 
 BAD_INPUT = [
-    (prompt, {"input_layout": "BSH_NBSD"}, "input_layout must be one of"),
-    (decode, {"input_layout": "TND"}, "input_layout must be one of"),
-    (fused, {"input_layout": ""}, "input_layout must be one of"),
+    (prompt, {"input_layout": "BSH_NBSD"}, "input_layout must be .* or TND, but got BSH_NBSD"),
+    (decode, {"input_layout": "TND"}, "input_layout must be BSH, BSND or BNSD, but got TND"),
+    (fused, {"input_layout": ""}, "input_layout must be BSH, "),
     (decode, {"query": ones(2, 2, 3, 16)}, "one token for each sequence, but got 3"),
     (fused, {"num_heads": 0}, "query heads must be positive"),
     (fused, {"num_heads": 1}, "query must have 1 heads"),
@@ -73,13 +74,13 @@ BAD_INPUT = [
     (prompt, {"actual_seq_lengths": [4]}, "actual_seq_lengths must be from 0 to 3, but has 4"),
     (decode, {"actual_seq_lengths": [5, 6]}, "must be from 0 to 5, but has 6"),
     (fused_v2, {"actual_seq_kvlen": [5, -1]}, "actual_seq_kvlen must be from 0 to 5"),
+    (fused_v2, {"actual_seq_kvlen": [5, 5, -1]}, "actual_seq_kvlen must not be negative"),
+    (fused_v2, STEP | {"actual_seq_qlen": [1, -1]}, "actual_seq_qlen must not be negative"),
     (fused, every(3, 2, 5, 16) | {"actual_seq_lengths": [1, 1]}, "one for each of 3"),
     (fused, TND | {"actual_seq_lengths_kv": None}, "must be given and equally long"),
     (fused, TND | {"actual_seq_lengths": [2, 7]}, "must end within the 6 tokens"),
     (fused, TND | {"actual_seq_lengths_kv": [4, 2]}, "2 follows 4"),
     (decode, BLOCKS, "block_table needs actual_seq_lengths"),
-    (fused, PAGED | table([0, 1], [2, 4]), r"block_table\[1, 1\] must be one of the cache's 4"),
-    (fused, PAGED | table([-1, 1], [2, 3]), r"block_table\[0, 0\] .* but is -1"),
     (fused, PAGED | table([0], [2]), "need 2 blocks, but block_table has 1"),
     (fused, PAGED | table([0, 1]), "a row for each of 2 sequences"),
     (fused, PAGED | {"block_table": ones(2, 2, dtype=torch.int64)}, "must be int32"),
@@ -90,13 +91,21 @@ BAD_INPUT = [
     (fused, PREFIX | {"actual_shared_prefix_len": [5]}, "one value from 0 to 4"),
     (fused, rope(128) | {"key_rope": None}, "must be given together"),
     (fused, rope(128) | {"key_rope": ones(2, 2, 2, 64)}, "key_rope must have shape"),
-    (decode, INT8, "needs a scale"),
+    (prompt, INT8, "an int8 key needs an int8 query"),
+    (decode, INT8, "needs a scale, such as antiquant_scale"),
+    (fused, INT8, "needs a scale, such as key_antiquant_scale"),
+    (fused_v2, INT8, "needs a scale, such as dequant_scale_key"),
     (decode, {"antiquant_scale": ones(2)}, "key must be int8"),
     (decode, INT8 | {"antiquant_scale": ones(2, 16)}, "16 for each of 2 heads"),
     (fused, INT8 | {"antiquant_scale": ones(2), "key_antiquant_scale": ones(1)}, "cannot be"),
     (fused, {"quant_offset2": torch.ones(1)}, "quant_offset2 needs quant_scale2"),
+    (fused_v2, {"quant_offset_out": torch.ones(1)}, "quant_offset_out needs quant_scale_out"),
     (fused, {"quant_scale2": torch.ones(3)}, "must have 1 or 32 values"),
     (fused_v2, {"learnable_sink": ones(3)}, r"learnable_sink must have shape \[2\]"),
+]
+BAD_VALUES = [
+    (fused, PAGED | table([0, 1], [2, 4]), r"block_table\[1, 1\] must be one of the cache's 4"),
+    (fused, PAGED | table([-1, 1], [2, 3]), r"block_table\[0, 0\] .* but is -1"),
 ]
 CARD_LIMITS = [
     (prompt, every(2, 2, 3, 16, dtype=torch.float32), "float16 or bfloat16, but got float32"),
@@ -143,7 +152,7 @@ CARD_LIMITS = [
 ]
 
 
-@pytest.mark.parametrize(("op", "changes", "message"), BAD_INPUT)
+@pytest.mark.parametrize(("op", "changes", "message"), BAD_INPUT + BAD_VALUES)
 def test_bad_input_fails_even_in_lenient_mode(op, changes, message):
     use_chip("A2", lenient=True)
     with pytest.raises(RuntimeError, match=f"{op.__name__}: .*{message}"):
@@ -156,6 +165,12 @@ def test_the_cards_limits_are_refused_unless_lenient(op, changes, message):
         run(op, changes)
     use_chip("A2", lenient=True)
     assert run(op, changes).isfinite().all()
+
+
+@pytest.mark.parametrize(("op", "changes", "message"), BAD_INPUT + CARD_LIMITS)
+def test_meta_tensors_meet_the_same_checks(op, changes, message):
+    with pytest.raises(RuntimeError, match=f"{op.__name__}: .*{message}"):
+        run(op, changes, on_meta)
 
 
 @pytest.mark.parametrize(
@@ -198,6 +213,12 @@ def test_arguments_that_are_not_implemented_say_so(op):
             run(op, {name: value})
     with pytest.raises(NotImplementedError, match="an int8 query"):
         run(op, {"query": ones(2, 2, 1, 16, dtype=torch.int8)})
+
+
+def test_a_relabelled_cache_is_a_gap_and_not_bad_input():
+    labels = dict.fromkeys(["key_dtype", "value_dtype"], torch_npu.hifloat8)
+    with pytest.raises(NotImplementedError, match="the argument key_dtype of"):
+        run(fused_v2, cache(2, 2, 5, 16, dtype=torch.uint8) | labels)
 
 
 def test_a_dtype_argument_may_name_the_tensors_own():

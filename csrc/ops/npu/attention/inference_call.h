@@ -4,57 +4,74 @@
 #include <vector>
 
 #include "ops/npu/attention/inference_shape.h"
-#include "ops/npu/attention/sparsity.h"
 
 namespace foothill::ops::attention {
 
-// Checks everything on construction. It reads lengths and tables, so it needs real tensors.
 class InferenceCall {
  public:
-  InferenceCall(const Call& call, Family family, const NamedArguments& in,
-                const InferenceShape& shape);
+  // Checks everything, or on meta tensors all that needs no value. While any size or length is
+  // symbolic it checks only the shape, since the rest would fix them at their present values.
+  InferenceCall(const Call& call, Family family, const args::Inference& a);
+
+  const InferenceShape& shape() const { return shape_; }
 
   // `output` has the shape's sizes and dtype. So has `log_sum_exp`, if the shape asks for it.
-  void run(const Tensor& output, const Tensor& log_sum_exp) const;
+  void run(const Tensor& output, const Tensor& log_sum_exp);
 
  private:
-  struct Quantisation {
-    Tensor scale;
-    Tensor offset;
+  using Lengths = Named<c10::SymIntArrayRef>;
+
+  // Key or value. int8 has scales of its own, or half of those that the two share.
+  struct CacheArguments {
+    const Argument& tensor;
+    const Argument& scale;
+    const Argument& offset;
+    int64_t features;
+    int64_t copies;  // In the scale and the offset.
+    int64_t copy;    // The one that is this tensor's.
   };
 
-  void read_keys_and_values();
-  kernels::Cache read_cache(std::string_view name, int64_t features, Names own_scale,
-                            Names own_offset);
-  Tensor by_channel(const Argument& argument, int64_t copies, int64_t features) const;
-  void read_rope();
-  void read_shared_prefix();
-  void read_sequences();
-  std::vector<int64_t> lengths_by_batch(const IntegerList& list, int64_t limit) const;
+  bool is_symbolic() const;
+  bool shares_scales() const;
+  CacheArguments keys() const;
+  CacheArguments values() const;
+
+  // The checks, which also fill in the sizes and sequences of `attention_`.
+  void check_like_query(const Argument& tensor) const;
+  void check_keys_and_values() const;
+  void check_cache(const CacheArguments& cache) const;
+  void check_by_channel(const Argument& tensor, const CacheArguments& cache) const;
+  void check_rope();
+  void check_shared_prefix();
+  void find_sequences();
+  std::vector<int64_t> lengths_by_batch(const Lengths& list, int64_t limit) const;
   void place_after_padding(const Argument& padding, int64_t rows,
                            int64_t kernels::Sequence::* length, int64_t kernels::Sequence::* first);
-  void read_pages();
-  void read_mask();
-  void check_full_mask(const Tensor& mask) const;
-  void check_key_axis(const Argument& argument) const;
-  void read_shift_and_sinks();
-  void read_quantisation();
+  void check_pages();
+  void check_mask();
+  void check_full_mask() const;
+  void check_key_axis(const Argument& tensor) const;
+  void check_shift() const;
+  void check_quantisation() const;
 
+  // These point it at the tensors' memory.
+  void read_tensors();
+  kernels::Cache read_cache(const CacheArguments& cache);
+
+  void quantise(const Tensor& floats, const Tensor& output) const;
   Tensor keep(const Tensor& tensor) { return temporaries_.emplace_back(tensor); }
 
   const Call& call_;
   const Family family_;
-  const NamedArguments& in_;
-  const InferenceShape& shape_;
-  const Tensor& query_;
+  const args::Inference& a_;
+  const InferenceShape shape_;
   const bool packed_;
-  const bool decoding_;
-  Sparsity sparsity_;
+  bool decoding_ = false;
+  bool has_full_mask_ = false;
   int64_t batch_ = 0;
   int64_t mask_rows_ = 0;
   int64_t mask_columns_ = 0;
   kernels::Attention attention_{};
-  Quantisation quantisation_;
   std::vector<Tensor> temporaries_;
 };
 

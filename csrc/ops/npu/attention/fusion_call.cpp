@@ -1,0 +1,314 @@
+#include "ops/npu/attention/fusion_call.h"
+
+#include <algorithm>
+#include <cctype>
+#include <string>
+
+#include "ops/npu/attention/sequences.h"
+
+namespace foothill::ops::attention {
+namespace {
+
+constexpr int64_t kStoredAlibiRows = 1024;
+
+std::string upper_case(std::string_view text) {
+  std::string upper(text);
+  std::ranges::transform(upper, upper.begin(), [](unsigned char c) { return std::toupper(c); });
+  return upper;
+}
+
+}  // namespace
+
+FusionCall::FusionCall(const Call& call, const args::FusionAttention& a)
+    : layout(upper_case(a.input_layout)),
+      call_(call),
+      a_(a),
+      sparsity_(a.sparse_mode, a.pre_tockens, a.next_tockens),
+      is_symbolic_(!call.has_known_sizes()) {
+  check_options();
+  check_tensors();
+  layout.packed() ? unpack_sequences() : repeat_sequence();
+  if (a.atten_mask.defined()) check_mask();
+  check_not_negative(call, a.prefix);
+  if (a.pse.defined()) check_pse();
+  if (a.dropout_mask.defined()) check_dropout_mask();
+}
+
+c10::SymDimVector FusionCall::output_sizes() const {
+  return layout.sizes({q.batch, q.heads, q.rows, v.features});
+}
+
+c10::SymDimVector FusionCall::statistics_sizes() const {
+  return Layout(layout.packed() ? "TND" : "BNSD").sizes({q.batch, q.heads, q.rows, kCopies});
+}
+
+int64_t FusionCall::statistic(const kernels::Row& row) const {
+  const kernels::Sequence& sequence = sequences_[row.sequence];
+  if (by_token_) return ((sequence.first_query + row.query) * q.heads + row.head) * kCopies;
+  const int64_t before = layout.packed() ? sequence.first_query : row.sequence * sequence.queries;
+  return (before * q.heads + row.head * sequence.queries + row.query) * kCopies;
+}
+
+Tensor FusionCall::allocate(c10::SymIntArrayRef sizes, at::ScalarType dtype) const {
+  const Tensor result = call_.empty(sizes, dtype);
+  return has_spare_tokens_ ? result.zero_() : result;
+}
+
+kernels::Attention FusionCall::describe(int64_t seed) {
+  const auto scale = static_cast<float>(a_.scale);
+  kernels::Attention attention{
+      .heads = q.heads,
+      .key_heads = k.heads,
+      .features = q.features,
+      .value_features = v.features,
+      .sequences = sequences_,
+      .query = layout.read_heads(a_.query, q.features),
+      .key = {layout.read_heads(a_.key, k.features)},
+      .value = {layout.read_heads(a_.value, v.features)},
+      .scale = scale,
+      .packed = layout.packed(),
+      .dropout = {static_cast<float>(a_.keep_prob), static_cast<uint64_t>(seed),
+                  static_cast<uint64_t>(a_.offset)}};
+  if (a_.pse.defined())
+    attention.bias = {Layout("BNSD").read_heads(a_.pse, 0), scale, missing_pse_rows_};
+  if (a_.atten_mask.defined() && !sparsity_.has_compressed_mask()) attention.excluded = read_mask();
+  if (a_.sink.defined())
+    attention.sinks = keep(a_.sink.to(at::kFloat).contiguous()).const_data_ptr<float>();
+  if (a_.dropout_mask.defined()) {
+    attention.dropout.bits = keep(a_.dropout_mask.contiguous()).const_data_ptr<uint8_t>();
+  }
+  return attention;
+}
+
+kernels::ByteHeads FusionCall::read_mask() {
+  const Tensor mask = keep(with_dense_rows(a_.atten_mask));
+  const kernels::ByteHeads flags = mask_layout(mask).read_bytes(mask, 0);
+  if (!layout.packed() || a_.inner_precise == 2) return flags;
+  const int64_t keys = concrete(most_keys_);
+  for (int64_t row = 0; row < concrete(most_queries_) && keys > 0; ++row) {
+    const uint8_t* first = flags.row(0, 0, row);
+    if (std::find(first, first + keys, 0) != first + keys) continue;
+    call_.refuse(kOpsValue, "in layout TND, atten_mask must leave every query a key, but row ", row,
+                 " excludes them all");
+    break;
+  }
+  return flags;
+}
+
+// The first six messages are the card's.
+void FusionCall::check_options() {
+  q.heads = a_.head_num;
+  call_.check(q.heads > 0, kOpsParam, "head_num must > 0, but got ", q.heads);
+  for (const Argument* tensor : {&a_.query, &a_.key, &a_.value, &a_.dy}) {
+    if (!tensor->defined()) continue;
+    call_.check(tensor->dim() == 3 || tensor->dim() == 4, kOpsParam, "The shapes of the input ",
+                tensor->name, " should be 3 or 4 dimensional, but got ", tensor->dim(),
+                "-dimensional");
+  }
+  call_.check(a_.keep_prob > 0 && a_.keep_prob <= 1, kOpsParam,
+              "The keep_prob value must be in range of (0, 1], but got ", a_.keep_prob);
+  const std::string& axes = layout.name();
+  call_.check(axes == "BSH" || axes == "SBH" || axes == "BNSD" || axes == "BSND" || axes == "TND",
+              kOpsParam,
+              "The input_layout should be BSH/SBH/BNSD/BSND/TND(case-insensitive), but got ",
+              a_.input_layout);
+  const int64_t mode = sparsity_.mode;
+  if (layout.packed()) {
+    call_.check(mode >= 0 && mode <= kFirstInBand && mode != kPrefixWithFullMask, kOpsParam,
+                "The sparse_mode value must be in range of [0,5) or (5,8], but got ", mode);
+  } else {
+    call_.check(mode >= 0 && mode <= kPrefix, kOpsParam,
+                "The sparse_mode value must be in range of [0,6], but got ", mode);
+  }
+
+  const std::string_view order = a_.softmax_layout;
+  by_token_ = order == "TND";
+  call_.check(order.empty() || (by_token_ && layout.packed()), kOpsParam,
+              "softmax_layout must be \"\", or \"TND\" if input_layout is TND, but got \"", order,
+              "\" with ", axes);
+  call_.check(!a_.padding_mask.defined(), kOpsNotSupport,
+              "padding_mask is not supported: use atten_mask");
+}
+
+void FusionCall::check_tensors() {
+  for (const Argument* other : {&a_.key, &a_.value, &a_.pse}) {
+    refuse_unless_like_query(call_, *other, a_.query);
+  }
+  q = layout.extent(call_, a_.query, q.heads);
+  const int64_t key_heads = layout.count_heads(call_, a_.key, q.features);
+  call_.check(key_heads > 0 && q.heads % key_heads == 0, kOpsParam, "head_num (", q.heads,
+              ") must be a multiple of the number of key heads (", key_heads, ")");
+  k = layout.extent(call_, a_.key, key_heads);
+  v = layout.extent(call_, a_.value, key_heads);
+  call_.check_shape(a_.key, layout.sizes({q.batch, k.heads, k.rows, q.features}));
+  call_.check_shape(a_.value, layout.sizes({q.batch, k.heads, k.rows, v.features}));
+
+  refuse_above(call_, "the head size of value", v.features, k.features);
+  refuse_above(call_, "the head size", q.features, 768);
+  refuse_above(call_, "the number of queries", q.rows, 1 << 20);
+  refuse_above(call_, "the number of keys", k.rows, 1 << 20);
+  refuse_above(call_, "the batch size", q.batch, 2 << 20);
+  if (a_.sink.defined()) call_.check_shape(a_.sink, {q.heads});
+}
+
+void FusionCall::repeat_sequence() {
+  for (const auto* totals : {&a_.actual_seq_qlen, &a_.actual_seq_kvlen}) {
+    call_.refuse_unless(totals->empty(), kOpsParam, totals->name,
+                        " needs input_layout TND, but got ", layout.name());
+  }
+  batch_ = q.batch;
+  most_queries_ = q.rows;
+  most_keys_ = k.rows;
+  scores = q.batch * q.heads * q.rows * k.rows;
+  if (is_symbolic_) return;
+  const int64_t queries = concrete(q.rows);
+  const int64_t keys = concrete(k.rows);
+  for (int64_t i = 0; i < concrete(q.batch); ++i) {
+    sequences_.push_back(
+        {.queries = queries, .keys = keys, .first_score = i * q.heads * queries * keys});
+  }
+}
+
+void FusionCall::unpack_sequences() {
+  const auto& query_totals = a_.actual_seq_qlen;
+  const auto& key_totals = a_.actual_seq_kvlen;
+  size_t count = query_totals.size();
+  call_.check(count > 0 && count == key_totals.size(), kOpsParam,
+              "the size of actual_seq_qlen and actual_seq_kvlen must be the same and cannot be "
+              "empty.");
+  // Trailing zeros mark unused sequences.
+  while (count > 1 && query_totals[count - 1] == 0 && key_totals[count - 1] == 0) --count;
+  batch_ = static_cast<int64_t>(count);
+  refuse_above(call_, "the number of sequences", batch_, 2048);
+
+  const auto lengths = [&](const Named<at::IntArrayRef>& totals, const c10::SymInt& tokens) {
+    return lengths_from_totals<at::IntArrayRef>(call_, {totals.slice(0, count), totals.name},
+                                                tokens);
+  };
+  const std::vector<int64_t> queries = lengths(query_totals, q.rows);
+  const std::vector<int64_t> keys = lengths(key_totals, k.rows);
+  kernels::Sequence next;
+  for (size_t i = 0; i < count; ++i) {
+    call_.refuse_unless(!a_.pse.defined() || (queries[i] > 0 && keys[i] > 0), kOpsParam,
+                        "pse needs sequences that are not empty, but sequence ", i, " is");
+    next.queries = queries[i];
+    next.keys = keys[i];
+    sequences_.push_back(next);
+    next.first_query += queries[i];
+    next.first_key += keys[i];
+    next.first_score += q.heads * queries[i] * keys[i];
+  }
+  scores = next.first_score;
+  most_queries_ = longest(sequences_).queries;
+  most_keys_ = longest(sequences_).keys;
+  has_spare_tokens_ = !call_.is_meta() && (q.rows != next.first_query || k.rows != next.first_key);
+}
+
+// Without a mask the card pays no heed to sparse_mode, so neither does this.
+void FusionCall::check_mask() {
+  sparsity_.has_compressed_mask() ? check_compressed_mask(call_, a_.atten_mask, sparsity_.mode)
+                                  : check_full_mask();
+  sparsity_.check_counts(call_);
+  const int64_t count = std::ssize(sequences_);
+  for (int64_t i = 0; i < count; ++i) {
+    kernels::Sequence& sequence = sequences_[i];
+    sequence.band = sparsity_.band(sequence, i, count);
+    if (sparsity_.mode < kLastInBand || !sparsity_.is_in_band(i, count)) continue;
+    call_.refuse_unless(sparsity_.pre >= sequence.keys, kOpsParam, "in sparse_mode ",
+                        sparsity_.mode, ", pre_tockens must be at least the ", sequence.keys,
+                        " keys of sequence ", i, ", but got ", sparsity_.pre);
+  }
+  if (sparsity_.mode == kPrefix || sparsity_.mode == kPrefixWithFullMask) add_prefixes();
+}
+
+void FusionCall::check_full_mask() const {
+  const Tensor& mask = a_.atten_mask;
+  const c10::SymDimVector full{batch_, q.heads, most_queries_, most_keys_};
+  const auto is_one = [&](int64_t axis) { return size_of_mask(mask, axis) == 1; };
+  const auto is_full = [&](int64_t axis) { return size_of_mask(mask, axis) == full[axis]; };
+  const bool by_batch = sparsity_.mode == kPrefixWithFullMask;
+  const char* shapes = layout.packed() ? "[Sq, Skv] for the longest sequences"
+                       : by_batch
+                           ? "[B, 1, Sq, Skv] or [B, N, Sq, Skv] in sparse_mode 5"
+                           : "[Sq, Skv], [1, 1, Sq, Skv], [B, 1, Sq, Skv] or [B, N, Sq, Skv]";
+  const auto reason = [&] {
+    return c10::str("atten_mask must have shape ", shapes, ", where [B, N, Sq, Skv] is ",
+                    c10::SymIntArrayRef(full), ", but got ", mask.sym_sizes());
+  };
+  const bool computable = mask.dim() >= 2 && mask.dim() <= 4 && (is_one(0) || is_full(0)) &&
+                          (is_one(1) || is_full(1)) &&
+                          (is_one(2) || size_of_mask(mask, 2) >= full[2]) &&
+                          size_of_mask(mask, 3) >= full[3];
+  if (!computable) call_.fail(kOpsParam, reason());
+  const bool shared = !by_batch && is_one(0) && is_one(1);
+  const bool accepted =
+      is_full(2) && is_full(3) &&
+      (mask.dim() == 2 ? !by_batch : mask.dim() == 4 && !layout.packed() && (shared || is_full(0)));
+  if (!accepted) call_.refuse(kOpsParam, reason());
+}
+
+void FusionCall::add_prefixes() {
+  const at::IntArrayRef prefixes = a_.prefix;
+  refuse_above(call_, "with prefix, the batch size", batch_, 32);
+  if (is_symbolic_) return;
+  // A packed batch may have entries for its unused sequences.
+  call_.check(
+      layout.packed() ? prefixes.size() >= sequences_.size() : prefixes.size() == sequences_.size(),
+      kOpsParam, "in sparse_mode ", sparsity_.mode, ", prefix must have ", sequences_.size(),
+      " values, but got ", prefixes.size());
+  for (size_t i = 0; i < sequences_.size(); ++i) {
+    kernels::Sequence& sequence = sequences_[i];
+    const int64_t least = std::max<int64_t>(sequence.keys - sequence.queries, 0);
+    if (prefixes[i] < least || prefixes[i] > sequence.keys) {
+      const std::string reason = c10::str("prefix[", i, "] must be from ", least, " to ",
+                                          sequence.keys, ", but got ", prefixes[i]);
+      call_.check(prefixes[i] >= 0 && prefixes[i] <= sequence.keys, kOpsValue, reason);
+      call_.refuse(kOpsValue, reason);
+    }
+    sequence.band.prefix = prefixes[i];
+  }
+}
+
+void FusionCall::check_pse() {
+  const Tensor& bias = a_.pse;
+  call_.refuse_unless(!a_.atten_mask.defined() || sparsity_.mode < kLastInBand, kOpsParam,
+                      "pse is not supported in sparse_mode ", sparsity_.mode);
+  const auto reason = [&] {
+    return c10::str("pse must have shape [B, N, Sq, Skv], [B, N, 1, Skv] or [1, N, Sq, Skv], ",
+                    "where [B, N, Sq, Skv] is [", batch_, ", ", q.heads, ", ", most_queries_, ", ",
+                    most_keys_, "], but got ", bias.sym_sizes());
+  };
+  if (bias.dim() != 4 || (bias.sym_size(0) != 1 && bias.sym_size(0) != batch_) ||
+      bias.sym_size(1) != q.heads || bias.sym_size(3) != most_keys_) {
+    call_.fail(kOpsParam, reason());
+  }
+  const c10::SymInt rows = bias.sym_size(2);
+  if (rows == most_queries_) return;
+  if (rows == 1) {
+    if (bias.sym_size(0) != batch_) call_.refuse(kOpsParam, reason());
+    return;
+  }
+  if (rows != kStoredAlibiRows || most_queries_ < rows) call_.fail(kOpsParam, reason());
+  if (is_symbolic_) return;
+  missing_pse_rows_ = concrete(most_queries_) - kStoredAlibiRows;
+  // The first stored row, shifted for query 0, must reach that query's last key.
+  for (const kernels::Sequence& sequence : sequences_) {
+    call_.check(sequence.band.high <= concrete(most_keys_ - most_queries_) &&
+                    concrete(most_keys_ - most_queries_) >= 0 && sequence.band.prefix == 0,
+                kOpsParam, "pse may hold only the last ", kStoredAlibiRows, " of ", most_queries_,
+                " rows only if sparse_mode or next_tockens makes attention causal");
+  }
+}
+
+// A much larger mask is likely to have a byte for each score, which would be misread as bits.
+void FusionCall::check_dropout_mask() const {
+  constexpr int64_t kMostPadding = 64;
+  if (is_symbolic_) return;
+  const int64_t bytes = kernels::divide_up(concrete(scores), 8);
+  const int64_t size = a_.dropout_mask.numel();
+  call_.check(size >= bytes && size <= bytes + kMostPadding, kOpsParam,
+              "dropout_mask must have a bit for each of the ", scores, " scores, which is ", bytes,
+              " bytes and at most ", kMostPadding, " of padding, but got ", size, " bytes");
+}
+
+}  // namespace foothill::ops::attention
