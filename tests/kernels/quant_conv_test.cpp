@@ -1,3 +1,5 @@
+#include <map>
+
 #include "kernels/gemm/matrix.h"
 #include "kernels/qconv/conv.h"
 #include "kernels/quantize/packed_scale.h"
@@ -71,18 +73,34 @@ struct Int8Case {
     return static_cast<int32_t>(exact + (bias.empty() ? 0 : bias[filter_of(shape, output)]));
   }
 
-  void check(int64_t thread_count) const {
-    const Threads threads = test_threads(thread_count);
-    std::vector<int32_t> packed(packed_int8_conv_bytes(shape) / 4, -1);
-    pack_int8_conv(shape, w.data(), packed.data(), threads);
+  std::vector<int32_t> packed(const Threads& threads) const {
+    std::vector<int32_t> words(packed_int8_conv_bytes(shape) / 4, -1);
+    pack_int8_conv(shape, w.data(), words.data(), threads);
+    return words;
+  }
+
+  std::vector<double> expected() const {
+    std::vector<double> y(output_size(shape));
+    for (int64_t i = 0; i < std::ssize(y); ++i) {
+      const float value = static_cast<float>(sum(i)) * scale_of(scale[filter_of(shape, i)]);
+      y[i] = rounded_to(Precision::kFloat16, value);
+    }
+    return y;
+  }
+
+  void check_with(const std::vector<int32_t>& weights, const std::vector<double>& exact,
+                  const Threads& threads) const {
     Array y(Precision::kFloat16, output_size(shape));
-    int8_conv({shape, x.data(), padding, packed.data(), data_or_null(bias), scale.data(),
+    int8_conv({shape, x.data(), padding, weights.data(), data_or_null(bias), scale.data(),
                y.output().as<Float16>()},
               threads);
-    for (int64_t i = 0; i < y.size(); ++i) {
-      const float expected = static_cast<float>(sum(i)) * scale_of(scale[filter_of(shape, i)]);
-      ASSERT_EQ(y[i], rounded_to(Precision::kFloat16, expected)) << "output " << i;
-    }
+    for (int64_t i = 0; i < y.size(); ++i) ASSERT_EQ(y[i], exact[i]) << "output " << i;
+  }
+
+  void check(int64_t thread_count) const {
+    const Threads threads = test_threads(thread_count);
+    const std::vector<double> exact = expected();
+    on_every_path([&] { check_with(packed(threads), exact, threads); });
   }
 };
 
@@ -131,7 +149,7 @@ TEST_P(QuantConv, Int8IsExactOnWideKernelsAndPadding) {
   }
 }
 
-// Several taps then share a word, and the last word may hold any number of them.
+// Channels then leave part of each word empty. Depthwise, the last word holds any number of taps.
 TEST_P(QuantConv, Int8IsExactOnFewChannels) {
   Dice dice(13);
   for (int64_t channels = 1; channels <= 3; ++channels) {
@@ -144,7 +162,7 @@ TEST_P(QuantConv, Int8IsExactOnFewChannels) {
   }
 }
 
-// The matrix unit shares columns between taps where channels fill its squares of 64.
+// On AMX, taps share rows of B where the channels fill whole tiles of 64.
 TEST_P(QuantConv, Int8IsExactOnManyChannels) {
   Dice dice(8);
   for (int trial = 0; trial < 60 && !HasFailure(); ++trial) {
@@ -159,7 +177,7 @@ TEST_P(QuantConv, Int8IsExactOnManyChannels) {
   }
 }
 
-// Strips of every width start anywhere in a row, and the last loads would pass the input's end.
+// Blocks of every width start anywhere in a row, and the last loads would pass the input's end.
 TEST_P(QuantConv, Int8IsExactOnPointwiseKernels) {
   Dice dice(11);
   for (int trial = 0; trial < 200 && !HasFailure(); ++trial) {
@@ -175,8 +193,8 @@ TEST_P(QuantConv, Int8IsExactOnPointwiseKernels) {
   }
 }
 
-// The last one to four columns in a vector have a product of their own, whatever the depth.
-TEST_P(QuantConv, Int8IsExactOnAFewSpareColumns) {
+// Every micro-kernel width, with only a few pixels in its last vector.
+TEST_P(QuantConv, Int8IsExactOnTailsOfN) {
   Dice dice(12);
   for (int64_t step = 0; step < 36 && !HasFailure(); ++step) {
     const int64_t width = step < 28 ? 8 * step + 1 : 16 * (step - 28) + 2 + step % 3;
@@ -208,7 +226,7 @@ TEST_P(QuantConv, Int8IsExactInWinogradTiles) {
   }
 }
 
-TEST_P(QuantConv, Int8IsExactAcrossStripsAndThreads) {
+TEST_P(QuantConv, Int8IsExactAcrossBlocksAndThreads) {
   Dice dice(4);
   const QuantConvShape shapes[] = {{2, 1, 8, 20, {30, 3, 1, 1}, {31, 3, 1, 1}},
                                    {1, 1, 300, 70, {7, 3, 1, 1}, {7, 3, 1, 1}},
@@ -272,6 +290,27 @@ TEST_P(QuantConv, Int8IsExactOnMixedExtremes) {
   }
 }
 
+// The operator keeps one prepacked copy of a weight for each value of int8_conv_packing().
+TEST_P(QuantConv, Int8WeightsServeEveryShapeWithTheSamePacking) {
+  Dice dice(14);
+  for (const int64_t channels : {1, 17}) {
+    std::map<int64_t, std::vector<int32_t>> cache;
+    const auto weight = dice.integers<int8_t>(channels * 2 * 3 * 9, -128, 127);
+    for (const int64_t stride : {1, 2, 5}) {
+      for (const int64_t size : {3, 20}) {
+        const ConvAxis axis = {size, 3, stride, 1};
+        Int8Case test = random_case(dice, {2, 2, channels, 3, axis, axis}, false);
+        test.w = weight;
+        on_every_path([&] {
+          const auto [kept, is_new] = cache.try_emplace(int8_conv_packing(test.shape));
+          if (is_new) kept->second = test.packed({});
+          test.check_with(kept->second, test.expected(), {});
+        });
+      }
+    }
+  }
+}
+
 // Multiples of 1/8 up to 2, whose products float32 sums exactly in any order.
 std::vector<uint8_t> coarse_codes(Dice& dice, Code format, int64_t count,
                                   std::vector<float>& values) {
@@ -292,7 +331,10 @@ TEST_P(QuantConv, Float8IsExactWhereItsSumsAre) {
       {3, 2, 1, 4, {600, 2, 1, 0, 597}, {700, 2, 1, 1, 690}},
       // These are decoded in bands. In the second, some bands are all padding.
       {2, 2, 2, 2, {301, 3, 2, 2, 3}, {2000, 2, 63}},
-      {1, 1, 2, 2, {5, 2, 1, 9}, {220000, 1, 6300}}};
+      {1, 1, 2, 2, {5, 2, 1, 9}, {220000, 1, 6300}},
+      // The same two cases for the depthwise kernel.
+      {3, 50, 1, 2, {128, 2, 4, 1}, {130, 1, 4}},
+      {1, 3, 1, 2, {9, 2, 4, 8}, {80000, 1, 4}}};
   for (int trial = 0; trial < 80; ++trial) {
     SCOPED_TRACE(trial);
     const QuantConvShape shape = trial < std::ssize(chosen) ? chosen[trial] : random_shape(dice);
@@ -308,22 +350,27 @@ TEST_P(QuantConv, Float8IsExactWhereItsSumsAre) {
     std::vector<float> packed(packed_float8_conv_bytes(shape) / 4, NAN);
     pack_float8_conv(shape, {w_codes.data(), format}, packed.data(), threads);
 
-    const Precision precision = kPrecisions[trial % 3];
-    Array y(precision, output_size(shape));
-    std::vector<uint8_t> y_codes(y.size());
-    Float8Conv conv = {shape,         {x_codes.data(), format},
-                       packed.data(), data_or_null(bias),
-                       scale.data(),  y.output()};
-    float8_conv(conv, threads);
-    conv.hifloat8_output = y_codes.data();
-    float8_conv(conv, threads);
-    for (int64_t i = 0; i < y.size(); ++i) {
+    std::vector<float> expected(output_size(shape));
+    for (int64_t i = 0; i < std::ssize(expected); ++i) {
       const int64_t filter = filter_of(shape, i);
       const auto sum = static_cast<float>(reference_sum(shape, x.data(), w.data(), 0.0F, i));
-      const float expected = (sum + (bias.empty() ? 0 : bias[filter])) * scale_of(scale[filter]);
-      ASSERT_EQ(y[i], rounded_to(precision, expected)) << "output " << i;
-      ASSERT_EQ(value_of(Code::kHiFloat8, y_codes[i]), nearest_hifloat8(expected));
+      expected[i] = (sum + (bias.empty() ? 0 : bias[filter])) * scale_of(scale[filter]);
     }
+    const Precision precision = kPrecisions[trial % 3];
+    on_every_path([&] {
+      Array y(precision, output_size(shape));
+      std::vector<uint8_t> y_codes(y.size());
+      Float8Conv conv = {shape,         {x_codes.data(), format},
+                         packed.data(), data_or_null(bias),
+                         scale.data(),  y.output()};
+      float8_conv(conv, threads);
+      conv.hifloat8_output = y_codes.data();
+      float8_conv(conv, threads);
+      for (int64_t i = 0; i < y.size(); ++i) {
+        ASSERT_EQ(y[i], rounded_to(precision, expected[i])) << "output " << i;
+        ASSERT_EQ(value_of(Code::kHiFloat8, y_codes[i]), nearest_hifloat8(expected[i]));
+      }
+    });
   }
 }
 

@@ -47,55 +47,62 @@ TEST_P(QuantMatmul, Int8IsExactInEveryOutputType) {
     const auto scale = dice.reals(n, -0.002F, 0.002F);
     const auto row_scale = dice.reals(dice.between(0, 1) * m, 0.5F, 2);
     const auto addend = dice.reals(dice.between(0, 1) * n, -20, 20);
-    Int8Matmul job = {m,
-                      k,
-                      n,
-                      a.data(),
-                      words.data(),
-                      data_or_null(bias),
-                      scale.data(),
-                      data_or_null(row_scale),
-                      data_or_null(addend),
-                      {},
-                      {}};
-    const auto sums = sums_of(job, threads);
-    std::vector<uint8_t> codes(m * n);
-    job.integer_output = {codes.data(), Code::kInt8};
-    int8_matmul(job, threads);
+    const Int8Matmul job = {m,
+                            k,
+                            n,
+                            a.data(),
+                            words.data(),
+                            data_or_null(bias),
+                            scale.data(),
+                            data_or_null(row_scale),
+                            data_or_null(addend),
+                            {},
+                            {}};
     const Precision precision = kPrecisions[dice.between(0, 2)];
-    Array y(precision, m * n);
-    job.integer_output = {};
-    job.output = y.output();
-    int8_matmul(job, threads);
 
     const auto w = values_of(b, bytes);
+    std::vector<double> exact(m * n);
     for (int64_t i = 0; i < m * n; ++i) {
-      double sum = bias.empty() ? 0 : bias[i % n];
-      for (int64_t j = 0; j < k; ++j) sum += a[i / n * k + j] * w[j * n + i % n];
-      ASSERT_EQ(sums[i], sum);
-      float value = static_cast<float>(sum) * scale[i % n];
-      if (!row_scale.empty()) value *= row_scale[i / n];
-      if (!addend.empty()) value += addend[i % n];
-      ASSERT_EQ(y[i], rounded_to(precision, value));
-      ASSERT_EQ(value_of(Code::kInt8, codes[i]), nearest_in(Code::kInt8, value));
+      exact[i] = bias.empty() ? 0 : bias[i % n];
+      for (int64_t j = 0; j < k; ++j) exact[i] += a[i / n * k + j] * w[j * n + i % n];
     }
+    on_every_path([&] {
+      const auto sums = sums_of(job, threads);
+      std::vector<uint8_t> codes(m * n);
+      Int8Matmul requantised = job;
+      requantised.integer_output = {codes.data(), Code::kInt8};
+      int8_matmul(requantised, threads);
+      Array y(precision, m * n);
+      Int8Matmul dequantised = job;
+      dequantised.output = y.output();
+      int8_matmul(dequantised, threads);
+      for (int64_t i = 0; i < m * n; ++i) {
+        ASSERT_EQ(sums[i], exact[i]);
+        float value = static_cast<float>(exact[i]) * scale[i % n];
+        if (!row_scale.empty()) value *= row_scale[i / n];
+        if (!addend.empty()) value += addend[i % n];
+        ASSERT_EQ(y[i], rounded_to(precision, value));
+        ASSERT_EQ(value_of(Code::kInt8, codes[i]), nearest_in(Code::kInt8, value));
+      }
+    });
   }
 }
 
 TEST_P(QuantMatmul, Int8IsExactAtTheExtremes) {
-  constexpr int64_t kDepth = 65535;
+  constexpr int64_t kK = 65535;
   for (const int8_t x : std::array<int8_t, 2>{-128, 127}) {
     for (const int8_t w : std::array<int8_t, 2>{-128, 127}) {
-      const std::vector<int8_t> a(5 * kDepth, x);
-      const std::vector<uint8_t> b(3 * kDepth, w);
-      const auto words = packed({{b.data(), Code::kInt8}, kDepth, 3}, {});
+      const std::vector<int8_t> a(5 * kK, x);
+      const std::vector<uint8_t> b(3 * kK, w);
+      const auto words = packed({{b.data(), Code::kInt8}, kK, 3}, {});
       Int8Matmul job;
       job.m = 5;
-      job.k = kDepth;
+      job.k = kK;
       job.n = 3;
       job.a = a.data();
       job.packed_b = words.data();
-      EXPECT_EQ(sums_of(job, {}), std::vector<int32_t>(15, static_cast<int32_t>(kDepth * x * w)));
+      const std::vector<int32_t> exact(15, static_cast<int32_t>(kK * x * w));
+      on_every_path([&] { EXPECT_EQ(sums_of(job, {}), exact); });
     }
   }
 }

@@ -1,5 +1,7 @@
-// The floating-point matmul does the work: decoded filters are its rows, and its columns are
-// windows of the input. That is decoded a few images at a time, or in bands if an image is large.
+// FP8 convolution by the floating-point kernels. Weights are prepacked as bfloat16, which holds
+// every FP8 value. The input is decoded to bfloat16 a few images at a time, or a few rows if an
+// image is large. Each such part goes through im2col and the GEMM, or through the depthwise kernel,
+// and the epilogue applies the bias and the scale to their float32 sums.
 #include <hwy/cache_control.h>
 
 #include <algorithm>
@@ -8,11 +10,11 @@
 #include <vector>
 
 #include "kernels/common/cache.h"
+#include "kernels/common/paths.h"
+#include "kernels/conv/depthwise.h"
 #include "kernels/conv/im2col.h"
-#include "kernels/elementwise/convert.h"
 #include "kernels/gemm/matmul.h"
 #include "kernels/qconv/conv.h"
-#include "kernels/qconv/depthwise.h"
 #include "kernels/quantize/packed_scale.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -27,9 +29,15 @@ namespace {
 
 constexpr int64_t kMostDecoded = 2 << 20;  // Elements.
 
-// The output stage, for `count` results of one filter.
-void scale_sums(const Float8Conv& conv, const float* sums, int64_t count, int64_t filter,
-                int64_t at, bool streams = false) {
+// The elements from one prepacked filter to the next. At a power of two they would share cache
+// sets.
+int64_t filter_stride(const QuantConvShape& shape) {
+  return round_up(shape.channels * shape.taps(), 32) | 32;
+}
+
+// For `count` results of one filter, which go to the output from `at` on.
+void epilogue(const Float8Conv& conv, const float* sums, int64_t count, int64_t filter, int64_t at,
+              bool streams = false) {
   const FloatTag d;
   const Floats bias = hn::Set(d, conv.bias == nullptr ? 0 : conv.bias[filter]);
   const Floats scale = hn::Set(d, scale_of(conv.scale[filter]));
@@ -57,34 +65,82 @@ void scale_sums(const Float8Conv& conv, const float* sums, int64_t count, int64_
   }
 }
 
-// Makes the results of the windows, whose first is output position `first`.
-void multiply_filters(const Float8Conv& conv, int64_t first, const Im2col& windows,
-                      const Threads& threads) {
+// Part of the input, decoded, and the convolution that makes the output pixels from `first` on.
+struct DecodedPart {
+  ConvolutionShape shape;
+  Input input;
+  int64_t first;
+};
+
+void convolve_by_gemm(const Float8Conv& conv, const DecodedPart& part, const Threads& threads) {
   const QuantConvShape& shape = conv.shape;
+  const Im2col im2col = im2col_of(part.shape, part.input);
   const int64_t plane = shape.output_plane();
   const bool streams =
       conv.hifloat8_output == nullptr && conv.output.precision == Precision::kFloat32 &&
       outgrows_cache(shape.batch * shape.groups * shape.filters * plane * int64_t{sizeof(float)});
   const auto read = [&](const Block& block, float* to, int64_t stride) {
-    read_im2col(windows, block, to, stride);
+    read_im2col(im2col, block, to, stride);
   };
   const auto finish = [&](const Block& block, const float* sums, int64_t stride) {
     const int64_t top = block.batch * shape.filters + block.row;
-    for_each_line(first + block.column, block.columns, plane,
+    for_each_line(part.first + block.column, block.columns, plane,
                   [&](int64_t image, int64_t at, int64_t done, int64_t length) {
                     at += (image * shape.groups * shape.filters + top) * plane;
                     for (int64_t row = 0; row < block.rows; ++row) {
-                      scale_sums(conv, sums + row * stride + done, length, top + row,
-                                 at + row * plane, streams);
+                      epilogue(conv, sums + row * stride + done, length, top + row,
+                               at + row * plane, streams);
                     }
                   });
     if (streams) hwy::FlushStream();
   };
-  const Input weights = {conv.packed_weight, kFilterPrecision};
+  const Input weights = {conv.packed_weight, Precision::kBFloat16};
   const int64_t stride = filter_stride(shape);
-  matmul({shape.groups, shape.filters, windows.rows(), windows.columns()},
+  matmul({shape.groups, shape.filters, im2col.rows(), im2col.columns()},
          InputMatrix{weights, stride, 1, shape.filters * stride},
          NarrowReader{read, Precision::kBFloat16}, BlockWriter(finish), threads);
+}
+
+// The depthwise kernel has one filter in each group, so it runs once for each of those here.
+void convolve_depthwise(const Float8Conv& conv, const DecodedPart& part, const Threads& threads) {
+  const QuantConvShape& shape = conv.shape;
+  const int64_t planes = part.shape.batch * shape.groups;
+  const int64_t length = volume(part.shape.output);
+  const int64_t plane = shape.output_plane();
+  const int64_t start =
+      part.first / plane * shape.groups * shape.filters * plane + part.first % plane;
+  const auto* packed = static_cast<const BFloat16*>(conv.packed_weight);
+  std::vector<BFloat16> weights(shape.groups * shape.taps());
+  const auto sums = std::make_unique_for_overwrite<float[]>(planes * length);
+  for (int64_t f = 0; f < shape.filters; ++f) {
+    for (int64_t group = 0; group < shape.groups; ++group) {
+      std::copy_n(packed + (group * shape.filters + f) * filter_stride(shape), shape.taps(),
+                  &weights[group * shape.taps()]);
+    }
+    depthwise::convolve(part.shape, part.input, {weights.data(), Precision::kBFloat16}, {},
+                        {sums.get()}, threads);
+    threads.split(planes, (1 << 15) / length, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        epilogue(conv, &sums[i * length], length, i % shape.groups * shape.filters + f,
+                 start + (i * shape.filters + f) * plane);
+      }
+    });
+  }
+}
+
+using Path = void (*)(const Float8Conv&, const DecodedPart&, const Threads&);
+
+// Both paths take the same prepacked weights.
+Path select(const QuantConvShape& shape) {
+  // The depthwise kernel's tiles hold every row and column that the filter passes over.
+  const auto compact = [](const ConvAxis& axis) {
+    return axis.size > 0 && axis.stride <= 4 && (axis.kernel - 1) * axis.dilation < 64;
+  };
+  return choose_path<Path>({
+      {convolve_depthwise, "float8_conv.depthwise",
+       shape.channels == 1 && compact(shape.y) && compact(shape.x), shape.filters <= 3},
+      {convolve_by_gemm, "float8_conv.im2col"},
+  });
 }
 
 // Some rows of output, in some images.
@@ -99,17 +155,19 @@ int64_t rows_reached(const ConvAxis& y, int64_t outputs) {
   return (outputs - 1) * y.stride + (y.kernel - 1) * y.dilation + 1;
 }
 
-// Decodes the input rows that a part reads, which are all of them if it is whole images.
-Im2col decode_part(const Float8Conv& conv, const Part& part, Output decoded,
-                   const Threads& threads) {
+// Decodes the input rows that a part reads, which are all of them if it is whole images. One that
+// reads only padding still gets a row, since the depthwise kernel takes no empty input.
+DecodedPart decode_part(const Float8Conv& conv, const Part& part, Output decoded,
+                        const Threads& threads) {
   const QuantConvShape& shape = conv.shape;
   const ConvAxis& y = shape.y;
   const ConvAxis& x = shape.x;
   const int64_t corner = part.top * y.stride - y.padding;
-  const int64_t top = std::clamp<int64_t>(corner, 0, y.size);
-  const int64_t bottom = part.rows == y.outputs()
-                             ? y.size
-                             : std::clamp(corner + rows_reached(y, part.rows), top, y.size);
+  const int64_t top = std::clamp<int64_t>(corner, 0, std::max<int64_t>(y.size - 1, 0));
+  const int64_t bottom =
+      part.rows == y.outputs()
+          ? y.size
+          : std::min(std::max(corner + rows_reached(y, part.rows), top + 1), y.size);
   const int64_t planes = part.images * shape.groups * shape.channels;
   const int64_t length = (bottom - top) * x.size;
   const CodeInput first = conv.input + part.image * shape.image_size() + top * x.size;
@@ -122,27 +180,31 @@ Im2col decode_part(const Float8Conv& conv, const Part& part, Output decoded,
       }
     });
   }
-  return im2col_of({.batch = part.images,
-                    .groups = shape.groups,
-                    .in_channels = shape.channels,
-                    .input = {1, bottom - top, x.size},
-                    .output = {1, part.rows, x.outputs()},
-                    .kernel = {1, y.kernel, x.kernel},
-                    .stride = {1, y.stride, x.stride},
-                    .padding = {0, top - corner, x.padding},
-                    .dilation = {1, y.dilation, x.dilation}},
-                   decoded);
+  return {{.batch = part.images,
+           .groups = shape.groups,
+           .in_channels = shape.channels,
+           .input = {1, bottom - top, x.size},
+           .output = {1, part.rows, x.outputs()},
+           .kernel = {1, y.kernel, x.kernel},
+           .stride = {1, y.stride, x.stride},
+           .padding = {0, top - corner, x.padding},
+           .dilation = {1, y.dilation, x.dilation}},
+          decoded,
+          part.image * shape.output_plane() + part.top * x.outputs()};
 }
 
-void convolve_in_parts(const Float8Conv& conv, const Threads& threads) {
+}  // namespace
+
+void convolve_float8(const Float8Conv& conv, const Threads& threads) {
   const QuantConvShape& shape = conv.shape;
+  const Path convolve_part = select(shape);
   const int64_t height = shape.y.outputs();
   const int64_t row_size = shape.groups * shape.channels * shape.x.size;
   const int64_t images = std::clamp<int64_t>(kMostDecoded / (shape.image_size() + 1), 1,
                                              std::max<int64_t>(shape.batch, 1));
   int64_t rows = height;
   if (shape.image_size() > kMostDecoded) {
-    // Bands overlap by the kernel's reach, so thin ones would mostly decode the same rows again.
+    // Parts overlap by the kernel's reach, so thin ones would mostly decode the same rows again.
     const int64_t reach = rows_reached(shape.y, 1);
     const int64_t fitting =
         std::max(kMostDecoded / row_size - reach, reach - 1) / shape.y.stride + 1;
@@ -155,29 +217,10 @@ void convolve_in_parts(const Float8Conv& conv, const Threads& threads) {
     for (int64_t top = 0; top < height; top += rows) {
       const Part part{image, std::min(images, shape.batch - image), top,
                       std::min(rows, height - top)};
-      multiply_filters(conv, image * shape.output_plane() + top * shape.x.outputs(),
-                       decode_part(conv, part, {decoded.get(), Precision::kBFloat16}, threads),
-                       threads);
+      convolve_part(conv, decode_part(conv, part, {decoded.get(), Precision::kBFloat16}, threads),
+                    threads);
     }
   }
-}
-
-}  // namespace
-
-void convolve_float8(const Float8Conv& conv, const Threads& threads) {
-  if (is_depthwise(conv.shape)) {
-    const auto finish = [&](const float* sums, int64_t count, int64_t filter, int64_t at) {
-      scale_sums(conv, sums, count, filter, at);
-    };
-    const int64_t taps = conv.shape.taps();
-    std::vector<float> weights(conv.shape.weight_size());
-    for (int64_t f = 0; f * taps < std::ssize(weights); ++f) {
-      convert(Input{conv.packed_weight, kFilterPrecision} + f * filter_stride(conv.shape),
-              {&weights[f * taps]}, taps);
-    }
-    return depthwise_sums(conv.shape, conv.input, 0, weights.data(), finish, threads);
-  }
-  convolve_in_parts(conv, threads);
 }
 
 }  // namespace foothill::kernels::HWY_NAMESPACE
@@ -189,16 +232,17 @@ namespace foothill::kernels {
 HWY_EXPORT(convolve_float8);
 
 int64_t packed_float8_conv_bytes(const QuantConvShape& shape) {
-  return shape.groups * shape.filters * filter_stride(shape) * size_of(kFilterPrecision);
+  return shape.groups * shape.filters * HWY_STATIC_DISPATCH(filter_stride)(shape) *
+         int64_t{sizeof(BFloat16)};
 }
 
 void pack_float8_conv(const QuantConvShape& shape, CodeInput weight, void* packed,
                       const Threads& threads) {
-  const int64_t depth = shape.channels * shape.taps();
-  const int64_t stride = filter_stride(shape);
+  const int64_t k = shape.channels * shape.taps();
+  const int64_t stride = HWY_STATIC_DISPATCH(filter_stride)(shape);
   threads.split(shape.groups * shape.filters, (1 << 15) / stride, [&](int64_t begin, int64_t end) {
     for (int64_t f = begin; f < end; ++f) {
-      decode(weight + f * depth, Output{packed, kFilterPrecision} + f * stride, depth);
+      decode(weight + f * k, Output{packed, Precision::kBFloat16} + f * stride, k);
     }
   });
 }

@@ -1,4 +1,5 @@
-// The floating-point matmul does the work, on weights that are dequantised a panel at a time.
+// Weight-only quantised matmul: the floating-point GEMM, whose packing of B dequantises one
+// micro-panel at a time from prepacked codes. The whole weight never exists in floating point.
 #include <algorithm>
 #include <cstdint>
 
@@ -16,15 +17,31 @@ HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 namespace {
 
-// A block never straddles two packed panels, since every panel width divides the largest.
+// Calls body(i, values) on each vector of `count` codes, from `first` on, in a row of a prepacked
+// panel.
+template <class Codec, class Body>
+HWY_INLINE void decode_row(const uint8_t* row, int64_t first, int64_t count, const Body& body) {
+  if constexpr (Codec::kCode == Code::kHiFloat8) {
+    static_assert(kMaxNR % kByteLanes == 0);
+    HWY_ALIGN BFloat16 values[kMaxNR];
+    for (int64_t i = first - first % kByteLanes; i < first + count; i += kByteLanes) {
+      Codec::decode(hn::LoadU(ByteTag(), row + i), values + i);
+    }
+    for (int64_t i = 0; i < count; i += kLanes) body(i, load(FloatTag(), values + first + i));
+  } else {
+    for (int64_t i = 0; i < count; i += kLanes) body(i, Codec::decode(load_bytes(row + first + i)));
+  }
+}
+
+// A block never straddles two prepacked panels, since every NR divides the largest.
 template <class Codec>
 HWY_NOINLINE void dequantize_panel(const WeightOnlyMatmul& job, const Block& block,
                                    float* HWY_RESTRICT to, int64_t stride) {
   const FloatTag d;
   const int64_t columns = block.columns;
   const uint8_t* codes = static_cast<const uint8_t*>(job.packed_weight) +
-                         (block.column / kMaxNR * job.k + block.row) * kMaxNR +
-                         block.column % kMaxNR;
+                         (block.column / kMaxNR * job.k + block.row) * kMaxNR;
+  const int64_t first = block.column % kMaxNR;
   HWY_ALIGN float scale[kMaxNR] = {};
   HWY_ALIGN float offset[kMaxNR] = {};
   const int64_t end = block.row + block.rows;
@@ -34,11 +51,10 @@ HWY_NOINLINE void dequantize_panel(const WeightOnlyMatmul& job, const Block& blo
     if (job.offset) convert(job.offset + (group * job.n + block.column), {offset}, columns);
     const int64_t group_end = std::min(end, (group + 1) * job.group_size);
     for (; k < group_end; ++k, codes += kMaxNR, to += stride) {
-      for (int64_t i = 0; i < columns; i += kLanes) {
-        const Floats weight =
-            hn::Add(Codec::decode(load_bytes(codes + i)), hn::Load(d, offset + i));
+      decode_row<Codec>(codes, first, columns, [&](int64_t i, Floats value) FOOTHILL_INLINE_LAMBDA {
+        const Floats weight = hn::Add(value, hn::Load(d, offset + i));
         hn::StoreU(hn::Mul(weight, hn::Load(d, scale + i)), d, to + i);
-      }
+      });
     }
   }
 }
@@ -89,8 +105,8 @@ void weight_only_matmul(const WeightOnlyMatmul& job, const Threads& threads) {
   const auto read = [&](const Block& block, float* to, int64_t stride) {
     HWY_DYNAMIC_DISPATCH(dequantize_weights)(job, block, to, stride);
   };
-  const Epilogue destination = {.c = {job.output, job.n}, .beta = 1, .addend = {job.bias, 0}};
-  matmul({1, job.m, job.k, job.n}, job.x, BlockReader(read), destination, threads);
+  const Epilogue epilogue = {.c = {job.output, job.n}, .beta = 1, .addend = {job.bias, 0}};
+  matmul({1, job.m, job.k, job.n}, job.x, BlockReader(read), epilogue, threads);
 }
 
 }  // namespace foothill::kernels

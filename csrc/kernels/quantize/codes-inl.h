@@ -1,9 +1,11 @@
-// Vector codecs. Each turns float32 lanes into codes held in int32 lanes, and back.
-#if defined(FOOTHILL_KERNELS_QUANT_CODES_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef FOOTHILL_KERNELS_QUANT_CODES_INL_H_
-#undef FOOTHILL_KERNELS_QUANT_CODES_INL_H_
+// Vector conversion between float32 and the integer, FP8 and FP4 formats. A *code* is the bit
+// pattern of a value in such a format, held here in an int32 lane. HiFloat8 works in byte lanes
+// instead.
+#if defined(FOOTHILL_KERNELS_QUANTIZE_CODES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOOTHILL_KERNELS_QUANTIZE_CODES_INL_H_
+#undef FOOTHILL_KERNELS_QUANTIZE_CODES_INL_H_
 #else
-#define FOOTHILL_KERNELS_QUANT_CODES_INL_H_
+#define FOOTHILL_KERNELS_QUANTIZE_CODES_INL_H_
 #endif
 
 #include <bit>
@@ -59,9 +61,6 @@ struct MinifloatCodec {
   }
 };
 
-using E4M3Codec = MinifloatCodec<Code::kE4M3, 3, 7>;
-using E5M2Codec = MinifloatCodec<Code::kE5M2, 2, 15>;
-
 template <Code kFormat>
 struct IntegerCodec {
   static constexpr Code kCode = kFormat;
@@ -88,14 +87,6 @@ struct IntegerCodec {
   }
 };
 
-// Calls `body` with the codec of an 8-bit floating-point format.
-template <class Body>
-void with_float8_codec(Code code, const Body& body) {
-  if (code == Code::kHiFloat8) return body(HiFloat8Codec{});
-  if (code == Code::kE4M3) return body(E4M3Codec{});
-  body(E5M2Codec{});
-}
-
 template <class Body>
 void with_codec(Code code, const Body& body) {
   if (code == Code::kInt32) return body(IntegerCodec<Code::kInt32>{});
@@ -104,7 +95,9 @@ void with_codec(Code code, const Body& body) {
   if (code == Code::kInt4) return body(IntegerCodec<Code::kInt4>{});
   if (code == Code::kE2M1) return body(MinifloatCodec<Code::kE2M1, 1, 1>{});
   if (code == Code::kE1M2) return body(MinifloatCodec<Code::kE1M2, 2, 1>{});
-  with_float8_codec(code, body);
+  if (code == Code::kE4M3) return body(MinifloatCodec<Code::kE4M3, 3, 7>{});
+  if (code == Code::kE5M2) return body(MinifloatCodec<Code::kE5M2, 2, 15>{});
+  body(HiFloat8Codec{});
 }
 
 }  // namespace foothill::kernels::HWY_NAMESPACE

@@ -1,3 +1,4 @@
+// The loops round the vector codecs, for contiguous arrays of any length and precision.
 #include "kernels/quantize/codes.h"
 
 #include <hwy/cache_control.h>
@@ -18,7 +19,7 @@ HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 namespace {
 
-// Half precision and tails pass through a buffer that stays in the first-level cache, so each codec
+// Half precision and tails pass through a buffer that stays in the L1 cache, so each codec
 // needs just one loop, over whole float32 vectors.
 constexpr int64_t kChunk = 512;
 
@@ -125,7 +126,15 @@ void encode_run(Input from, CodeOutput to, int64_t count, bool large) {
 
 void decode_run(CodeInput from, Output to, int64_t count) {
   void (*decoder)(const uint8_t*, float*, int64_t) = nullptr;
-  with_codec(from.code, [&]<class Codec>(Codec) { decoder = decode_vectors<Codec>; });
+  with_codec(from.code, [&]<class Codec>(Codec) {
+    if constexpr (Codec::kCode == Code::kHiFloat8) {
+      decoder = [](const uint8_t* codes, float* values, int64_t size) {
+        decode_hifloat8(codes, {values}, size);
+      };
+    } else {
+      decoder = decode_vectors<Codec>;
+    }
+  });
   HWY_ALIGN float values[kChunk];
   HWY_ALIGN uint8_t codes[4 * kChunk];
   int64_t i = 0;
@@ -135,7 +144,7 @@ void decode_run(CodeInput from, Output to, int64_t count) {
   }
   for (; i < count; i += kChunk) {
     const int64_t size = std::min(kChunk, count - i);
-    const int64_t padded = round_up(size, kLanes);
+    const int64_t padded = round_up(size, kByteLanes);
     const bool whole = size == padded;
     const bool direct = whole && to.precision == Precision::kFloat32;
     if (!whole) {

@@ -1,9 +1,11 @@
-// The vector codec of HiFloat8.
-#if defined(FOOTHILL_KERNELS_QUANT_HIFLOAT8_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef FOOTHILL_KERNELS_QUANT_HIFLOAT8_INL_H_
-#undef FOOTHILL_KERNELS_QUANT_HIFLOAT8_INL_H_
+// Vector conversion to and from HiFloat8, an 8-bit float with tapered precision. Both directions
+// work on the two bytes of a bfloat16 in separate byte lanes, by table look-ups (pshufb, or vpermb
+// with VBMI).
+#if defined(FOOTHILL_KERNELS_QUANTIZE_HIFLOAT8_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOOTHILL_KERNELS_QUANTIZE_HIFLOAT8_INL_H_
+#undef FOOTHILL_KERNELS_QUANTIZE_HIFLOAT8_INL_H_
 #else
-#define FOOTHILL_KERNELS_QUANT_HIFLOAT8_INL_H_
+#define FOOTHILL_KERNELS_QUANTIZE_HIFLOAT8_INL_H_
 #endif
 
 #include <array>
@@ -48,7 +50,8 @@ struct HiFloat8Codec {
   }
 
 #if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3_DL
-  // With tables of 64 entries, indexed by the low bits of the field, in half the instructions.
+  // VBMI has tables of 64 entries, here indexed by the low bits of the field. That halves the
+  // instructions.
   static HWY_INLINE Bytes encode_number(Bytes field, Bytes rest) {
     struct Tables {
       uint8_t half[64];
@@ -86,7 +89,8 @@ struct HiFloat8Codec {
     // By m, followed by a one and then zeros.
     alignas(16) static constexpr uint8_t kMantissa[16] = {0, 0, 0, 1, 0, 2, 1, 3,
                                                           0, 4, 2, 5, 1, 6, 3, 7};
-    // By E + 24. Each table also cancels the one before, into which a larger index wraps.
+    // By E + 24, as three tables whose entries are XORed. A large index wraps round in the earlier
+    // tables, so each also holds the entry that cancels the one before.
     struct Codes {
       alignas(16) uint8_t tables[3][16];
     };
@@ -204,25 +208,11 @@ struct HiFloat8Codec {
   alignas(16) static constexpr uint8_t kMantissaBits[16] = {0, 3, 3, 3, 3, 3, 3, 3,
                                                             2, 2, 2, 2, 1, 1, 1, 1};
 
-  // The low three bits are the end of |E| followed by m, just as float32 has them, once the bits of
-  // a negative exponent are inverted.
-  static HWY_INLINE Floats decode(Words code) {
-    const WordTag d;
-    const Words body = hn::And(code, splat_word(0x7F));
-    const Words prefix = hn::ShiftRight<3>(body);
-    const Words low = hn::Xor(hn::And(code, splat_word(7)), look_up(kInverted, prefix));
-    const Words exponent = hn::Add(look_up(kExponent, prefix), splat_word(104));
-    Words bits = hn::Add(hn::ShiftLeft<23>(exponent),
-                         hn::Shr(hn::ShiftLeft<23>(low), look_up(kMantissaBits, prefix)));
-    bits = hn::IfThenElse(hn::Eq(body, splat_word(0x6F)), splat_word(0x7F800000), bits);
-    bits = hn::OrAnd(bits, hn::ShiftLeft<24>(code), hn::SignBit(d));
-    // 0x00 is zero, and 0x80 becomes the quiet NaN 0x7FC00000.
-    const Words special = hn::Sub(hn::ShiftLeft<24>(code), hn::ShiftLeft<15>(code));
-    return hn::BitCast(FloatTag(), hn::IfThenElse(hn::Eq(body, hn::Zero(d)), special, bits));
-  }
-
-  // The same for kByteLanes codes, in byte lanes. Those have no variable shift, so tables align the
-  // low three bits: one for k = 3 or 0, and one for k = 2 or 1.
+  // Writes kByteLanes values as bfloat16, which holds them all.
+  //
+  // A code's low three bits are the end of |E| followed by m, just as bfloat16 has them, once the
+  // bits of a negative exponent are inverted. Byte lanes have no variable shift, so tables align
+  // those bits: one for k = 3 or 0, and one for k = 2 or 1.
   static HWY_INLINE void decode(Bytes code, BFloat16* to) {
     struct Tables {
       alignas(16) uint8_t half[2][16];  // Which half of an aligning table to use, if any.

@@ -1,9 +1,10 @@
-// Integer lanes, as the codecs and the quantised kernels use them.
-#if defined(FOOTHILL_KERNELS_QUANT_LANES_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef FOOTHILL_KERNELS_QUANT_LANES_INL_H_
-#undef FOOTHILL_KERNELS_QUANT_LANES_INL_H_
+// Vectors of int32 (*words*) and of bytes, with the loads and table look-ups (pshufb) that the
+// codecs and the int8 kernels share.
+#if defined(FOOTHILL_KERNELS_QUANTIZE_LANES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOOTHILL_KERNELS_QUANTIZE_LANES_INL_H_
+#undef FOOTHILL_KERNELS_QUANTIZE_LANES_INL_H_
 #else
-#define FOOTHILL_KERNELS_QUANT_LANES_INL_H_
+#define FOOTHILL_KERNELS_QUANTIZE_LANES_INL_H_
 #endif
 
 #include <cstdint>
@@ -25,10 +26,6 @@ HWY_INLINE Words load_bytes(const uint8_t* from) {
   return hn::PromoteTo(WordTag(), hn::LoadU(hn::Rebind<uint8_t, WordTag>(), from));
 }
 
-HWY_INLINE Words load_bytes(const uint8_t* from, int64_t count) {
-  return hn::PromoteTo(WordTag(), load_first(hn::Rebind<uint8_t, WordTag>(), from, count));
-}
-
 // The lanes must be from 0 to 255.
 HWY_INLINE auto narrow_to_bytes(Words v) {
   return hn::U8FromU32(hn::BitCast(hn::RebindToUnsigned<WordTag>(), v));
@@ -46,18 +43,6 @@ HWY_INLINE Floats rounded_product(Floats a, Floats b) {
   return product;
 }
 
-// table[index] for indices from 0 to 15. In lanes wider than a byte, entry 0 must be zero, since it
-// lands in the upper bytes too.
-template <class V>
-HWY_INLINE V look_up(const uint8_t (&table)[16], V index) {
-#if HWY_TARGET == HWY_SCALAR
-  return hn::Set(hn::DFromV<V>(), table[hn::GetLane(index)]);
-#else
-  return hn::TableLookupBytes(hn::LoadDup128(hn::Repartition<uint8_t, hn::DFromV<V>>(), table),
-                              index);
-#endif
-}
-
 using ByteTag = hn::ScalableTag<uint8_t>;
 using SignedByteTag = hn::RebindToSigned<ByteTag>;
 using Bytes = hn::Vec<ByteTag>;
@@ -65,6 +50,15 @@ inline constexpr int64_t kByteLanes = hn::MaxLanes(ByteTag());
 
 HWY_INLINE Bytes splat_byte(int value) {
   return hn::Set(ByteTag(), static_cast<uint8_t>(value));
+}
+
+// table[index] for indices from 0 to 15.
+HWY_INLINE Bytes look_up(const uint8_t (&table)[16], Bytes index) {
+#if HWY_TARGET == HWY_SCALAR
+  return splat_byte(table[hn::GetLane(index)]);
+#else
+  return hn::TableLookupBytes(hn::LoadDup128(ByteTag(), table), index);
+#endif
 }
 
 // table[index % 16], or zero where the index has its top bit set.

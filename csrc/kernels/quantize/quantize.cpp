@@ -1,3 +1,4 @@
+// Static, dynamic (per-row) and microscaling (MX) quantisation, as passes over chunks of float32.
 #include "kernels/quantize/quantize.h"
 
 #include <algorithm>
@@ -16,7 +17,7 @@ HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 namespace {
 
-// Each step is a pass of its own over a chunk in the first-level cache. The passes are plain loops
+// Each step is a pass of its own over a chunk in the L1 cache. The passes are plain loops
 // that the compiler vectorises, and being apart they cannot be fused into one rounding.
 constexpr int64_t kChunk = 1024;
 

@@ -1,23 +1,23 @@
-// Reads the input of a convolution one vector of output positions at a time.
+// Maps a vector of output pixels to the input that it reads: the index arithmetic of im2col.
 //
-// Positions run through rows and images without a break, so small images still fill the vectors.
-// The lanes of a vector fall into a few runs whose inputs are evenly spaced in memory. A run is one
-// load for any tap and channel, and a mask replaces what lies outside the image with padding.
-#if defined(FOOTHILL_KERNELS_QUANT_WINDOW_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef FOOTHILL_KERNELS_QUANT_WINDOW_INL_H_
-#undef FOOTHILL_KERNELS_QUANT_WINDOW_INL_H_
+// Pixels are numbered through rows and images without a break, so small images still fill the
+// vectors. The lanes of a vector fall into a few *runs*, whose inputs are evenly spaced in memory.
+// A run is one load for any tap and channel, and a mask puts padding where a tap leaves the image.
+#if defined(FOOTHILL_KERNELS_QCONV_PIXELS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOOTHILL_KERNELS_QCONV_PIXELS_INL_H_
+#undef FOOTHILL_KERNELS_QCONV_PIXELS_INL_H_
 #else
-#define FOOTHILL_KERNELS_QUANT_WINDOW_INL_H_
+#define FOOTHILL_KERNELS_QCONV_PIXELS_INL_H_
 #endif
 
 #include <algorithm>
 #include <cstdint>
 
 #include "kernels/qconv/conv.h"
-#include "kernels/quantize/codes-inl.h"
+#include "kernels/quantize/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace foothill::kernels::HWY_NAMESPACE {
+namespace foothill::kernels::HWY_NAMESPACE::int8 {
 
 using WordMask = hn::Mask<WordTag>;
 
@@ -39,11 +39,11 @@ struct Tap {
         offset(down * shape.x.size + right) {}
 };
 
-struct Window {
-  HWY_ALIGN int32_t top[kLanes];  // The kernel's corner, which padding makes negative.
+struct PixelVector {
+  HWY_ALIGN int32_t top[kLanes];  // Of each lane's first tap. Padding makes them negative.
   HWY_ALIGN int32_t left[kLanes];
   HWY_ALIGN int32_t run[kLanes];  // -1 in unused lanes.
-  int64_t origin[kLanes];         // By run: where lane 0 would read its corner, in channel 0.
+  int64_t origin[kLanes];         // By run: where lane 0 would read its first tap, in channel 0.
   int64_t image[kLanes];          // By run.
   int32_t runs;
 
@@ -58,9 +58,9 @@ struct Window {
   }
 };
 
-// Describes `count` output positions from `first` on, kLanes to a window.
-inline void open_windows(const QuantConvShape& shape, int64_t first, int64_t count,
-                         Window* window) {
+// Describes `count` output pixels from `first` on.
+inline void locate_pixels(const QuantConvShape& shape, int64_t first, int64_t count,
+                          PixelVector* pixels) {
   const WordTag d;
   const int64_t height = shape.y.outputs();
   const int64_t width = shape.x.outputs();
@@ -69,7 +69,7 @@ inline void open_windows(const QuantConvShape& shape, int64_t first, int64_t cou
   int64_t image = first / (height * width);
   int64_t row = first / width % height;
   int64_t column = first % width;
-  for (; count > 0; count -= kLanes, ++window) {
+  for (; count > 0; count -= kLanes, ++pixels) {
     const int64_t lanes = std::min(kLanes, count);
     Words top = hn::Zero(d);
     Words left = hn::Zero(d);
@@ -79,9 +79,9 @@ inline void open_windows(const QuantConvShape& shape, int64_t first, int64_t cou
       const int64_t y = row * shape.y.stride - shape.y.padding;
       const int64_t x = (column - lane) * shape.x.stride - shape.x.padding;
       const int64_t origin = image * image_size + y * shape.x.size + x;
-      if (runs == 0 || origin != window->origin[runs - 1] || image != window->image[runs - 1]) {
-        window->origin[runs] = origin;
-        window->image[runs++] = image;
+      if (runs == 0 || origin != pixels->origin[runs - 1] || image != pixels->image[runs - 1]) {
+        pixels->origin[runs] = origin;
+        pixels->image[runs++] = image;
       }
       const WordMask done = hn::FirstN(d, lane);
       top = hn::IfThenElse(done, top, splat_word(static_cast<int32_t>(y)));
@@ -96,15 +96,15 @@ inline void open_windows(const QuantConvShape& shape, int64_t first, int64_t cou
       row = 0;
       ++image;
     }
-    hn::Store(top, d, window->top);
-    hn::Store(left, d, window->left);
-    hn::Store(hn::IfThenElse(hn::FirstN(d, lanes), run, splat_word(-1)), d, window->run);
-    window->runs = runs;
+    hn::Store(top, d, pixels->top);
+    hn::Store(left, d, pixels->left);
+    hn::Store(hn::IfThenElse(hn::FirstN(d, lanes), run, splat_word(-1)), d, pixels->run);
+    pixels->runs = runs;
   }
 }
 
-// Loads evenly spaced bytes. Lanes that will be masked may point outside the tensor, and are then
-// not read. kStride is 1, 2, or 0 for any.
+// Loads a byte into each lane, at the horizontal stride. Lanes that will be masked may point
+// outside the tensor, and are then not read. kStride is 1, 2, or 0 for any.
 template <int kStride>
 class ByteReader {
  public:
@@ -153,14 +153,14 @@ void with_byte_reader(const void* data, const QuantConvShape& shape, const Body&
 // Stores `count` vectors, `stride` apart. The i-th is read(position, i) where the tap is inside the
 // image, and `padding` elsewhere.
 template <class Read>
-HWY_INLINE void gather_tap(const QuantConvShape& shape, const Window& window, const Tap& tap,
+HWY_INLINE void gather_tap(const QuantConvShape& shape, const PixelVector& pixels, const Tap& tap,
                            const Read& read, Words padding, int64_t count, int32_t* HWY_RESTRICT to,
                            int64_t stride) {
   const WordTag d;
-  const WordMask inside = window.inside(shape, tap);
-  for (int32_t run = 0; run < window.runs; ++run) {
-    const WordMask lanes = hn::And(inside, window.lanes_of(run));
-    const int64_t position = window.origin[run] + tap.offset;
+  const WordMask inside = pixels.inside(shape, tap);
+  for (int32_t run = 0; run < pixels.runs; ++run) {
+    const WordMask lanes = hn::And(inside, pixels.lanes_of(run));
+    const int64_t position = pixels.origin[run] + tap.offset;
     for (int64_t i = 0; i < count; ++i) {
       const Words others = run == 0 ? padding : hn::LoadU(d, to + i * stride);
       hn::StoreU(hn::IfThenElse(lanes, read(position, i), others), d, to + i * stride);
@@ -168,7 +168,7 @@ HWY_INLINE void gather_tap(const QuantConvShape& shape, const Window& window, co
   }
 }
 
-}  // namespace foothill::kernels::HWY_NAMESPACE
+}  // namespace foothill::kernels::HWY_NAMESPACE::int8
 HWY_AFTER_NAMESPACE();
 
 #endif

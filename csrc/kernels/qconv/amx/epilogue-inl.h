@@ -1,9 +1,11 @@
-// The output stage of the int8 convolution on the matrix unit, which can pause between rows.
-#if defined(FOOTHILL_KERNELS_QUANT_INT8_AMX_OUTPUT_INL_H_) == defined(HWY_TARGET_TOGGLE)
-#ifdef FOOTHILL_KERNELS_QUANT_INT8_AMX_OUTPUT_INL_H_
-#undef FOOTHILL_KERNELS_QUANT_INT8_AMX_OUTPUT_INL_H_
+// The epilogue of the int8 convolution on AMX. It can stop after any row, so that the GEMM can
+// interleave it with the next block's tile instructions. Masked stores drop the columns that
+// shifted_taps.h adds.
+#if defined(FOOTHILL_KERNELS_QCONV_AMX_EPILOGUE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOOTHILL_KERNELS_QCONV_AMX_EPILOGUE_INL_H_
+#undef FOOTHILL_KERNELS_QCONV_AMX_EPILOGUE_INL_H_
 #else
-#define FOOTHILL_KERNELS_QUANT_INT8_AMX_OUTPUT_INL_H_
+#define FOOTHILL_KERNELS_QCONV_AMX_EPILOGUE_INL_H_
 #endif
 
 #include <algorithm>
@@ -11,22 +13,22 @@
 #include <vector>
 
 #include "kernels/common/cache.h"
-#include "kernels/qconv/int8_strip-inl.h"
-#include "kernels/qconv/shifted_taps.h"
-#include "kernels/qgemm/int8_amx-inl.h"
+#include "kernels/qconv/amx/shifted_taps.h"
+#include "kernels/qconv/epilogue-inl.h"
+#include "kernels/qgemm/amx/microkernel-inl.h"
 
 #if FOOTHILL_AMX
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE::int8 {
 
-// The lanes of a block that are neighbours in the output, and where lane 0 would go in filter 0.
+// Those of 32 columns that are contiguous in the output, and where column 0 would go in filter 0.
 struct OutputRun {
   int64_t offset;
   uint32_t lanes;
 };
 
-// The runs of each block of a strip.
-class StripRuns {
+// The runs of every 32 columns in a block of NC.
+class OutputRuns {
  public:
   void find(const ShiftedTaps& taps, int64_t image_size, int64_t first, int64_t count) {
     runs_.clear();
@@ -48,31 +50,32 @@ class StripRuns {
   std::vector<int64_t> starts_;
 };
 
-// A block of sums on its way to the output.
-struct WaitingRows {
+// Up to 32 x 32 sums that are yet to be written.
+struct PendingEpilogue {
   int64_t count = 0;
   const int32_t* sums = nullptr;
-  const int32_t* factors = nullptr;  // For each row, its starting value and the bits of its scale.
-  Float16* to = nullptr;             // The first row's plane in image 0.
+  const Dequantizer* dequantizers = nullptr;
+  Float16* to = nullptr;  // The first row's plane in image 0.
   const OutputRun* runs = nullptr;
   const OutputRun* end_of_runs = nullptr;
 
-  // It also fetches the line that lies `ahead` of each row, for the next block.
+  // Writes up to `most` rows. It also prefetches the line that lies `ahead` of each row, for the
+  // next block.
   HWY_INLINE void write(int64_t most, int64_t plane, int64_t ahead) {
     const int64_t rows = std::min(most, count);
     count -= rows;
     if (rows == 0 || runs == end_of_runs) return;
-    const int32_t* const end = factors + 2 * rows;
+    const Dequantizer* const end = dequantizers + rows;
     if (runs->lanes == UINT32_MAX) {
       const int64_t offset = runs->offset;
-      for (; factors != end; factors += 2, sums += kBlockSide, to += plane) {
+      for (; dequantizers != end; ++dequantizers, sums += kBlockSide, to += plane) {
         prefetch<kL1>(to, ahead);
         _mm256_storeu_epi16(to + offset, result(0));
         _mm256_storeu_epi16(to + offset + kLanes, result(kLanes));
       }
       return;
     }
-    for (; factors != end; factors += 2, sums += kBlockSide, to += plane) {
+    for (; dequantizers != end; ++dequantizers, sums += kBlockSide, to += plane) {
       const __m512i both = _mm512_inserti64x4(_mm512_castsi256_si512(result(0)), result(kLanes), 1);
       prefetch<kL1>(to, ahead);
       for (const OutputRun* run = runs; run != end_of_runs; ++run) {
@@ -82,9 +85,8 @@ struct WaitingRows {
   }
 
   HWY_INLINE __m256i result(int64_t column) const {
-    const FloatTag d;
-    const Floats sum = hn::ConvertTo(d, hn::Add(load_sums(sums + column), splat_word(factors[0])));
-    return narrow(d, Float16{}, hn::Mul(sum, hn::BitCast(d, splat_word(factors[1])))).raw;
+    const Floats values = (*dequantizers)(hn::LoadU(WordTag(), sums + column));
+    return narrow(FloatTag(), Float16{}, values).raw;
   }
 };
 

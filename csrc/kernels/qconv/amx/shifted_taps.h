@@ -1,8 +1,9 @@
-// Lets the taps of a convolution share gathered columns.
+// A partial im2col, as in MEC or kn2row: taps share rows of B, and read them at different offsets.
 //
 // Along a *shifted* axis, taps that lie a multiple of the stride apart read the same values at
-// different output positions. Only the first stride's worth of taps is then gathered, over a few
-// more places than there are outputs, and the others are shifts of those.
+// different output pixels. im2col then gathers only the first stride's worth of taps, on a grid
+// that is a little larger than the output. The GEMM runs over that whole grid, and the epilogue
+// drops the columns that are not outputs. A 3x3 kernel at stride 1 gathers one tap, not nine.
 #pragma once
 
 #include <algorithm>
@@ -32,11 +33,11 @@ class ShiftedTaps {
                         : Extent{1, 1, shape.output_plane()};
   }
 
-  // The convolution whose columns are to be gathered. Its output positions are the *places*.
+  // The convolution to give to im2col. Its output pixels are the grid.
   const QuantConvShape& gathered() const { return gathered_; }
 
-  // Up to the last one that is an output.
-  int64_t places() const { return grid_.batch == 0 ? 0 : grid_.span(outputs_); }
+  // The GEMM's N: the grid up to its last output.
+  int64_t columns() const { return grid_.batch == 0 ? 0 : grid_.span(outputs_); }
 
   int64_t gathered_tap(int64_t tap) const {
     return y_.gathered_tap(tap / x_.axis.kernel) * gathered_.x.kernel +
@@ -49,7 +50,7 @@ class ShiftedTaps {
 
   int64_t largest_shift() const { return shift(y_.axis.kernel * x_.axis.kernel - 1); }
 
-  // Calls body(image, position in it, places before, count) on the outputs among some places.
+  // Calls body(image, position in it, columns before, count) on the outputs among some columns.
   template <class Body>
   void for_each_run(int64_t first, int64_t count, const Body& body) const {
     grid_.for_each_row(outputs_, first, count, body);
@@ -63,7 +64,7 @@ class ShiftedTaps {
     int64_t gathered_tap(int64_t tap) const { return is_shifted ? tap % axis.stride : tap; }
     int64_t shift(int64_t tap) const { return is_shifted ? tap * axis.dilation / axis.stride : 0; }
 
-    // The last places are left out where they are padding, and so are the next line's first.
+    // Trailing padding is left out where the next line's leading padding can stand for it.
     ConvAxis gathered() const {
       if (!is_shifted) return axis;
       const int64_t reached = axis.outputs() + shift(axis.kernel - 1);

@@ -1,4 +1,5 @@
-// Division of a matrix product's result among threads.
+// Partitions the M x N result of a GEMM among threads, as a 2-D grid of rectangles. K is never
+// split.
 #pragma once
 
 #include <cmath>
@@ -10,24 +11,24 @@
 
 namespace foothill::kernels {
 
-// The result, counted in tiles. A thread must prepare every row and column that it uses, and that
-// cost is given in tiles too.
+// The result, counted in tiles. A thread must pack or fetch every row of A and column of B that it
+// uses. Those costs are given as multiples of the time for one tile.
 struct TileGrid {
   int64_t rows = 0;
   int64_t columns = 0;
   double row_cost = 0;
   double column_cost = 0;
   int64_t grain = 1;  // The fewest tiles worth a thread.
-  // If not 0, columns are worked this many at a time anyway, so threads can trade such strips.
-  int64_t strip = 0;
+  // NC in tiles. If not 0, and M is not split, idle threads steal such blocks from the others.
+  int64_t column_block = 0;
 };
 
-struct TileSpan {
+struct IndexRange {
   int64_t begin = 0;
   int64_t end = 0;
 };
 
-// Calls body(rows, columns) on the rectangles whose slowest one finishes soonest.
+// Calls body(rows, columns) on each rectangle of the grid whose slowest thread finishes soonest.
 template <class Body>
 void split_grid(const TileGrid& grid, const Threads& threads, const Body& body) {
   if (grid.rows == 0 || grid.columns == 0) return;
@@ -44,16 +45,16 @@ void split_grid(const TileGrid& grid, const Threads& threads, const Body& body) 
     }
   }
   const int64_t across = std::min(parts / down, grid.columns);
-  if (down == 1 && grid.strip != 0) {
-    SharedWork work(grid.columns, across, grid.strip);
+  if (down == 1 && grid.column_block != 0) {
+    SharedWork work(grid.columns, across, grid.column_block);
     return threads.run(across, [&](int64_t part) {
       work.take(part, [&](int64_t begin, int64_t end) {
-        body(TileSpan{0, grid.rows}, TileSpan{begin, end});
+        body(IndexRange{0, grid.rows}, IndexRange{begin, end});
       });
     });
   }
   const auto share = [](int64_t count, int64_t index, int64_t shares) {
-    return TileSpan{count * index / shares, count * (index + 1) / shares};
+    return IndexRange{count * index / shares, count * (index + 1) / shares};
   };
   threads.run(down * across, [&](int64_t part) {
     body(share(grid.rows, part / across, down), share(grid.columns, part % across, across));
