@@ -1,8 +1,12 @@
 """npu tensors that leave the process, or PyTorch."""
 
+import io
+import pickle
+
 import pytest
 import torch
 import torch.multiprocessing as mp
+import torch_npu
 from torch.utils.data import DataLoader
 from torch.utils.dlpack import DLDeviceType
 
@@ -53,3 +57,17 @@ def test_dlpack_shares_memory_and_keeps_the_device():
     assert torch.from_dlpack(source, copy=True).data_ptr() != source.data_ptr()
     assert torch.equal(torch.from_dlpack(source, device="cpu"), source.cpu())
     assert torch.ones(1).__dlpack_device__() == (DLDeviceType.kDLCPU, 0)
+
+
+@pytest.mark.parametrize("format", [torch_npu.Format.ND, torch_npu.Format.FRACTAL_NZ])
+def test_a_freed_tensor_is_not_saved_and_its_storage_is_empty(format):
+    tensor = torch_npu.npu_format_cast(torch.ones(3, 4, device="npu").half(), format)
+    storage = tensor.untyped_storage().resize_(0)
+    for save in (pickle.dumps, lambda value: torch.save({"weight": value}, io.BytesIO())):
+        for value in (tensor, torch.nn.Parameter(tensor)):
+            with pytest.raises(RuntimeError, match="its storage was freed"):
+                save(value)
+    for same in (storage.cpu(), storage.clone(), storage[:4], storage.share_memory_()):
+        assert same.tolist() == []
+    storage.resize_(24)
+    assert pickle.loads(pickle.dumps(tensor.fill_(2))).tolist() == [[2] * 4] * 3

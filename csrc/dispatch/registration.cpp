@@ -12,6 +12,7 @@
 #include "dispatch/launch.h"
 #include "runtime/errors.h"
 #include "runtime/kernel_scope.h"
+#include "runtime/memory/storage.h"
 
 namespace foothill::dispatch {
 namespace {
@@ -91,7 +92,15 @@ void delegate_any(const OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack
     runtime::not_implemented(
         c10::str("the operator '", op.operator_name(), "', which has no CPU kernel either"));
   }
+  // Their kernels may keep any pointer, and write where the schema does not say.
+  const auto mark_escaped = [&](size_t count) {
+    for (const c10::IValue& value : torch::jit::last(*stack, count)) {
+      delegate::for_each_tensor(value, runtime::mark_escaped);
+    }
+  };
+  mark_escaped(op.schema().arguments().size());
   launch_boxed(describe(op), *stack, [&] { delegate::Delegated(op.schema())(op, keys, stack); });
+  mark_escaped(op.schema().returns().size());
 }
 
 }  // namespace

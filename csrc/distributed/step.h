@@ -13,6 +13,7 @@
 #include "distributed/communicator.h"
 #include "distributed/lent_tensor.h"
 #include "runtime/errors.h"
+#include "runtime/memory/storage.h"
 
 namespace foothill::distributed {
 
@@ -124,7 +125,9 @@ class Step {
       for (const at::Tensor& tensor : side->tensors) {
         if (!first.defined()) first = tensor;
         check_like(layout, tensor, first);
-        if (side == &receives_) at::assert_no_internal_overlap(tensor);
+        if (side != &receives_) continue;
+        at::assert_no_internal_overlap(tensor);
+        runtime::mark_escaped(tensor);  // The write may come after the call.
       }
     }
     if (first.defined()) intent.dtype = first.scalar_type();

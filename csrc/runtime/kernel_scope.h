@@ -1,10 +1,14 @@
 // Marks the time that a thread spends inside a launch (dispatch/launch.h).
 //
 // The operators called meanwhile are Foothill's means and not the user's program, so no chip rule
-// applies to them and they yield no finding.
+// applies to them and they yield no finding. No pointer to device memory that is taken meanwhile
+// may be written through afterwards, unless mark_escaped() has been called.
 #pragma once
 
 namespace foothill::runtime {
+
+// Gives a new version to each storage that this thread's kernel wrote (memory/storage.h).
+void finish_writes();
 
 class KernelScope {
  public:
@@ -17,7 +21,10 @@ class KernelScope {
 
   KernelScope() : KernelScope(Traits()) {}
   explicit KernelScope(Traits traits) : traits(traits), outer_(current_) { current_ = this; }
-  ~KernelScope() { current_ = outer_; }
+  ~KernelScope() {
+    current_ = outer_;
+    if (outer_ == nullptr) finish_writes();
+  }
   KernelScope(const KernelScope&) = delete;
   KernelScope& operator=(const KernelScope&) = delete;
 

@@ -12,10 +12,15 @@
 namespace foothill::runtime {
 
 // Later releases can call a storage's "materializer" once, before its next mutable access. 2.10
-// keeps that moment for copy-on-write, so there nothing may be derived from a storage and kept.
+// keeps that moment for copy-on-write, so there no storage has a version.
 template <class Storage>
 concept WatchesWrites = requires(Storage& storage) { storage.has_materializer(); };
-inline constexpr bool kStoragesWatchWrites = WatchesWrites<c10::StorageImpl>;
+
+template <class Storage>
+bool is_watching_writes(const Storage& storage) {
+  if constexpr (WatchesWrites<Storage>) return storage.has_materializer();
+  return false;
+}
 
 template <class Storage>
 void before_next_write(Storage& storage, void (*callback)(c10::StorageImpl*)) {

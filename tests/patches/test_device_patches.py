@@ -145,13 +145,23 @@ def test_dlpack_device():
     assert torch.ones(1).__dlpack_device__() == (DLDeviceType.kDLCPU, 0)
 
 
-def test_dlpack_export():
-    weight = torch.ones(32, 32, dtype=torch.int8, device="npu")
-    x, scale, alias = weight.clone(), torch.ones(1, device="npu"), torch.from_dlpack(weight)
-    for value in (2, 3):
-        alias.fill_(value)
-        product = torch_npu.npu_quant_matmul(x, weight, scale, output_dtype=torch.int32)
-        assert product[0, 0] == 32 * value
+@pytest.mark.parametrize(
+    "export",
+    [
+        torch.from_dlpack,
+        torch.to_dlpack,
+        torch.utils.dlpack.to_dlpack,
+        torch.Tensor.__dlpack__,
+        lambda tensor: torch.from_dlpack(tensor, copy=True),
+    ],
+)
+@pytest.mark.parametrize("kept", [0, 23])
+def test_dlpack_export(export, kept):
+    view = torch.ones(2, 3, device="npu")[:, 1:]
+    export(view)
+    view.untyped_storage().resize_(kept)
+    with pytest.raises(RuntimeError, match=f"needs 24 bytes of storage, but has {kept}"):
+        export(view)
 
 
 def in_a_group(backend, body):

@@ -25,6 +25,7 @@
 #include "runtime/memory/host_memory.h"
 #include "runtime/memory/memory.h"
 #include "runtime/memory/pinned.h"
+#include "runtime/memory/prepack.h"
 #include "runtime/memory/storage.h"
 #include "runtime/report/journal.h"
 
@@ -55,14 +56,12 @@ int64_t allocated(c10::DeviceIndex device) {
   return memory::stats(device).allocated_bytes[0].current;
 }
 
-c10::intrusive_ptr<NpuStorage> new_storage(size_t bytes) {
-  return c10::make_intrusive<NpuStorage>(c10::StorageImpl::use_byte_size_t(),
-                                         static_cast<int64_t>(bytes), device_allocator(0), true);
-}
-
-int image_of(NpuStorage& storage, int key) {
-  return *std::static_pointer_cast<const int>(
-      storage.image(typeid(int), {key}, [&] { return std::make_shared<const int>(key); }));
+at::TensorBase new_weight(int64_t bytes) {
+  auto weight = at::detail::make_tensor_base<c10::TensorImpl>(
+      make_storage(device_allocator(0)->allocate(bytes), bytes),
+      c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), caffe2::TypeMeta::Make<int8_t>());
+  weight.unsafeGetTensorImpl()->set_sizes_contiguous({bytes});
+  return weight;
 }
 
 class Runtime : public testing::Test {
@@ -108,16 +107,17 @@ TEST_F(Runtime, BlocksBelongToOneThreadAtATime) {
   });
 }
 
-TEST_F(Runtime, ReadersShareImagesWhileOthersDropThem) {
-  const auto storage = new_storage(64);
+TEST_F(Runtime, ReadersSharePrepackedWeightsWhileOthersDropThem) {
+  const at::TensorBase weight = new_weight(64);
   on_threads([&](int id, int round) {
     // More keys than a storage keeps.
     const int key = round % 2 == 0 ? round : id * kRounds + round;
-    EXPECT_EQ(image_of(*storage, key), key);
-    if (round % 140 == 139) storage->drop_images();
-    if (round == kRounds - 5) storage->stop_keeping_images();
+    EXPECT_EQ(*prepacked(weight, {key}, sizeof(key), [&] { return key; }), key);
+    if (round % 140 == 139) drop_prepacked(*NpuStorage::of(weight));
+    if (round % 64 == id) drop_all_prepacked();
   });
-  EXPECT_FALSE(storage->has_materializer());
+  drop_prepacked(*NpuStorage::of(weight));
+  EXPECT_EQ(prepack_stats().bytes, 0);
 }
 
 TEST_F(Runtime, TheJournalCountsEveryFinding) {

@@ -112,30 +112,6 @@ def test_spawned_workers_share_a_model_and_return_batches(tmp_path):
     assert run([sys.executable, program], env=ON).stdout == "tensor([1., 1.], device='npu:0')\n"
 
 
-EXPORTS = {
-    "protocol": lambda tensor: tensor,
-    "unversioned": lambda tensor: tensor.__dlpack__(),
-    "torch": lambda tensor: torch.to_dlpack(tensor),
-    "torch.utils": lambda tensor: torch.utils.dlpack.to_dlpack(tensor),
-}
-
-
-@pytest.mark.parametrize("export", EXPORTS.values(), ids=EXPORTS)
-def test_a_write_through_a_dlpack_alias_reaches_a_packed_weight(export):
-    x, weight = (torch.ones(32, 32, dtype=torch.int8, device="npu") for _ in range(2))
-    scale = torch.ones(1, device="npu")
-
-    def product(weight):
-        result = torch_npu.npu_quant_matmul(x, weight, scale, output_dtype=torch.int32)
-        return result.unique().tolist()
-
-    assert product(weight) == [32]
-    alias = torch.from_dlpack(export(weight))
-    for value, written in enumerate([alias, alias, weight], start=2):
-        written.fill_(value)
-        assert product(weight) == product(alias) == [32 * value]
-
-
 def test_a_dlpack_alias_keeps_the_memory_alive():
     before = torch.npu.memory_allocated()
     alias = torch.from_dlpack(torch.ones(128, device="npu"))

@@ -16,6 +16,7 @@
 #include "runtime/errors.h"
 #include "runtime/machine.h"
 #include "runtime/memory/memory.h"
+#include "runtime/memory/prepack.h"
 
 namespace py = pybind11;
 
@@ -57,6 +58,10 @@ void bind_devices(py::module_& m) {
   });
   m.def("memory_fraction", runtime::memory::fraction);
   m.def("set_memory_fraction", runtime::memory::set_fraction);
+  m.def("prepack_stats", [] {
+    const runtime::PrepackStats stats = runtime::prepack_stats();
+    return std::tuple(stats.bytes, stats.packs, stats.checksums);
+  });
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "runtime/device/device.h"
 #include "runtime/machine.h"
 #include "runtime/memory/memory.h"
+#include "runtime/memory/prepack.h"
 
 namespace foothill::runtime {
 namespace {
@@ -34,7 +35,10 @@ class NpuAllocator final : public c10::DeviceAllocator {
   }
 
   bool initialized() override { return true; }
-  void emptyCache(c10::MempoolId_t /*pool*/) override { memory::empty_cache(); }
+  void emptyCache(c10::MempoolId_t /*pool*/) override {
+    drop_all_prepacked();
+    memory::empty_cache();
+  }
   void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
     return memory::stats(resolve_device(index));

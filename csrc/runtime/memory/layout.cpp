@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runtime/errors.h"
+#include "runtime/kernel_scope.h"
 #include "runtime/machine.h"
 
 namespace foothill::runtime {
@@ -72,6 +73,7 @@ void set_layout(const at::TensorBase& tensor, StorageLayout layout) {
   NpuStorage* storage = NpuStorage::of(tensor);
   if (storage == nullptr) not_implemented("storage formats for memory that another library owns");
   if (const size_t kept = storage->nbytes(); layout.bytes > kept) {
+    const KernelScope one_kernel;
     resize_storage(tensor.storage(), layout.bytes);
     std::memset(static_cast<char*>(storage->mutable_data()) + kept, 0, layout.bytes - kept);
   }

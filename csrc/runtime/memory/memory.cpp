@@ -295,12 +295,6 @@ void move(void* to, const void* from, size_t bytes) {
   }
 }
 
-bool is_being_written(const void* data, size_t bytes) {
-  const std::scoped_lock lock(mutex);
-  return std::ranges::any_of(loans_within(data, bytes),
-                             [](const auto& entry) { return entry.second->for_writing_; });
-}
-
 std::optional<c10::DeviceIndex> owner(const void* data) {
   const std::scoped_lock lock(mutex);
   const auto found = all().allocations.find(data);

@@ -42,7 +42,6 @@ class Loan {
 
  private:
   friend void move(void* to, const void* from, size_t bytes);
-  friend bool is_being_written(const void* data, size_t bytes);
 
   std::vector<std::byte*> places_;  // `data`, and then each place to which it has moved.
   size_t kept_ = SIZE_MAX;
@@ -51,9 +50,6 @@ class Loan {
 
 // Copies the start of a block that is about to be released. Loans for writing follow it.
 void move(void* to, const void* from, size_t bytes);
-
-// Whether a loan for writing starts within these bytes.
-bool is_being_written(const void* data, size_t bytes);
 
 void empty_cache();
 

@@ -1,12 +1,10 @@
-// The storage behind npu tensors, and the images that kernels derive from its bytes.
+// The storage behind npu tensors: its format, and whether its bytes have changed.
 #pragma once
 
 #include <ATen/core/TensorBase.h>
-#include <c10/util/FunctionRef.h>
 
 #include <atomic>
-#include <memory>
-#include <typeindex>
+#include <optional>
 #include <vector>
 
 #include "chips/formats.h"
@@ -33,59 +31,52 @@ struct StorageLayout {
   }
 };
 
+// Whoever wants to write to a storage asks it for a mutable pointer, and PyTorch then calls its
+// "materializer", once. One of Foothill's kernels is done with the pointer when its KernelScope
+// ends, so that is a new version. Anyone else may keep the pointer and write at any time: it has
+// *escaped*, and the storage has no version from then on.
 class NpuStorage final : public c10::StorageImpl {
  public:
   using StorageImpl::StorageImpl;
-  using Image = std::shared_ptr<const void>;
+  ~NpuStorage() override;
 
   // Null for a storage that PyTorch made without asking the backend, as from_blob does.
   static NpuStorage* of(const at::TensorBase& tensor) {
     return dynamic_cast<NpuStorage*>(tensor.storage().unsafeGetStorageImpl());
   }
 
-  Image image(std::type_index type, std::vector<int64_t> key, c10::function_ref<Image()> build);
-  void drop_images();
-  // For good, because someone may now write through a pointer of their own, unseen.
-  void stop_keeping_images();
+  // Only for new memory, to which nobody else has a pointer.
+  void watch_writes();
+  // For a pointer that leaves by another way than asking for it. Also frees the materializer's
+  // slot.
+  void mark_escaped();
+  // The bytes are the same for as long as this is. None during a write, and after an escape.
+  std::optional<uint64_t> version() const;
 
   void release_resources() override;
 
   StorageLayout layout;
+  std::atomic<bool> has_prepacked = false;  // Spares most storages the lock of prepack.cpp.
 
  private:
-  struct CachedImage {
-    std::type_index type;
-    std::vector<int64_t> key;
-    Image image;
-  };
+  enum class Custody : uint8_t { kWatched, kBeingWritten, kEscaped };
 
-  std::vector<CachedImage> images_;
-  std::atomic<bool> has_images_ = false;  // Spares most storages the lock, which they all share.
-  bool keeps_images_ = true;
+  static void on_mutable_access(c10::StorageImpl* storage);
+  friend void finish_writes();
+
+  std::atomic<Custody> custody_ = Custody::kEscaped;
+  std::atomic<uint64_t> version_ = 0;
+  NpuStorage* next_written_ = nullptr;  // Links those that one thread's kernel is writing.
 };
+
+// Call it for memory that others will use after the kernel has returned. Other tensors are ignored.
+void mark_escaped(const at::TensorBase& tensor);
 
 // Takes over `data`, which is device memory.
 c10::Storage make_storage(c10::DataPtr data, size_t bytes, StorageLayout layout = {});
 
 // Keeps the bytes that fit. If it fails, nothing has changed.
 void resize_storage(const c10::Storage& storage, size_t bytes);
-
-// build() gives something derived from the tensor's values, such as packed weights. It is kept with
-// the storage until anything writes to that: in place, through a view or `.data`, or by asking for
-// a mutable pointer. So build() must read through const_data_ptr(). `key` holds whatever else the
-// image depends on; the tensor's dtype, offset, sizes and strides are added to it.
-template <class Build>
-auto cached_image(const at::TensorBase& tensor, std::vector<int64_t> key, const Build& build) {
-  using Result = const decltype(build());
-  const auto make = [&]() -> NpuStorage::Image { return std::make_shared<Result>(build()); };
-  key.push_back(static_cast<int64_t>(tensor.scalar_type()));
-  key.push_back(tensor.storage_offset());
-  key.insert(key.end(), tensor.sizes().begin(), tensor.sizes().end());
-  key.insert(key.end(), tensor.strides().begin(), tensor.strides().end());
-  NpuStorage* storage = NpuStorage::of(tensor);
-  return std::static_pointer_cast<Result>(
-      storage == nullptr ? make() : storage->image(typeid(Build), std::move(key), make));
-}
 
 void register_storage();
 

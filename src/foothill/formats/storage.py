@@ -17,6 +17,24 @@ def as_bytes(storage: UntypedStorage) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
+def check_not_freed(action: str, tensor: torch.Tensor) -> None:
+    """A storage can shrink under its tensors: FSDP frees its parameters so."""
+    if tensor.device.type != "npu" or not is_plain(tensor) or tensor.numel() == 0:
+        return
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    needed = (tensor.storage_offset() + last + 1) * tensor.itemsize
+    if needed > (held := tensor.untyped_storage().nbytes()):
+        raise RuntimeError(
+            f"{action}: a tensor of shape {list(tensor.shape)} needs {needed} bytes of storage, "
+            f"but has {held}: its storage was freed or shrunk"
+        )
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Not a fake tensor, nor another subclass that handles operators itself."""
+    return not torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+
+
 def _unpadded(storage: UntypedStorage) -> UntypedStorage:
     if storage.device.type != "npu":
         return storage
@@ -50,6 +68,7 @@ def keeping_format(clone: Callable[..., Any]) -> Callable[..., Any]:
 def saving_no_padding(reduce: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(reduce)
     def wrapper(self: torch.Tensor, protocol: int) -> Any:
+        check_not_freed("save", self)  # Loading would make up the missing bytes.
         rebuild, (first, *others) = reduce(self, protocol)
         if isinstance(first, TypedStorage):
             storage = _unpadded(first._untyped_storage)

@@ -94,7 +94,7 @@ PATCHES = [
     ),
     Wrap(
         "pickle_without_padding",
-        "A file must open in plain PyTorch, which knows nothing of padding.",
+        "A file must open in plain PyTorch, which knows nothing of padding, and hold every value.",
         ["torch:Tensor._reduce_ex_internal"],
         storage.saving_no_padding,
     ),
@@ -131,13 +131,13 @@ PATCHES = [
     ),
     Wrap(
         "dlpack_export",
-        "Nothing tells of a write through the alias, so a prepacked weight would go stale.",
+        "PyTorch would export a tensor whose storage was freed, and the receiver would crash.",
         [
             *members("torch._C", "_to_dlpack _to_dlpack_versioned"),
             "torch:to_dlpack",
             "torch.utils.dlpack:to_dlpack",
         ],
-        exchange.without_cached_images,
+        exchange.refusing_freed_tensors,
     ),
     # torch.distributed.
     Install(

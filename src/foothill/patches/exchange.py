@@ -9,7 +9,7 @@ import torch
 from torch.multiprocessing import reductions
 from torch.utils import dlpack
 
-from foothill.formats.storage import as_bytes
+from foothill.formats.storage import as_bytes, check_not_freed
 
 
 def register_reducer() -> None:
@@ -57,15 +57,12 @@ def _rebuild_storage(data: bytearray, index: int) -> torch.UntypedStorage:
     return storage
 
 
-def without_cached_images(export: Callable[..., Any]) -> Callable[..., Any]:
-    """Nothing tells of a write through the alias, so a packed copy of a weight would go stale."""
-
+def refusing_freed_tensors(export: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(export)
     def to_dlpack(data: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        capsule = export(data, *args, **kwargs)
-        if data.device.type == "npu" and not kwargs.get("copy"):
-            torch.ops.foothill.stop_keeping_images(data)
-        return capsule
+        if isinstance(data, torch.Tensor):
+            check_not_freed("to_dlpack", data)
+        return export(data, *args, **kwargs)
 
     return to_dlpack
 

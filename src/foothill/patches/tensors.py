@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
+from foothill.formats.storage import is_plain
+
 Formatter = Callable[[torch.Tensor, int], str]
 
 
 def printing_from_the_cpu(stock: Formatter) -> Formatter:
     @functools.wraps(stock)
     def tensor_str(tensor: torch.Tensor, indent: int) -> str:
-        on_npu = tensor.device.type == "npu" and not torch._C._dispatch_keys(tensor).has(
-            torch._C.DispatchKey.Python
-        )
+        on_npu = tensor.device.type == "npu" and is_plain(tensor)
         return stock(tensor.cpu() if on_npu else tensor, indent)
 
     return tensor_str

@@ -11,6 +11,7 @@
 #include "ops/framework/call.h"
 #include "ops/framework/tensors.h"
 #include "runtime/device/device.h"
+#include "runtime/kernel_scope.h"
 #include "runtime/memory/allocators.h"
 #include "runtime/memory/layout.h"
 #include "runtime/memory/storage.h"
@@ -102,9 +103,9 @@ Tensor& detach_storage(Tensor& self) {
   return at::cpu::set_(self, empty_npu({0}, self.scalar_type(), self.device().index()).storage());
 }
 
-// Copy-on-write needs the storage's one write callback, which cached images hold.
+// Copy-on-write needs the storage's one write callback, which watches for writes.
 Tensor lazy_clone(const Tensor& self) {
-  if (auto* storage = runtime::NpuStorage::of(self)) storage->drop_images();
+  runtime::mark_escaped(self);
   return at::native::_lazy_clone(self);
 }
 
@@ -130,7 +131,7 @@ void use_shared_memory(const Tensor& self, const Tensor& host) {
   if (storage == nullptr) runtime::not_implemented("sharing memory that another library owns");
   call.check(host.is_cpu() && host.storage().nbytes() >= storage->nbytes(), kOpsParam,
              "the shared memory must be on the CPU, and hold ", storage->nbytes(), " bytes");
-  storage->stop_keeping_images();
+  storage->mark_escaped();
   auto* shared = new Shared{host.storage(), {}};
   shared->counted = storage->set_data_ptr(
       {host.storage().mutable_data(), shared,
@@ -168,6 +169,7 @@ Tensor empty_with_layout(runtime::StorageLayout layout, at::ScalarType dtype,
   Tensor tensor = over_new_storage(layout.bytes, {}, dtype, device);
   tensor.unsafeGetTensorImpl()->set_sizes_contiguous(layout.sizes);
   if (const size_t used = layout.plain_bytes(); used < layout.bytes) {
+    const runtime::KernelScope one_kernel;
     std::memset(static_cast<char*>(tensor.storage().mutable_data()) + used, 0, layout.bytes - used);
   }
   runtime::set_layout(tensor, std::move(layout));
@@ -206,9 +208,6 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
 }
 
 TORCH_LIBRARY_FRAGMENT(foothill, m) {
-  m.def("stop_keeping_images(Tensor self) -> ()", [](const Tensor& self) {
-    if (auto* storage = runtime::NpuStorage::of(self)) storage->stop_keeping_images();
-  });
   m.def("use_shared_memory(Tensor self, Tensor host) -> ()", use_shared_memory);
 }
 

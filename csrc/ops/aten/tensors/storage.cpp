@@ -163,6 +163,7 @@ Tensor copy_storage(const Tensor& tensor, StorageLayout layout) {
   }
   Tensor result =
       empty_with_layout(std::move(layout), tensor.scalar_type(), tensor.device().index());
+  const runtime::KernelScope one_kernel;
   copy_bytes(result.storage().mutable_data(), tensor.storage().data(), bytes);
   result.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides(),
                                                       tensor.storage_offset());

@@ -7,6 +7,7 @@
 #include "ops/framework/call.h"
 #include "ops/framework/tensors.h"
 #include "runtime/device/device.h"
+#include "runtime/kernel_scope.h"
 #include "runtime/memory/layout.h"
 #include "runtime/naming.h"
 
@@ -131,6 +132,7 @@ Tensor from_physical(const Tensor& data, at::IntArrayRef sizes, int64_t format,
   const Tensor physical = data.contiguous();
   const auto device = runtime::resolve_device(data.is_privateuseone() ? std::optional(data.device())
                                                                       : std::nullopt);
+  const runtime::KernelScope one_kernel;
   Tensor result = empty_with_layout(layout, data.scalar_type(), device.index());
   if (chips::is_private(layout.format)) {
     kernels::from_blocked(blocking_of(layout), physical.const_data_ptr(), result.mutable_data_ptr(),

@@ -4,7 +4,7 @@
 #include "ops/framework/define.h"
 #include "ops/npu/quant/formats.h"
 #include "runtime/machine.h"
-#include "runtime/memory/storage.h"
+#include "runtime/memory/prepack.h"
 #include "runtime/report/findings.h"
 
 namespace foothill::ops::quant {
@@ -186,10 +186,10 @@ void convolve(const ConvArguments& a, const kernels::QuantConvShape& shape, cons
   const Tensor scale = a.scale.contiguous();
   const Tensor bias = dense(a.bias);
   const std::vector<int64_t> key = {int8 ? int8_conv_packing(shape) : 0, a.groups, a.is_hifloat8()};
-  const auto packed = runtime::cached_image(a.weight, key, [&] {
+  const int64_t bytes = int8 ? packed_int8_conv_bytes(shape) : packed_float8_conv_bytes(shape);
+  const auto packed = runtime::prepacked(a.weight, key, bytes, [&] {
     const Tensor weight = a.weight.contiguous();
-    c10::DataPtr memory =
-        packed_memory(int8 ? packed_int8_conv_bytes(shape) : packed_float8_conv_bytes(shape));
+    c10::DataPtr memory = packed_memory(bytes);
     if (int8) {
       pack_int8_conv(shape, weight.const_data_ptr<int8_t>(), memory.get(), threads);
     } else {

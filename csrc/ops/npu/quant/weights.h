@@ -3,7 +3,7 @@
 
 #include "kernels/qgemm/matmul.h"
 #include "ops/npu/quant/formats.h"
-#include "runtime/memory/storage.h"
+#include "runtime/memory/prepack.h"
 
 namespace foothill::ops::quant {
 
@@ -58,15 +58,17 @@ class Weights {
     const int64_t k = k_.expect_int();
     const int64_t n = n_.expect_int();
     const bool integer = use == Use::kInteger;
-    return runtime::cached_image(tensor_, {integer ? kernels::int8_layout() : 0, k, n}, [&] {
+    const int64_t count =
+        c10::multiply_integers(tensor_.sizes().begin(), tensor_.sizes().end() - 2);
+    const int64_t bytes =
+        integer ? kernels::packed_int8_matrix_bytes(k, n) : kernels::packed_weight_only_bytes(k, n);
+    const int64_t layout = integer ? kernels::int8_layout() : 0;
+    return runtime::prepacked(tensor_, {layout, k, n}, count * bytes, [&] {
       const bool transposed = values_per_element(format_) > 1
                                   ? packed_along_k_
                                   : !tensor_.is_contiguous() && tensor_.stride(-2) == 1;
       const Tensor source = (transposed ? tensor_.mT() : tensor_).contiguous();
-      const int64_t count =
-          c10::multiply_integers(source.sizes().begin(), source.sizes().end() - 2);
-      Packed all(count, integer ? kernels::packed_int8_matrix_bytes(k, n)
-                                : kernels::packed_weight_only_bytes(k, n));
+      Packed all(count, bytes);
       const auto pack = integer ? kernels::pack_int8_matrix : kernels::pack_weight_only;
       for (int64_t i = 0; i < count; ++i) {
         pack({read_codes(source, format_) + i * k * n, k, n, transposed}, all.matrix(i),
