@@ -24,6 +24,7 @@ class ValidCall:
     writes: tuple[str, ...] = ()  # Beyond what the schema says.
     results: str = "values"  # Or "shapes", where the values are unspecified or random.
     like_cpu: bool = True  # False where PyTorch's kernel differs, or crashes on bad input.
+    differentiable: bool = True
 
 
 def f(*sizes, dtype=float32):
@@ -61,11 +62,15 @@ def permutation(count, dtype=int32):
     return torch.randperm(count, generator=_random).to(dtype)
 
 
+def packed_scales(count):
+    return positive(count).view(int32).long() & -0x2000
+
+
 def _read(entry, sample):
     _random.manual_seed(0)  # So that no sample depends on another.
     args, kwargs = eval(f"(lambda *args, **kwargs: (args, kwargs))({sample.call})")
     traits = str(sample.chip), sample.lenient, tuple(entry.writes), sample.results
-    return ValidCall(entry.name, args, kwargs, *traits)
+    return ValidCall(entry.name, args, kwargs, *traits, differentiable=sample.differentiable)
 
 
 SAMPLES = [_read(entry, sample) for entry in TABLE for sample in entry.sample]

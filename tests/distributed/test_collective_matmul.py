@@ -78,6 +78,11 @@ def test_quantised(rank, size):
     result, _ = torch_npu.npu_all_gather_base_mm(x1, x2, hcom(), size, **scales)
     assert_near(result, (a @ b[rank] * s[rank] * r).flatten(0, 1), torch.bfloat16)
 
+    result = torch_npu.npu_mm_all_reduce_base(
+        x1[:, :0], x2[:0], hcom(), bias=bias, dequant_scale=scale
+    )
+    assert_near(result, (c[:, None] * s).sum(0).expand(M, N), half)
+
     a, x1 = each_rank(M, K, dtype=half)
     for group_size, shape in [(0, (1, 1)), (0, (1, N)), (96, (3, N))]:
         s, scale = each_rank(*shape, dtype=half, scale=0.01)
@@ -117,16 +122,18 @@ def test_errors_and_refusals(rank, size):
         (lambda: reduce(x1, x2.char(), name), "x2 must be float16, but got int8"),
         (lambda: reduce(x1.char(), x2.char(), name), "int8 inputs need dequant_scale"),
         (lambda: reduce(x1, x2, name, reduce_op="max"), "reduce_op must be 'sum'"),
-        (lambda: reduce(x1, x2, name, x3=x2), r"x3 must be \[8, 10\]"),
+        (lambda: reduce(x1, x2, name, x3=x2), r"x3 must have shape \[8, 10\]"),
         (lambda: reduce(x1, x2, name, antiquant_offset=x2[0]), "need antiquant_scale"),
         (lambda: reduce(x1, x2.char(), name, antiquant_scale=x2), r"scale must be \[1, 10\]"),
         (lambda: reduce(x1, x2, name, comm_quant_scale_1=x2), "Foothill does not implement"),
         (lambda: reduce(x1[: 1 + rank], x2, name), "ranks disagree on the size"),
         (lambda: scatter(x1, x2, name, 4), "world_size is 4, but the group .* has 2 ranks"),
-        (lambda: scatter(x1, x2, name, 16), "a power of two from 2 to 8, but got 16"),
-        (lambda: scatter(x1[1:], x2, name, 2), r"must divide the rows of x1 \(7\)"),
+        (lambda: scatter(x1, x2, name, 16), "world_size must be from 2 to 8, but got 16"),
+        (lambda: scatter(x1, x2, name, 6), "world_size must be a power of two, but got 6"),
+        (lambda: scatter(x1[1:], x2, name, 2), r"must divide the rows of self \(7\)"),
         (lambda: scatter(x1, x2, name, 2, bias=x2[0]), "bias must be zero"),
-        (lambda: scatter(x1[:, :5], x2[:5], name, 2), r"k must be in \[256, 65535\), but got 5"),
+        (lambda: scatter(x1[:, :5], x2[:5], name, 2), "size 0 of x2 must be from 256 to 65534"),
+        (lambda: reduce(x1.clone().requires_grad_(), x2, name).sum().backward(), "not implemented"),
     ]:
         with pytest.raises(RuntimeError, match=message):
             call()

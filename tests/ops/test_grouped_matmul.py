@@ -237,10 +237,9 @@ def test_it_has_no_backward():
         by_rows(x, torch.randn(4, 6, 8)).sum().backward()
 
 
-def test_opcheck():
+def test_opcheck_of_other_groupings():
     operator = torch.ops.npu.npu_grouped_matmul
     x, weight, sizes = on_npu([torch.randn(23, 6), torch.randn(4, 6, 8), torch.tensor(SIZES)])
-    opcheck(operator.default, ([x], [weight]), BY_ROWS | {"group_list": sizes})
     opcheck(operator.default, ([x.t()], [x]), BY_ROWS | {"group_list": sizes, "group_type": 2})
     weights = [matrix.clone() for matrix in weight]
     opcheck(operator.List, ([x], weights), {"group_list": [5, 5, 22, 23]})

@@ -13,7 +13,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 LOCAL = [call for call in SAMPLES if GROUP not in call.args]
 OPAQUE = [call for call in LOCAL if not TABLE.find(call.operator).composite]
-DIFFERENTIABLE = [call for call in OPAQUE if TABLE.find(call.operator).formula]
+DIFFERENTIABLE = [
+    call for call in OPAQUE if TABLE.find(call.operator).formula and call.differentiable
+]
 
 
 def over(calls):

@@ -3,7 +3,7 @@ import torch
 import torch_npu
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FLOATS, on_npu, opcheck, use_chip
+from support import FLOATS, on_npu, use_chip
 
 permute = torch_npu.npu_moe_token_permute
 unpermute = torch_npu.npu_moe_token_unpermute
@@ -53,7 +53,7 @@ def test_permute(count, width, copies, kept, dtype, index_dtype):
 @pytest.mark.parametrize(("count", "copies", "width"), [(9, 3, 37), (1, 1, 5), (700, 2, 128)])
 def test_unpermute_with_dropped_and_repeated_rows(isa, dtype, probs_dtype, count, copies, width):
     rows, exact_rows = leaves(torch.randn(count, width).to(dtype))
-    places = torch.randint(-1, count + 2, (count * copies,), dtype=torch.int32)
+    places = torch.randint(-1, count * copies, (count * copies,), dtype=torch.int32)
     present = (places >= 0) & (places < count)
     expected = exact_rows[places.clamp(0, count - 1)] * present[:, None]
     probs = None
@@ -70,6 +70,63 @@ def test_unpermute_with_dropped_and_repeated_rows(isa, dtype, probs_dtype, count
     assert_close(rows.grad, exact_rows.grad)
     if probs_dtype:
         assert_close(probs.grad, exact_probs.grad)
+
+
+@pytest.mark.parametrize("kept", [0, 5, -3])
+def test_unpermute_takes_what_permute_dropped(kept):
+    x, indices = torch.randn(6, 8), routing()
+    rows, places = permute(x.npu(), indices, kept)
+    survivors = (places.cpu() < len(rows)).view(6, 2).sum(1, keepdim=True)
+    assert_close(unpermute(rows, places, torch.ones(6, 2).npu()), x * survivors)
+
+
+def test_unpermute_takes_what_init_routing_dropped_and_padded():
+    x, experts = torch.randn(3, 8), torch.tensor([[3], [3], [3]])
+    rows, places, _, _ = init_routing(x, experts, expert_num=4, expert_capacity=2, drop_pad_mode=1)
+    assert places.tolist() == [6, 7, -1]
+    assert_close(unpermute(rows.view(8, 8).npu(), places.npu()), x * torch.tensor([[1], [1], [0]]))
+
+
+@pytest.mark.parametrize("width", [0, 8])
+@pytest.mark.parametrize("index", [-5, -2, 6, 2**30, 2**32])
+def test_a_place_that_cannot_be_right_is_bad_input(index, width):
+    use_chip("A2", lenient=True)
+    rows, x, probs = on_npu([torch.randn(4, width), torch.randn(3, width), torch.rand(3, 2)])
+    places = torch.tensor([0, 5, index, 3, 2, 1]).npu()
+    for call in [
+        lambda: unpermute(rows, places),
+        lambda: unpermute(rows, places, probs),
+        lambda: torch_npu.npu_moe_token_unpermute_grad(rows, x, places, probs),
+        lambda: torch_npu.npu_moe_token_permute_grad(x, rows, routing(3), places),
+    ]:
+        with pytest.raises(RuntimeError, match=f"sorted_indices .* to 5, but entry 2 is {index}"):
+            call()
+
+
+def test_an_expert_that_cannot_be_right_is_bad_input():
+    use_chip("A2", lenient=True)
+    x = torch.randn(2, 8)
+    with pytest.raises(RuntimeError, match="indices must not be negative, but one is -1"):
+        permute(x.npu(), torch.tensor([0, -1]).npu())
+    for expert in (-2, 5, 2**30):
+        with pytest.raises(RuntimeError, match=f"expert_idx .* -1 to 4, but entry 1 is {expert}"):
+            init_routing(x, torch.tensor([[0], [expert]]), expert_num=4)
+
+
+def test_finished_tokens_go_to_no_expert():
+    x, finished = torch.randn(3, 4), torch.tensor([False, True, False])
+    _, experts, _ = torch_npu.npu_moe_gating_top_k_softmax(x.npu(), finished.npu(), 1)
+    _, places, totals, _ = init_routing(x, experts, expert_num=4)
+    assert (places[1], totals[-1]) == (-1, 2)
+
+
+def test_permute_has_a_second_derivative():
+    (tokens, exact), indices = leaves(torch.randn(6, 8)), routing()
+    order = indices.cpu().flatten().argsort(stable=True)[:9] // 2
+    for x, rows in [(tokens, permute(tokens, indices, 9)[0]), (exact, exact[order])]:
+        (gradient,) = torch.autograd.grad(rows.square().sum(), x, create_graph=True)
+        gradient.square().sum().backward()
+    assert_close(tokens.grad, exact.grad)
 
 
 def test_a_second_derivative_raises():
@@ -197,7 +254,7 @@ def test_init_routing_on_310p_has_one_mode():
     [
         (lambda x: permute(x, routing(), padded_mode=True), "padded_mode must be False"),
         (lambda x: permute(x, routing(5)), r"a row for each of the 6 tokens, but has shape \[5, 2"),
-        (lambda x: permute(x, routing(copies=513)), "at most 512 columns"),
+        (lambda x: permute(x, routing(copies=513)), "size 1 of indices must be at most 512"),
         (lambda x: permute(x, routing() + 2**24), "indices must be below 16777215"),
         (lambda x: permute(x[None], routing()), "tokens must be 2-D"),
         (lambda x: permute(x, routing().cpu()), "same device"),
@@ -214,26 +271,3 @@ def test_init_routing_on_310p_has_one_mode():
 def test_refusals(call, message):
     with pytest.raises(RuntimeError, match=message):
         call(torch.randn(6, 8).npu())
-
-
-def test_old_chips_have_no_token_routing():
-    use_chip("910A")
-    with pytest.raises(RuntimeError, match="does not support the token routing operators"):
-        permute(torch.randn(6, 8).npu(), routing())
-
-
-def test_opcheck():
-    npu = torch.ops.npu
-    x, indices = torch.randn(6, 8).npu(), routing()
-    rows, places = permute(x, indices)
-    probs = torch.rand(6, 2).npu()
-    opcheck(npu.npu_moe_token_permute.default, (x.clone().requires_grad_(), indices, 9))
-    opcheck(npu.npu_moe_token_permute_grad.default, (x, rows, indices, places))
-    for weights in (None, probs.clone().requires_grad_()):
-        opcheck(
-            npu.npu_moe_token_unpermute.default, (rows.clone().requires_grad_(), places, weights)
-        )
-    opcheck(npu.npu_moe_token_unpermute_grad.default, (rows, x, places, probs))
-    opcheck(npu.npu_moe_gating_top_k_softmax.default, (x, None, 2))
-    options = {"expert_num": 4, "quant_mode": 1}
-    opcheck(npu.npu_moe_init_routing_v2.default, (x, indices.int()), options)

@@ -67,12 +67,42 @@ def test_ordinary_casts_copy_and_have_gradients():
     x = torch.tensor([1.75, -2.75], device="npu", requires_grad=True)
     assert npu_dtype_cast(x, torch_npu.int32).tolist() == [1, -2]
     assert not npu_dtype_cast(x, torch.float32).is_set_to(x)
+    assert npu_dtype_cast(x, torch.float64).dtype == torch.float64
     (npu_dtype_cast(x, torch.float16) * 3).sum().backward()
     assert_same(x.grad, torch.tensor([3.0, 3.0]))
     assert torch_npu.npu_dtype_cast_backward(x.half(), torch.float32).dtype == torch.float32
     into = torch.zeros(2, dtype=torch.float16, device="npu")
     assert torch_npu.npu_dtype_cast_(into, x.detach()).tolist() == [1.75, -2.75]
     assert torch_npu.npu_dtype_cast_(into, into * 2).tolist() == [1.75, -2.75]
+
+
+def test_a_cast_has_every_kind_of_derivative():
+    x = torch.tensor([1.5, -2.0], device="npu", requires_grad=True)
+
+    def cubes(x):
+        return npu_dtype_cast(x, torch.float16).pow(3).sum()
+
+    (gradient,) = torch.autograd.grad(cubes(x), x, create_graph=True)
+    assert torch.autograd.grad(gradient.sum(), x)[0].tolist() == [9, -12]
+    assert torch.func.grad(cubes)(x).tolist() == [6.75, 12]
+    with torch.autograd.forward_ad.dual_level():
+        dual = cubes(torch.autograd.forward_ad.make_dual(x.detach(), torch.ones_like(x)))
+        assert torch.autograd.forward_ad.unpack_dual(dual).tangent == 18.75
+
+
+def test_reread_bytes_and_codes_have_no_gradient():
+    x = torch.ones(2, dtype=torch.float16, device="npu", requires_grad=True)
+    assert not npu_dtype_cast(x, torch.float32, torch.bfloat16).requires_grad
+    assert not npu_dtype_cast(x, torch.float4_e2m1fn_x2).requires_grad
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [(torch.float16, (0, 3)), (torch.float32, (3, 0))])
+def test_a_cast_in_place_gives_its_gradient_to_the_values_that_stay(dtype, expected):
+    use_chip("A2")
+    old = torch.ones(1, device="npu", requires_grad=True)
+    new = torch.ones(1, device="npu", dtype=dtype, requires_grad=True)
+    (torch_npu.npu_dtype_cast_(old.clone(), new) * 3).sum().backward()
+    assert (old.grad.item(), new.grad.item()) == expected
 
 
 def test_four_bit_and_float8_casts():

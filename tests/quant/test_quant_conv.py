@@ -218,54 +218,55 @@ def call_with(changes, device="npu"):
 HIFLOAT8_OPERANDS = {"input_dtype": HIFLOAT8, "weight_dtype": HIFLOAT8}
 PARAM, TYPE, VALUE, KERNEL = "ERR01001", "ERR01002", "ERR01003", "ERR00100"
 
-# The changes, and the code before Ascend 950, on it, and on meta tensors. "" is an error that has
-# no code, and None no error.
+# The changes, and the code before Ascend 950 and on it. "" is an error that has no code, and None
+# no error.
 REFUSALS = [
-    ({"input": integers(4, 5, 5)}, "", PARAM, VALUE),
-    ({"input": integers(1, 4, 5, 5, 1)}, VALUE, VALUE, VALUE),
-    ({"pads": [0, 0, 0]}, VALUE, VALUE, VALUE),
-    ({"strides": [1, 0]}, "", PARAM, VALUE),
-    ({"strides": -1}, VALUE, VALUE, VALUE),
-    ({"pads": -1}, VALUE, VALUE, VALUE),
-    ({"dilations": 0}, VALUE, VALUE, VALUE),
-    ({"dilations": 2**62}, VALUE, VALUE, VALUE),
-    ({"weight": integers(6, 4, 3, 0)}, "", VALUE, VALUE),
-    ({"weight": integers(6, 4, 6, 6), "strides": 2}, "", "", VALUE),
-    ({"groups": 0}, VALUE, VALUE, VALUE),
-    ({"groups": 2}, VALUE, VALUE, VALUE),
-    ({"weight": integers(6, 1, 3, 3), "groups": 4}, VALUE, VALUE, VALUE),
-    ({"offset_x": 128}, VALUE, VALUE, VALUE),
-    ({"scale": torch.ones(5, dtype=torch.int64)}, VALUE, VALUE, VALUE),
-    ({"bias": torch.ones(1, 6, dtype=torch.int32)}, VALUE, VALUE, VALUE),
-    ({"scale": torch.ones(6)}, TYPE, TYPE, TYPE),
-    ({"bias": torch.ones(6)}, TYPE, TYPE, TYPE),
-    ({"weight": torch.ones(6, 4, 3, 3)}, TYPE, TYPE, TYPE),
-    ({"output_dtype": None}, "", TYPE, TYPE),
-    ({"output_dtype": torch.float32}, "", TYPE, TYPE),
-    ({"output_dtype": torch_npu.float16}, "", TYPE, TYPE),
-    ({"offset": torch.ones(6)}, None, PARAM, None),
-    ({"input_dtype": HIFLOAT8}, None, PARAM, None),
-    ({"input_dtype": 292, "weight_dtype": 292}, None, PARAM, None),
-    (HIFLOAT8_OPERANDS, TYPE, None, None),
-    (HIFLOAT8_OPERANDS | {"input": torch.ones(1, 4, 5, 5)}, TYPE, PARAM, TYPE),
-    (HIFLOAT8_OPERANDS | {"offset_x": 1}, VALUE, VALUE, VALUE),
-    (HIFLOAT8_OPERANDS | {"output_dtype": HIFLOAT8}, "", KERNEL, KERNEL),
-    ({"strides": 64}, KERNEL, KERNEL, None),
-    ({"pads": 256}, KERNEL, KERNEL, None),
+    ({"input": integers(4, 5, 5)}, "", PARAM),
+    ({"input": integers(1, 4, 5, 5, 1)}, VALUE, VALUE),
+    ({"pads": [0, 0, 0]}, VALUE, VALUE),
+    ({"strides": [1, 0]}, "", PARAM),
+    ({"strides": -1}, VALUE, VALUE),
+    ({"pads": -1}, VALUE, VALUE),
+    ({"dilations": 0}, VALUE, VALUE),
+    ({"dilations": 2**62}, VALUE, VALUE),
+    ({"weight": integers(6, 4, 3, 0)}, "", VALUE),
+    ({"weight": integers(6, 4, 6, 6), "strides": 2}, "", ""),
+    ({"groups": 0}, VALUE, VALUE),
+    ({"groups": 2}, VALUE, VALUE),
+    ({"weight": integers(6, 1, 3, 3), "groups": 4}, VALUE, VALUE),
+    ({"offset_x": 128}, VALUE, VALUE),
+    ({"scale": torch.ones(5, dtype=torch.int64)}, VALUE, VALUE),
+    ({"bias": torch.ones(1, 6, dtype=torch.int32)}, VALUE, VALUE),
+    ({"scale": torch.ones(6)}, TYPE, TYPE),
+    ({"bias": torch.ones(6)}, TYPE, TYPE),
+    ({"weight": torch.ones(6, 4, 3, 3)}, TYPE, TYPE),
+    ({"output_dtype": None}, "", TYPE),
+    ({"output_dtype": torch.float32}, "", TYPE),
+    ({"output_dtype": torch_npu.float16}, "", TYPE),
+    ({"offset": torch.ones(6)}, None, PARAM),
+    ({"input_dtype": HIFLOAT8}, None, PARAM),
+    ({"input_dtype": 292, "weight_dtype": 292}, None, PARAM),
+    (HIFLOAT8_OPERANDS, TYPE, None),
+    (HIFLOAT8_OPERANDS | {"input": torch.ones(1, 4, 5, 5)}, TYPE, PARAM),
+    (HIFLOAT8_OPERANDS | {"offset_x": 1}, VALUE, VALUE),
+    (HIFLOAT8_OPERANDS | {"output_dtype": HIFLOAT8}, "", KERNEL),
+    ({"strides": 64}, KERNEL, KERNEL),
+    ({"pads": 256}, KERNEL, KERNEL),
 ]
 
 
 @pytest.mark.parametrize("case", REFUSALS, ids=lambda case: ",".join(case[0]))
-def test_refusals(case):
+@pytest.mark.parametrize("device", ["npu", "meta"])
+def test_refusals(case, device):
     changes, *codes = case
-    for chip, device, code in zip(["A2", "950", "950"], ["npu", "npu", "meta"], codes, strict=True):
+    for chip, code in zip(["A2", "950"], codes, strict=True):
         use_chip(chip)
         if code is None:
             assert call_with(changes, device).shape[:2] == (1, 6)
             continue
         with pytest.raises(RuntimeError, match="npu_quant_conv2d") as error:
             call_with(changes, device)
-        assert code in str(error.value) if code else "ERR" not in str(error.value), (chip, device)
+        assert code in str(error.value) if code else "ERR" not in str(error.value), chip
 
 
 def test_chips():

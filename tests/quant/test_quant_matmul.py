@@ -182,7 +182,7 @@ def test_matmul_refusals(changes, message):
         ({"x": torch.ones(1, 2, 64).half()}, "must be 2-D"),
         ({"antiquant_scale": torch.ones(6)}, "antiquant_scale must be float16"),
         ({"antiquant_scale": torch.ones(2, 6).half()}, "antiquant_scale must have shape"),
-        ({"antiquant_offset": torch.ones(1).half()}, "the shape of antiquant_scale"),
+        ({"antiquant_offset": torch.ones(1).half()}, "antiquant_offset must have shape"),
         ({"antiquant_group_size": 64}, "multiple of 32 below K"),
         ({"antiquant_group_size": 32}, r"shape \[2, 6\]"),
         ({"bias": torch.ones(6)}, "bias must be float16"),

@@ -95,6 +95,16 @@ def test_dynamic_quant_asymmetric_uses_the_whole_range():
     assert (error.abs() <= 0.5001 * scale[:, None]).all()
 
 
+@pytest.mark.parametrize("width", [0, 8])
+@pytest.mark.parametrize("ends", [[-5, 4], [3, 2], [2, 3], [2, 2**30], [2**30, 4]])
+def test_group_ends_that_cannot_be_right(ends, width):
+    x, ends = torch.ones(4, width).half().npu(), torch.tensor(ends).int().npu()
+    with pytest.raises(
+        RuntimeError, match=r"group_index must (not fall|end at the number of rows)"
+    ):
+        npu_dynamic_quant(x, smooth_scales=x[:2], group_index=ends)
+
+
 def test_dynamic_quant_to_hifloat8():
     use_chip("950")
     x = torch.randn(3, 40).half()

@@ -3,9 +3,7 @@
 from dataclasses import fields
 from functools import partial
 
-import torch
 from samples import *  # noqa: F403  TRANSITIONAL
-from samples import _random
 
 CALLS = list(SAMPLES)
 
@@ -52,23 +50,6 @@ add("npu_bmm_v2_mat1_backward", f(2, 5, 3), f(2, 5, 7), f(2, 7, 3), [2, 5, 7])
 add("npu_bmm_v2_mat2_backward", f(2, 5, 3), f(2, 5, 7), f(2, 7, 3), [2, 7, 3])
 add("npu_linear", f(5, 7), f(3, 7), f(3))
 add("npu_linear_backward", f(5, 3), f(5, 7), f(3, 7))
-add("npu_mm_all_reduce_base", h(4, 256), h(256, 3), GROUP, bias=h(3), x3=h(4, 3))
-add(
-    "npu_mm_all_reduce_base",
-    codes(4, 256),
-    codes(256, 3),
-    GROUP,
-    dequant_scale=f(3),
-    pertoken_scale=f(4),
-)
-add(
-    "npu_all_gather_base_mm npu_mm_reduce_scatter_base",
-    h(4, 256),
-    h(256, 3),
-    GROUP,
-    1,
-    lenient=True,
-)
 
 aten(
     "add.Tensor sub.Tensor mul.Tensor div.Tensor add_.Tensor sub_.Tensor mul_.Tensor div_.Tensor",
@@ -171,10 +152,6 @@ x = h(5, 18)
 aten("copy_", f(5, 18), x)
 aten("_to_copy", x, dtype=float32)
 aten("clone contiguous", x)
-add("npu_dtype_cast _npu_dtype_cast npu_dtype_cast_backward _npu_dtype_cast_backward", x, float32)
-add("npu_dtype_cast", x, 290, chip="950")
-add("npu_dtype_cast", codes(5, 9, dtype=uint8), float16, 296, chip="950")
-add("npu_dtype_cast_", f(5, 18), x)
 add("npu_format_cast npu_format_cast_.acl_format _npu_format_cast", x, 29)
 add("npu_format_cast.Tensor npu_format_cast_", x, h(5, 18))
 add("_npu_format_cast.aclnn", x, 29, 5)
@@ -215,101 +192,3 @@ add(
     v=positive(3, 5),
     writes=("max_grad_norm",),
 )
-
-# Quantisation.
-x = h(5, 32)
-add("npu_quantize", x, positive(32), codes(32), torch.qint8)
-add("npu_quantize", x, h(32), h(32), torch.quint4x2, -1, False)
-add("npu_anti_quant", codes(5, 32), f(32), offset=f(32))
-add("npu_anti_quant", codes(5, 4, dtype=int32), f(32), src_dtype=torch.quint4x2)
-add(
-    "npu_dynamic_quant npu_dynamic_quant_asymmetric",
-    x,
-    smooth_scales=h(2, 32),
-    group_index=tensor([3, 5], int32),
-)
-add("npu_dynamic_quant", x, dst_type=290, quant_mode="perchannel", chip="950")
-add("npu_dynamic_mx_quant", h(5, 70), chip="950")
-add("npu_trans_quant_param", f(6), f(6))
-add("npu_convert_weight_to_int4pack", codes(5, 16, dtype=int32))
-add(
-    "npu_quant_matmul",
-    codes(2, 5, 32),
-    codes(32, 6),
-    positive(6) / 8,
-    offset=f(6),
-    bias=codes(6, dtype=int32),
-)
-add(
-    "npu_quant_matmul",
-    codes(5, 32),
-    codes(32, 6),
-    f(6),
-    pertoken_scale=f(5),
-    bias=f(6),
-    output_dtype=bfloat16,
-)
-add(
-    "npu_quant_matmul",
-    codes(5, 4, dtype=int32),
-    codes(32, 2, dtype=int32),
-    f(16),
-    output_dtype=float16,
-)
-add(
-    "npu_weight_quant_batchmatmul",
-    h(5, 64),
-    codes(64, 6),
-    h(2, 6),
-    h(2, 6),
-    bias=h(6),
-    antiquant_group_size=32,
-)
-add("npu_weight_quant_batchmatmul", h(5, 64), codes(64, 2, dtype=int32), h(16), None, f(16), f(16))
-packed = positive(8).view(int32).long() & -0x2000
-for groups in (1, 4):
-    add(
-        "npu_quant_conv2d",
-        codes(2, 4, 6, 9),
-        codes(8, 4 // groups, 3, 3),
-        packed,
-        *window[:3],
-        groups,
-        output_dtype=float16,
-        bias=codes(8, dtype=int32),
-    )
-add(
-    "npu_quant_conv2d",
-    codes(2, 4, 6, 9, dtype=uint8),
-    codes(8, 4, 3, 3, dtype=uint8),
-    packed,
-    *window[:3],
-    output_dtype=float32,
-    bias=f(8),
-    input_dtype=290,
-    weight_dtype=290,
-    chip="950",
-)
-
-# Mixtures of experts.
-grouped = {"split_item": 2, "group_type": 0, "group_list": tensor([2, 2, 5])}
-add("npu_grouped_matmul", [h(5, 16)], [h(3, 16, 8)], bias=[h(3, 8)], **grouped)
-add(
-    "npu_grouped_matmul",
-    [codes(5, 16)],
-    [codes(3, 16, 8)],
-    scale=[f(3, 8)],
-    per_token_scale=[f(5)],
-    output_dtype=float16,
-    **grouped,
-)
-add("npu_grouped_matmul.List", [h(5, 16)], [h(16, 8), h(16, 8)], group_list=[2, 5], split_item=2)
-x, experts = f(5, 8, dtype=bfloat16), integers(0, 4, 5, 2, dtype=int32)
-rows, order = f(10, 8, dtype=bfloat16), torch.randperm(10, generator=_random).int()
-add("npu_moe_gating_top_k_softmax", x, mask(5), 2)
-add("npu_moe_token_permute", x, experts)
-add("npu_moe_token_permute_grad", x, rows, experts, order)
-add("npu_moe_token_unpermute", rows, order, f(5, 2, dtype=bfloat16))
-add("npu_moe_token_unpermute_grad", rows, x, order, f(5, 2, dtype=bfloat16))
-add("npu_moe_init_routing_v2", x, experts, expert_num=4, expert_tokens_num_flag=True, quant_mode=1)
-add("npu_moe_init_routing_v2", x, experts, expert_num=4, expert_capacity=3, drop_pad_mode=1)

@@ -81,6 +81,7 @@ class Sample:
     chip: str = "A2"
     lenient: bool = False  # The card would refuse it.
     results: str = "values"  # Or "shapes", where the values are unspecified or random.
+    differentiable: bool = True  # False where the operator has a gradient, but this call has none.
 
 
 @dataclass

@@ -57,7 +57,9 @@ Encoding encoding_named(const Call& call, std::string_view name, int64_t number)
   for (const auto& [known, code] : kInBytes) {
     if (number == known) return {at::kByte, code};
   }
-  if (number == 294 || number == 295) runtime::not_implemented("the float6 types");
+  if (number == 294 || number == 295) {
+    runtime::not_implemented(c10::str(call.op(), " with the float6 types"));
+  }
   call.fail(kOpsParam, name, " must be a numeric dtype, but got ", number);
 }
 

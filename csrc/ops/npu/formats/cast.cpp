@@ -6,9 +6,9 @@
 #include "ops/aten/tensors/storage.h"
 #include "ops/framework/call.h"
 #include "ops/framework/define.h"
+#include "ops/framework/encoding.h"
 #include "ops/framework/identity_gradient.h"
 #include "ops/framework/tensors.h"
-#include "ops/npu/quant/formats.h"
 #include "runtime/device/device.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/machine.h"
@@ -28,10 +28,6 @@ using std::optional;
 using OptionalInt = optional<int64_t>;
 
 constexpr std::string_view kCast = "npu_format_cast";
-
-int64_t bits_of(const quant::Format& dtype) {
-  return 8 * static_cast<int64_t>(c10::elementSize(dtype.storage)) / values_per_element(dtype);
-}
 
 struct Request {
   Format format;
@@ -56,13 +52,13 @@ StorageLayout aclnn_layout(const Call& call, const Tensor& self, const Request& 
   int64_t c0 = 0;
   bool as_int32 = false;
   if (request.customize_dtype) {
-    const auto dtype = quant::format_named(call, "customize_dtype", *request.customize_dtype);
-    if (format == Format::kFractalNz) c0 = 256 / bits_of(dtype);
-    as_int32 = dtype.is(quant::Code::kInt32);
+    const auto dtype = encoding_named(call, "customize_dtype", *request.customize_dtype);
+    if (format == Format::kFractalNz) c0 = 256 / dtype.bits();
+    as_int32 = dtype.is(Code::kInt32);
   }
   if (request.input_dtype &&
-      bits_of(quant::format_named(call, "input_dtype", *request.input_dtype)) == 4 &&
-      is_private(format) && !(older_chip && as_int32)) {
+      encoding_named(call, "input_dtype", *request.input_dtype).bits() == 4 && is_private(format) &&
+      !(older_chip && as_int32)) {
     const int64_t nibbles = c0 != 0 ? c0 : chips::block_length(format, 1);
     call.check(self.element_size() == 1 && chips::is_nz(format) && nibbles == 32, kPtaNotSupport,
                "packed 4-bit data must be bytes, in FRACTAL_NZ blocks of 32 values, but got ",

@@ -1,34 +1,46 @@
-// npu_dtype_cast: Tensor.to, and also the formats for which PyTorch has no dtype.
-#include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/library.h>
+// npu_dtype_cast: Tensor.to, and also the encodings for which PyTorch has no dtype.
+#include <ATen/ops/zeros_like.h>
 
-#include "ops/framework/define.h"
-#include "ops/npu/quant/formats.h"
+#include "ops/framework/buffers.h"
+#include "ops/framework/encoding.h"
+#include "ops/npu/quant/operators.h"
 #include "runtime/report/findings.h"
 
 namespace foothill::ops::quant {
 namespace {
 
-// Whether the format needs Foothill's codecs.
-bool is_foreign(const Format& format) {
-  return format.is(Code::kHiFloat8) || format.is(Code::kInt4) || format.is_float4();
+// Whether it needs Foothill's codecs.
+bool is_foreign(const Encoding& encoding) {
+  return encoding.is(Code::kHiFloat8) || encoding.is(Code::kInt4) || encoding.is_float4();
 }
 
 struct Cast {
-  Format from;
-  Format to;
-
-  bool is_native() const { return !is_foreign(from) && !is_foreign(to); }
+  Encoding from;
+  Encoding to;
+  int64_t dtype;  // The number that named `to`.
 };
 
-Cast check_cast(const Call& call, const Tensor& self, int64_t dtype, OptionalInt input_dtype) {
-  const Cast cast{format_in(call, self, "input_dtype", input_dtype),
-                  format_named(call, "dtype", dtype)};
-  for (const Format& format : {cast.from, cast.to}) {
-    if (format.is_float8() || is_foreign(format)) call.require(chips::kNarrowCasts);
+Cast cast_of(const Call& call, const args::DtypeCast& a) {
+  return {encoding_in(call, a.self, "input_dtype", a.input_dtype),
+          encoding_named(call, "dtype", a.dtype), a.dtype};
+}
+
+Cast cast_of(const Call& call, const args::DtypeCastBackward& a) {
+  const int64_t dtype = a.input_dtype.value_or(static_cast<int64_t>(a.dtype));
+  return {encoding_in(call, a.grad, "grad_dtype", a.grad_dtype),
+          encoding_named(call, "input_dtype", dtype), dtype};
+}
+
+Cast cast_of(const args::PlainCast& a) {
+  return {encoding_of(a.self.scalar_type()), encoding_of(a.dtype), static_cast<int64_t>(a.dtype)};
+}
+
+void check_cast(const Call& call, const Cast& cast) {
+  const int64_t dtype = cast.dtype;
+  for (const Encoding& encoding : {cast.from, cast.to}) {
+    if (encoding.is_float8() || is_foreign(encoding)) call.require(chips::kNarrowCasts);
   }
-  if (call.choose(Kernels::kBoth) == Generation::kAclop) {
+  if (call.generation() == Generation::kAclop) {
     call.refuse_unless(dtype < kFirstAscendNumber, kOpsParam,
                        "with jit_compile on, dtype must be a torch.dtype, but got ", dtype);
   }
@@ -43,86 +55,86 @@ Cast check_cast(const Call& call, const Tensor& self, int64_t dtype, OptionalInt
         narrow.is(Code::kInt4) || is_kernel_float(partner.storage), kPtaAcl, narrow.name(),
         " converts only to and from float32, float16 and bfloat16, not ", partner.name());
   }
-  return cast;
 }
 
 // The values in a native dtype: `wanted`, if they are decoded and the kernel can write it.
-Tensor values_of(const Call& call, const Tensor& self, const Format& from, at::ScalarType wanted) {
+Tensor values_of(const Call& call, const Tensor& self, const Encoding& from,
+                 at::ScalarType wanted) {
   if (!is_foreign(from)) return self.scalar_type() == from.storage ? self : self.view(from.storage);
   Tensor values =
       call.empty(unpacked_sizes(call, self, from), is_kernel_float(wanted) ? wanted : at::kFloat);
-  if (self.is_meta()) return values;
+  if (call.is_meta()) return values;
   const Tensor codes = self.contiguous();
   kernels::decode(read_codes(codes, from), write(values), values.numel(), torch_threads());
   return values;
 }
 
 Tensor convert(const Call& call, const Tensor& self, const Cast& cast) {
+  check_cast(call, cast);
   Tensor values = values_of(call, self, cast.from, cast.to.storage);
   if (!is_foreign(cast.to)) {
     return values.to(cast.to.storage, /*non_blocking=*/false, /*copy=*/!is_foreign(cast.from));
   }
   Tensor codes = call.empty(packed_sizes(call, values.sym_sizes(), cast.to), cast.to.storage);
-  if (self.is_meta()) return codes;
+  if (call.is_meta()) return codes;
   if (!is_kernel_float(values.scalar_type())) values = values.to(at::kFloat);
   values = (cast.to.is(Code::kInt4) ? values.trunc() : values).contiguous();
   kernels::encode(read(values), write_codes(codes, cast.to), values.numel(), torch_threads());
   return codes;
 }
 
-Tensor dtype_cast(const Tensor& self, int64_t dtype, OptionalInt input_dtype) {
-  const Call call("npu_dtype_cast", {{"self", self}});
-  return convert(call, self, check_cast(call, self, dtype, input_dtype));
-}
-
-Tensor dispatch_cast(const Tensor& self, int64_t dtype, OptionalInt input_dtype) {
-  static const auto op = find_operator<decltype(dtype_cast)>("npu::npu_dtype_cast");
-  return op.call(self, dtype, input_dtype);
-}
-
-// Tensor.to has the right derivatives of every order. Codes held in bytes can have none.
-Tensor differentiable_cast(const Tensor& self, int64_t dtype, OptionalInt input_dtype) {
-  const Call call("npu_dtype_cast", {{"self", self}});
-  const Cast cast = check_cast(call, self, dtype, input_dtype);
-  if (cast.is_native()) return convert(call, self, cast);
-  const at::AutoDispatchBelowADInplaceOrView below_autograd;
-  return dispatch_cast(self, dtype, input_dtype);
-}
-
-Tensor cast_to_dtype(const Tensor& self, at::ScalarType dtype) {
-  return dispatch_cast(self, static_cast<int64_t>(dtype), std::nullopt);
-}
-
-Tensor cast_backward(const Tensor& grad, at::ScalarType dtype, OptionalInt grad_dtype,
-                     OptionalInt input_dtype) {
-  return dispatch_cast(grad, input_dtype.value_or(static_cast<int64_t>(dtype)), grad_dtype);
-}
-
-Tensor& cast_into(Tensor& self, const Tensor& src) {
-  const Call call("npu_dtype_cast_", {{"self", self}, {"src", src}});
-  call.choose(Kernels::kAclopOnly);
-  call.check(self.sym_sizes() == src.sym_sizes(), kOpsParam, "src must have the shape of self, ",
-             self.sym_sizes(), ", but got ", src.sym_sizes());
-  if (self.scalar_type() != src.scalar_type()) return self.copy_(src);
-  runtime::record_finding(runtime::FindingKind::kUpstreamDefect, call.op(),
-                          "nothing is copied when the dtypes are equal", "Use Tensor.copy_.");
-  return self;
+// Codes, and bytes that are read as another dtype, have no derivative.
+Stack with_gradient_if_plain(const Call& call, const Tensor& self, const Cast& cast,
+                             const Next& next) {
+  const bool plain =
+      !is_foreign(cast.from) && !is_foreign(cast.to) && cast.from.storage == self.scalar_type();
+  if (plain || !needs_gradient(self)) return next.proceed();
+  Stack arguments = next.arguments.vec();
+  arguments[0] = self.detach();
+  return call_operator(c10::str("npu::", call.op()).c_str(), std::move(arguments));
 }
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(npu, m) {
-  m.def("npu_dtype_cast(Tensor self, int dtype, int? input_dtype=None) -> Tensor");
-  m.def("_npu_dtype_cast(Tensor self, ScalarType dtype) -> Tensor", cast_to_dtype);
-  m.def("npu_dtype_cast_(Tensor(a!) self, Tensor src) -> Tensor(a!)", cast_into);
-  m.def(
-      "npu_dtype_cast_backward(Tensor grad, ScalarType dtype, int? grad_dtype=None, "
-      "int? input_dtype=None) -> Tensor",
-      cast_backward);
-  m.def("_npu_dtype_cast_backward(Tensor grad, ScalarType dtype) -> Tensor", cast_to_dtype);
-  m.impl("npu_dtype_cast", c10::DispatchKey::PrivateUse1, dtype_cast);
-  m.impl("npu_dtype_cast", c10::DispatchKey::Meta, dtype_cast);
-  m.impl("npu_dtype_cast", c10::DispatchKey::Autograd, differentiable_cast);
+Tensor dtype_cast(const Call& call, const args::DtypeCast& a) {
+  return convert(call, a.self, cast_of(call, a));
+}
+
+Stack dtype_cast_front(const Call& call, const args::DtypeCast& a, const Next& next) {
+  return with_gradient_if_plain(call, a.self, cast_of(call, a), next);
+}
+
+Tensor dtype_cast_backward(const Call& call, const args::DtypeCastBackward& a) {
+  return convert(call, a.grad, cast_of(call, a));
+}
+
+Stack dtype_cast_backward_front(const Call& call, const args::DtypeCastBackward& a,
+                                const Next& next) {
+  return with_gradient_if_plain(call, a.grad, cast_of(call, a), next);
+}
+
+Tensor plain_cast(const Call& call, const args::PlainCast& a) {
+  return convert(call, a.self, cast_of(a));
+}
+
+Stack plain_cast_front(const Call& call, const args::PlainCast& a, const Next& next) {
+  return with_gradient_if_plain(call, a.self, cast_of(a), next);
+}
+
+void dtype_cast_in_place(const Call& call, const args::DtypeCastInPlace& a) {
+  call.check_shape(a.src, a.self.sym_sizes());
+  if (a.self.scalar_type() == a.src.scalar_type()) {
+    return call.record(runtime::FindingKind::kUpstreamDefect,
+                       "nothing is copied when the dtypes are equal", "Use Tensor.copy_.");
+  }
+  a.self.copy_(a.src);
+}
+
+TwoTensors dtype_cast_in_place_backward(const Call& /*call*/,
+                                        const args::DtypeCastInPlaceBackward& a) {
+  const Tensor zeros = at::zeros_like(a.grad);
+  if (a.grad.scalar_type() == a.src_dtype) return {a.grad.clone(), zeros};
+  return {zeros, a.grad.to(a.src_dtype)};
 }
 
 }  // namespace foothill::ops::quant

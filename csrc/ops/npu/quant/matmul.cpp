@@ -1,32 +1,40 @@
 // npu_quant_matmul: a batched product of two quantised operands, and its dequantisation.
 #include <ATen/ExpandUtils.h>
 
+#include <algorithm>
+
+#include "kernels/qgemm/matmul.h"
+#include "kernels/quantize/packed_scale.h"
 #include "kernels/quantize/quantize.h"
-#include "ops/framework/define.h"
-#include "ops/npu/quant/weights.h"
+#include "ops/framework/buffers.h"
+#include "ops/framework/quantized_weight.h"
+#include "ops/framework/scales.h"
+#include "ops/npu/quant/operators.h"
 
 namespace foothill::ops::quant {
 namespace {
 
-// Absent tensors are undefined, and all but x1 and x2 are contiguous.
-struct MatmulArguments {
-  const Tensor& x1;
-  const Tensor& x2;
-  Format x1_format;
-  Format x2_format;
-  Tensor scale;
-  Tensor offset;
-  Tensor pertoken_scale;
-  Tensor bias;
+// The arguments, and what their dtypes and numbers come to.
+struct Matmul : args::QuantMatmul {
+  Encoding x1_encoding;
+  Encoding x2_encoding;
   at::ScalarType output;
 
-  bool has_groups() const { return x2_format.is(Code::kInt4) && scale.dim() == 2; }
-  bool sums_integers() const { return !x1_format.is_float8() && !has_groups(); }
+  bool has_groups() const { return x2_encoding.is(Code::kInt4) && scale.dim() == 2; }
+  bool sums_integers() const { return !x1_encoding.is_float8() && !has_groups(); }
   bool has_integer_bias() const { return bias.defined() && bias.scalar_type() == at::kInt; }
 };
 
 // Sets of dtypes, in which an absent tensor counts as one.
-enum Dtypes : unsigned { kNone = 1, kI8 = 2, kI32 = 4, kI64 = 8, kF16 = 16, kBF16 = 32, kF32 = 64 };
+enum DtypeSet : unsigned {
+  kNone = 1,
+  kI8 = 2,
+  kI32 = 4,
+  kI64 = 8,
+  kF16 = 16,
+  kBF16 = 32,
+  kF32 = 64
+};
 
 unsigned bit_of(at::ScalarType dtype) {
   constexpr at::ScalarType kOrder[] = {at::ScalarType::Undefined,
@@ -48,38 +56,35 @@ struct Combination {
   unsigned bias;
   unsigned pertoken_scale;
   unsigned output;
-  const chips::Capability& needs;
+  const chips::Capability* needs;  // Beyond the operator itself.
 };
 
 // From the manual's table, but for the last row, which is unconfirmed.
 // clang-format off
 constexpr unsigned kAnyBias = kNone | kI32 | kF16 | kBF16 | kF32;
 constexpr Combination kCombinations[] = {
-    {Operands::kInt8,        kI64 | kF32,  kNone,        kNone | kI32, kNone,        kF16,                chips::kQuantisation},
-    {Operands::kInt8,        kI64 | kF32,  kNone | kF32, kNone | kI32, kNone,        kI8,                 chips::kQuantisation},
-    {Operands::kInt8,        kF32 | kBF16, kNone,        kAnyBias,     kNone | kF32, kBF16,               chips::kFullQuantisation},
-    {Operands::kInt8,        kF32,         kNone,        kAnyBias,     kF32,         kF16,                chips::kFullQuantisation},
-    {Operands::kInt8,        kF32 | kBF16, kNone,        kNone | kI32, kNone,        kI32,                chips::kFullQuantisation},
-    {Operands::kInt4,        kI64 | kF32,  kNone,        kNone | kI32, kNone,        kF16,                chips::kFullQuantisation},
-    {Operands::kGroupedInt4, kF32,         kNone | kF16, kNone,        kF32,         kF16 | kBF16,        chips::kFullQuantisation},
-    {Operands::kFloat8,      kI64 | kF32,  kNone,        kNone | kF32, kNone | kF32, kF16 | kBF16 | kF32, chips::kNarrowFloats},
+    {Operands::kInt8,        kI64 | kF32,  kNone,        kNone | kI32, kNone,        kF16,                nullptr},
+    {Operands::kInt8,        kI64 | kF32,  kNone | kF32, kNone | kI32, kNone,        kI8,                 nullptr},
+    {Operands::kInt8,        kF32 | kBF16, kNone,        kAnyBias,     kNone | kF32, kBF16,               &chips::kFullQuantisation},
+    {Operands::kInt8,        kF32,         kNone,        kAnyBias,     kF32,         kF16,                &chips::kFullQuantisation},
+    {Operands::kInt8,        kF32 | kBF16, kNone,        kNone | kI32, kNone,        kI32,                &chips::kFullQuantisation},
+    {Operands::kInt4,        kI64 | kF32,  kNone,        kNone | kI32, kNone,        kF16,                &chips::kFullQuantisation},
+    {Operands::kGroupedInt4, kF32,         kNone | kF16, kNone,        kF32,         kF16 | kBF16,        &chips::kFullQuantisation},
+    {Operands::kFloat8,      kI64 | kF32,  kNone,        kNone | kF32, kNone | kF32, kF16 | kBF16 | kF32, &chips::kNarrowFloats},
 };
 // clang-format on
 
-void check_dtypes(const Call& call, const MatmulArguments& a) {
-  const bool float8 = a.x1_format.is_float8();
-  call.check(
-      !a.x1_format.is_float4() && !a.x2_format.is_float4() && float8 == a.x2_format.is_float8(),
-      kOpsType, "x1 and x2 must both be integers or both 8-bit floats, but are ",
-      a.x1_format.name(), " and ", a.x2_format.name());
-  call.check_dtype("scale", a.scale, {at::kLong, at::kFloat, at::kBFloat16, at::kHalf});
-  if (a.offset.defined()) check_float(call, "offset", a.offset);
-  if (a.pertoken_scale.defined()) check_float(call, "pertoken_scale", a.pertoken_scale);
-  if (a.bias.defined() && !(a.has_integer_bias() && a.sums_integers()))
-    check_float(call, "bias", a.bias);
+void check_dtypes(const Call& call, const Matmul& a) {
+  const bool float8 = a.x1_encoding.is_float8();
+  call.check(!a.x1_encoding.is_float4() && !a.x2_encoding.is_float4() &&
+                 float8 == a.x2_encoding.is_float8(),
+             kOpsType, "x1 and x2 must both be integers or both 8-bit floats, but are ",
+             a.x1_encoding.name(), " and ", a.x2_encoding.name());
+  call.check_dtype(a.scale, {at::kLong, at::kFloat, at::kBFloat16, at::kHalf});
+  if (a.has_integer_bias() && !a.sums_integers()) call.check_float(a.bias);
   call.check(is_kernel_float(a.output) ||
                  (a.sums_integers() && (a.output == at::kChar || a.output == at::kInt)),
-             kOpsType, a.x1_format.name(), " operands cannot give ", dtype_name(a.output),
+             kOpsType, a.x1_encoding.name(), " operands cannot give ", dtype_name(a.output),
              " output");
   call.check(
       a.output != at::kInt || (!a.offset.defined() && !a.pertoken_scale.defined() &&
@@ -88,30 +93,31 @@ void check_dtypes(const Call& call, const MatmulArguments& a) {
       "int32 output is unscaled, so it takes no offset, pertoken_scale or floating-point bias");
   call.require_arithmetic(a.output);
 
-  const Operands operands = float8                        ? Operands::kFloat8
-                            : a.has_groups()              ? Operands::kGroupedInt4
-                            : a.x1_format.is(Code::kInt4) ? Operands::kInt4
-                                                          : Operands::kInt8;
+  const Operands operands = float8                          ? Operands::kFloat8
+                            : a.has_groups()                ? Operands::kGroupedInt4
+                            : a.x1_encoding.is(Code::kInt4) ? Operands::kInt4
+                                                            : Operands::kInt8;
   const auto in = [](unsigned dtypes, const Tensor& tensor) {
     return (dtypes & (tensor.defined() ? bit_of(tensor.scalar_type()) : kNone)) != 0;
   };
   for (const Combination& row : kCombinations) {
-    if (row.operands == operands && (float8 || a.x1_format == a.x2_format) &&
+    if (row.operands == operands && (float8 || a.x1_encoding == a.x2_encoding) &&
         in(row.scale, a.scale) && in(row.offset, a.offset) && in(row.bias, a.bias) &&
         in(row.pertoken_scale, a.pertoken_scale) && (row.output & bit_of(a.output)) != 0) {
-      return call.require(row.needs);
+      if (row.needs != nullptr) call.require(*row.needs);
+      return;
     }
   }
   const auto name = [](const Tensor& tensor) {
     return tensor.defined() ? dtype_name(tensor.scalar_type()) : "None";
   };
-  call.refuse_unless(false, kPtaAcl, "no kernel takes x1 ", a.x1_format.name(), ", x2 ",
-                     a.x2_format.name(), ", scale ", name(a.scale), ", offset ", name(a.offset),
-                     ", bias ", name(a.bias), " and pertoken_scale ", name(a.pertoken_scale),
-                     " with output ", dtype_name(a.output));
+  call.refuse(kPtaAcl, "no kernel takes x1 ", a.x1_encoding.name(), ", x2 ", a.x2_encoding.name(),
+              ", scale ", name(a.scale), ", offset ", name(a.offset), ", bias ", name(a.bias),
+              " and pertoken_scale ", name(a.pertoken_scale), " with output ",
+              dtype_name(a.output));
 }
 
-c10::SymDimVector infer_sizes(const Call& call, const MatmulArguments& a, const c10::SymInt& n) {
+c10::SymDimVector infer_sizes(const Call& call, const Matmul& a, const c10::SymInt& n) {
   const auto batch_of = [](const Tensor& x) { return x.sym_sizes().slice(0, x.dim() - 2); };
   for (int64_t axis = -3; axis >= -std::min(a.x1.dim(), a.x2.dim()); --axis) {
     call.check(a.x1.sym_size(axis) == a.x2.sym_size(axis) || a.x1.sym_size(axis) == 1 ||
@@ -121,37 +127,35 @@ c10::SymDimVector infer_sizes(const Call& call, const MatmulArguments& a, const 
   }
   c10::SymDimVector sizes = at::infer_size_symdimvector(batch_of(a.x1), batch_of(a.x2));
   const c10::SymInt m = a.x1.sym_size(-2);
-  const auto check_shape = [&](std::string_view name, const Tensor& tensor,
+  const auto check_shape = [&](const Argument& tensor,
                                std::initializer_list<c10::SymDimVector> shapes) {
     const auto fits = [&](const c10::SymDimVector& shape) {
       return tensor.sym_sizes().equals(shape);
     };
     if (!tensor.defined() || std::ranges::any_of(shapes, fits)) return;
-    call.fail(kOpsParam, name, " must have shape ", c10::SymIntArrayRef(*shapes.begin()),
+    call.fail(kOpsParam, tensor.name, " must have shape ", c10::SymIntArrayRef(*shapes.begin()),
               ", but has ", tensor.sym_sizes());
   };
   if (a.has_groups()) {
     const c10::SymInt groups = a.scale.sym_size(0);
-    check_shape("scale", a.scale, {{groups.max(1), n}});
-    check_shape("offset", a.offset, {{groups, n}});
-    check_shape("pertoken_scale", a.pertoken_scale, {{m}, {m, 1}});
+    check_shape(a.scale, {{groups.max(1), n}});
+    check_shape(a.offset, {{groups, n}});
+    check_shape(a.pertoken_scale, {{m}, {m, 1}});
   } else {
-    check_shape("scale", a.scale, {{n}, {1}});
-    check_shape("offset", a.offset, {{n}, {1}});
-    check_shape("pertoken_scale", a.pertoken_scale, {{m}});
+    check_shape(a.scale, {{n}, {1}});
+    check_shape(a.offset, {{n}, {1}});
+    check_shape(a.pertoken_scale, {{m}});
   }
   const bool batched_bias = sizes.size() == 1 && a.bias.defined() && a.bias.dim() == 3;
-  check_shape("bias", a.bias,
-              {batched_bias ? c10::SymDimVector{sizes[0], 1, n} : c10::SymDimVector{n}});
+  check_shape(a.bias, {batched_bias ? c10::SymDimVector{sizes[0], 1, n} : c10::SymDimVector{n}});
   sizes.append({m, n});
   return sizes;
 }
 
 // The rows of x2 that share a scale. A 0 in group_sizes leaves that size to the shapes.
-int64_t check_group_sizes(const Call& call, const MatmulArguments& a,
-                          at::OptionalIntArrayRef group_sizes) {
-  if (!group_sizes.has_value() || group_sizes->empty()) return 0;
-  const at::IntArrayRef sizes = *group_sizes;
+int64_t check_group_sizes(const Call& call, const Matmul& a) {
+  const at::IntArrayRef sizes = a.group_sizes;
+  if (sizes.empty()) return 0;
   call.check(sizes.size() == 3 && std::ranges::min(sizes) >= 0, kOpsParam,
              "group_sizes must be three sizes, none negative, but got ", sizes);
   if (sizes[0] > 1 || sizes[1] > 1 || (sizes[2] > 0 && !a.has_groups())) {
@@ -163,7 +167,7 @@ int64_t check_group_sizes(const Call& call, const MatmulArguments& a,
 
 // Calls body(batch, x1's matrix, x2's matrix, threads) for each matrix of the result.
 template <class Body>
-void for_each_matrix(const MatmulArguments& a, const Tensor& y, const Body& body) {
+void for_each_matrix(const Matmul& a, const Tensor& y, const Body& body) {
   const auto index_in = [&](const Tensor& x, int64_t batch) {
     int64_t index = 0;
     for (int64_t axis = -3, step = 1; axis >= -x.dim(); step *= x.size(axis--)) {
@@ -190,7 +194,7 @@ struct OutputStage {
   std::vector<float> addend;  // [n], or [batch, n].
 };
 
-OutputStage output_stage(const MatmulArguments& a, int64_t m, int64_t n) {
+OutputStage output_stage(const Matmul& a, int64_t m, int64_t n) {
   OutputStage stage{floats_of(a.scale, n), floats_of(a.pertoken_scale, m), {}};
   if (a.has_groups()) return {stage.scale, stage.row_scale, floats_of(a.bias, n)};
   std::vector<float> offset =
@@ -209,22 +213,21 @@ OutputStage output_stage(const MatmulArguments& a, int64_t m, int64_t n) {
 }
 
 // x1 as float32, each row times its scale if there is one.
-Tensor decoded_rows(const Call& call, const MatmulArguments& a,
-                    const std::vector<float>& row_scale) {
+Tensor decoded_rows(const Call& call, const Matmul& a, const std::vector<float>& row_scale) {
   const Tensor codes = a.x1.contiguous();
-  Tensor values = call.empty(unpacked_sizes(call, codes, a.x1_format), at::kFloat);
+  Tensor values = call.empty(unpacked_sizes(call, codes, a.x1_encoding), at::kFloat);
   if (values.numel() == 0) return values;
-  kernels::dequantize(read_codes(codes, a.x1_format),
+  kernels::dequantize(read_codes(codes, a.x1_encoding),
                       {data_or_null(row_scale), nullptr, values.size(-2), values.size(-1)},
                       write(values), values.numel(), torch_threads());
   return values;
 }
 
-void multiply_integers(const Call& call, const MatmulArguments& a, const Weights& weights,
+void multiply_integers(const Call& call, const Matmul& a, const QuantizedWeight& weight,
                        const Tensor& y) {
   const Tensor x1 =
-      a.x1_format.is(Code::kInt8) ? a.x1.contiguous() : decoded_rows(call, a, {}).to(at::kChar);
-  const auto packed = weights.packed(Weights::Use::kInteger);
+      a.x1_encoding.is(Code::kInt8) ? a.x1.contiguous() : decoded_rows(call, a, {}).to(at::kChar);
+  const auto packed = weight.packed(QuantizedWeight::Use::kInteger);
   const int64_t k = x1.size(-1);
   const int64_t n = y.size(-1);
   OutputStage stage = output_stage(a, y.size(-2), n);
@@ -235,10 +238,11 @@ void multiply_integers(const Call& call, const MatmulArguments& a, const Weights
   for (int64_t row = y.size(-2); row < m && !stage.row_scale.empty(); ++row) {
     stage.row_scale.push_back(stage.row_scale[row - y.size(-2)]);
   }
+  const Tensor bias = a.has_integer_bias() ? a.bias.contiguous() : Tensor();
   const bool floats = is_kernel_float(a.output);
   const kernels::Output output = floats ? write(y) : kernels::Output();
   const kernels::CodeOutput integers =
-      floats ? kernels::CodeOutput() : write_codes(y, format_of(a.output));
+      floats ? kernels::CodeOutput() : write_codes(y, encoding_of(a.output));
   const auto multiply = [&](int64_t batch, int64_t left, int64_t right,
                             const kernels::Threads& threads) {
     kernels::int8_matmul(
@@ -247,8 +251,7 @@ void multiply_integers(const Call& call, const MatmulArguments& a, const Weights
          .n = n,
          .a = x1.const_data_ptr<int8_t>() + left * m * k,
          .packed_b = packed->matrix(right),
-         .bias =
-             a.has_integer_bias() ? a.bias.const_data_ptr<int32_t>() + batch * bias_step : nullptr,
+         .bias = bias.defined() ? bias.const_data_ptr<int32_t>() + batch * bias_step : nullptr,
          .scale = stage.scale.data(),
          .row_scale = data_or_null(stage.row_scale),
          .addend = stage.addend.empty() ? nullptr : &stage.addend[batch * n % stage.addend.size()],
@@ -259,7 +262,7 @@ void multiply_integers(const Call& call, const MatmulArguments& a, const Weights
   folded ? multiply(0, 0, 0, torch_threads()) : for_each_matrix(a, y, multiply);
 }
 
-void multiply_floats(const Call& call, const MatmulArguments& a, const Weights& weights,
+void multiply_floats(const Call& call, const Matmul& a, const QuantizedWeight& weight,
                      int64_t group_size, const Tensor& y) {
   const int64_t m = y.size(-2);
   const int64_t n = y.size(-1);
@@ -270,7 +273,8 @@ void multiply_floats(const Call& call, const MatmulArguments& a, const Weights& 
   group_size = group_size == 0 ? kernels::divide_up(k, groups) : std::min(group_size, k);
   call.check(k == 0 || kernels::divide_up(k, group_size) == groups, kOpsParam, "scale has ", groups,
              " rows, which does not suit k = ", k, " in groups of ", group_size);
-  const auto packed = weights.packed(Weights::Use::kWeightOnly);
+  const auto packed = weight.packed(QuantizedWeight::Use::kWeightOnly);
+  const Tensor offset = a.has_groups() ? dense(a.offset) : Tensor();
   const kernels::Output output = write(y);
   for_each_matrix(
       a, y, [&](int64_t batch, int64_t left, int64_t right, const kernels::Threads& threads) {
@@ -280,10 +284,10 @@ void multiply_floats(const Call& call, const MatmulArguments& a, const Weights& 
              .n = n,
              .x = {read(x1) + left * m * k, k},
              .packed_weight = packed->matrix(right),
-             .code = a.x2_format.code.value_or(Code{}),
+             .code = a.x2_encoding.quantized_code(),
              .group_size = group_size,
              .scale = {stage.scale.data()},
-             .offset = a.has_groups() ? read(a.offset) : kernels::Input(),
+             .offset = read(offset),
              .bias = {stage.addend.empty() ? nullptr
                                            : &stage.addend[batch * n % stage.addend.size()]},
              .output = output + batch * m * n},
@@ -291,65 +295,35 @@ void multiply_floats(const Call& call, const MatmulArguments& a, const Weights& 
       });
 }
 
-// (x1 @ x2 + integer bias) * scale * pertoken_scale + offset + floating-point bias.
-Tensor quant_matmul(const Tensor& x1, const Tensor& x2, const Tensor& scale,
-                    const OptionalTensor& offset, const OptionalTensor& pertoken_scale,
-                    const OptionalTensor& bias, OptionalInt output_dtype, OptionalInt x1_dtype,
-                    OptionalInt x2_dtype, OptionalInt pertoken_scale_dtype, OptionalInt scale_dtype,
-                    at::OptionalIntArrayRef group_sizes, const OptionalTensor& y_scale) {
-  const Call call("npu_quant_matmul", {{"x1", x1},
-                                       {"x2", x2},
-                                       {"scale", scale},
-                                       {"offset", offset},
-                                       {"pertoken_scale", pertoken_scale},
-                                       {"bias", bias}});
-  call.require(chips::kQuantisation);
-  call.choose(Kernels::kAclnnOnlyFormatAware);
-  if (given(y_scale) || pertoken_scale_dtype || scale_dtype) {
-    runtime::not_implemented("npu_quant_matmul with y_scale, scale_dtype or pertoken_scale_dtype");
-  }
-  const Format output =
-      output_dtype ? format_named(call, "output_dtype", *output_dtype) : format_of(at::kChar);
+Matmul read_matmul(const Call& call, const args::QuantMatmul& a) {
+  const Encoding output =
+      a.output_dtype ? encoding_named(call, "output_dtype", *a.output_dtype) : kInt8;
   call.check(!output.is(Code::kInt4), kOpsType, "output_dtype cannot be int4");
-  const MatmulArguments a{x1,
-                          x2,
-                          operand_format(call, "x1", x1, "x1_dtype", x1_dtype),
-                          operand_format(call, "x2", x2, "x2_dtype", x2_dtype),
-                          scale.contiguous(),
-                          dense(offset),
-                          dense(pertoken_scale),
-                          dense(bias),
-                          output.storage};
-  for (const auto& [name, x] : call.inputs().slice(0, 2)) {
-    call.check(x->dim() >= 2, kOpsParam, name, " must have at least 2 dimensions, but has ",
-               x->dim());
-    call.refuse_unless(x->dim() <= 6 && x->sym_numel() > 0, kPtaAcl, name,
-                       " must have at most 6 dimensions and not be empty, but has shape ",
-                       x->sym_sizes());
-    const bool transposed = x->sym_stride(-2) == 1 && x->sym_stride(-1) != 1;
-    refuse_beyond_16_bits(call, "the last size in memory of x1 and x2",
-                          x->sym_size(transposed ? -2 : -1));
-  }
-  const int64_t group_size = check_group_sizes(call, a, group_sizes);
-  check_dtypes(call, a);
-  const Weights weights(call, "x2", x2, a.x2_format,
-                        x1.sym_size(-1) * values_per_element(a.x1_format));
-  Tensor y = call.empty(infer_sizes(call, a, weights.n()), a.output);
-  if (y.is_meta() || y.numel() == 0) return y;
-  a.sums_integers() ? multiply_integers(call, a, weights, y)
-                    : multiply_floats(call, a, weights, group_size, y);
-  return y;
+  return {a, operand_encoding(call, a.x1, "x1_dtype", a.x1_dtype),
+          operand_encoding(call, a.x2, "x2_dtype", a.x2_dtype), output.storage};
 }
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(npu, m) {
-  define_for_inference<quant_matmul>(
-      m,
-      "npu_quant_matmul(Tensor x1, Tensor x2, Tensor scale, *, Tensor? offset=None, "
-      "Tensor? pertoken_scale=None, Tensor? bias=None, int? output_dtype=None, int? x1_dtype=None, "
-      "int? x2_dtype=None, int? pertoken_scale_dtype=None, int? scale_dtype=None, "
-      "int[]? group_sizes=None, Tensor? y_scale=None) -> Tensor");
+Tensor quant_matmul(const Call& call, const args::QuantMatmul& arguments) {
+  const Matmul a = read_matmul(call, arguments);
+  for (const Argument* x : {&a.x1, &a.x2}) {
+    call.check(x->dim() >= 2, kOpsParam, x->name, " must have at least 2 dimensions, but has ",
+               x->dim());
+    const c10::SymInt last = last_size_in_memory(*x);
+    call.refuse_unless(last > 0 && last <= 65535, kPtaAcl,
+                       "the last size in memory of x1 and x2 must be from 1 to 65535, but is ",
+                       last);
+  }
+  const int64_t group_size = check_group_sizes(call, a);
+  check_dtypes(call, a);
+  const QuantizedWeight weight(call, a.x2, a.x2_encoding,
+                               a.x1.sym_size(-1) * a.x1_encoding.values_per_element());
+  Tensor y = call.empty(infer_sizes(call, a, weight.n()), a.output);
+  if (call.is_meta() || y.numel() == 0) return y;
+  a.sums_integers() ? multiply_integers(call, a, weight, y)
+                    : multiply_floats(call, a, weight, group_size, y);
+  return y;
 }
 
 }  // namespace foothill::ops::quant

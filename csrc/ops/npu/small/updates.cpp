@@ -5,15 +5,16 @@
 #include <array>
 
 #include "chips/fused_capabilities.h"
+#include "ops/framework/buffers.h"
+#include "ops/framework/checks.h"
 #include "ops/framework/define.h"
-#include "ops/npu/experts/indices.h"
+#include "ops/framework/indices.h"
 #include "runtime/report/findings.h"
 
 namespace foothill::ops {
 namespace {
 
 using at::Scalar;
-using experts::Indices;
 
 Call check_scatter(std::string_view op, const Tensor& self, const Tensor& indices,
                    const Tensor& updates) {
@@ -44,7 +45,7 @@ Call check_scatter(std::string_view op, const Tensor& self, const Tensor& indice
 
 // The rows of `indices` that no later row repeats. Fails if one is out of range.
 Indices last_writers(const Call& call, const Tensor& self, const Tensor& indices) {
-  const Indices values = experts::read_indices(indices);
+  const Indices values = read_indices(indices);
   const int64_t axes = indices.size(-1);
   Indices slices(values.size() / axes);
   for (int64_t i = 0; i < std::ssize(values); ++i) {
@@ -53,7 +54,7 @@ Indices last_writers(const Call& call, const Tensor& self, const Tensor& indices
                " is out of range for dimension ", i % axes, " of size ", size);
     if (self.numel() != 0) slices[i / axes] = slices[i / axes] * size + values[i];
   }
-  Indices order = experts::stable_order(slices);
+  Indices order = stable_order(slices);
   const auto kept = std::unique(order.rbegin(), order.rend(),
                                 [&](int64_t a, int64_t b) { return slices[a] == slices[b]; });
   order.erase(order.begin(), kept.base());

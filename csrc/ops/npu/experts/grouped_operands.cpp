@@ -1,0 +1,156 @@
+#include "ops/npu/experts/grouped_operands.h"
+
+#include "ops/framework/buffers.h"
+
+namespace foothill::ops::experts {
+namespace {
+
+using NamedList = Named<at::TensorList>;
+
+Argument first_of(const NamedList& list) {
+  return {list.name, list[0]};
+}
+
+void check_lists(const Call& call, const Operands& o) {
+  for (const NamedList* list : {&o.x, &o.weight, &o.bias, &o.scale, &o.antiquant_scale,
+                                &o.antiquant_offset, &o.per_token_scale}) {
+    for (const Tensor& tensor : *list) {
+      call.check_dtype({list->name, tensor}, {list->front().scalar_type()});
+    }
+    const size_t wanted = list == &o.x || list == &o.per_token_scale ? o.x.size() : o.weight.size();
+    call.check(list->empty() || list->size() == wanted, kOpsParam, list->name, " must hold ",
+               wanted, " tensors, but holds ", list->size());
+  }
+}
+
+void check_float_dtypes(const Call& call, const Operands& o) {
+  const at::ScalarType dtype = o.x[0].scalar_type();
+  call.check_float(first_of(o.x));
+  call.check(o.scale.empty() && o.per_token_scale.empty(), kOpsParam,
+             "scale and per_token_scale need int8 x, but x is ", dtype_name(dtype));
+  call.check(is_kernel_float(o.output), kOpsType, dtype_name(dtype), " x cannot give ",
+             dtype_name(o.output), " output");
+  call.refuse_other_dtypes("output_dtype", o.output, {dtype});
+  if (!o.bias.empty()) {
+    call.check_float(first_of(o.bias));
+    call.refuse_other_dtypes("bias", o.bias[0].scalar_type(),
+                             {dtype == at::kHalf ? at::kHalf : at::kFloat});
+  }
+  if (o.arithmetic() == Arithmetic::kFloat) {
+    call.check_float(first_of(o.weight));
+    return call.refuse_other_dtypes("weight", o.weight[0].scalar_type(), {dtype});
+  }
+  call.check_dtype(first_of(o.weight), {at::kChar, at::kInt});
+  call.refuse_other_dtypes("x", dtype, {at::kHalf, at::kBFloat16});
+  call.check(!o.antiquant_scale.empty(), kOpsParam, "a quantised weight needs antiquant_scale");
+  for (const NamedList* list : {&o.antiquant_scale, &o.antiquant_offset}) {
+    if (list->empty()) continue;
+    call.check_float(first_of(*list));
+    call.refuse_other_dtypes(list->name, list->front().scalar_type(), {dtype});
+  }
+}
+
+void check_integer_dtypes(const Call& call, const Operands& o) {
+  if (o.weight[0].scalar_type() == at::kInt) {
+    runtime::not_implemented("npu_grouped_matmul with integer x and int4 weights");
+  }
+  call.check_dtype(first_of(o.x), {at::kChar, at::kHalf, at::kBFloat16, at::kFloat});
+  call.check_dtype(first_of(o.weight), {at::kChar});
+  const bool integer_bias = o.bias.empty() || o.bias[0].scalar_type() == at::kInt;
+  if (!integer_bias) call.check_float(first_of(o.bias));
+  if (o.output == at::kInt) {
+    return call.check(
+        o.per_token_scale.empty() && integer_bias, kOpsType,
+        "int32 output is unscaled, so it takes no per_token_scale or floating-point bias");
+  }
+  call.check(o.output == at::kChar || is_kernel_float(o.output), kOpsType, "int8 x cannot give ",
+             dtype_name(o.output), " output");
+  call.check(!o.scale.empty(), kOpsParam, dtype_name(o.output), " output from int8 x needs scale");
+  call.check_dtype(first_of(o.scale), {at::kLong, at::kFloat, at::kBFloat16, at::kHalf});
+  call.refuse_other_dtypes("scale", o.scale[0].scalar_type(),
+                           {at::kLong, at::kFloat, at::kBFloat16});
+  const at::ScalarType scale = o.scale[0].scalar_type();
+  call.refuse_other_dtypes(c10::str("with ", dtype_name(scale), " scale, output_dtype"), o.output,
+                           {scale == at::kLong    ? at::kChar
+                            : scale == at::kFloat ? at::kHalf
+                                                  : at::kBFloat16});
+  if (!o.per_token_scale.empty()) {
+    call.check_dtype(first_of(o.per_token_scale), {at::kFloat});
+  }
+}
+
+void check_dtypes(const Call& call, const Operands& o) {
+  if (c10::isFloat8Type(o.x[0].scalar_type()) || c10::isFloat8Type(o.weight[0].scalar_type())) {
+    runtime::not_implemented("npu_grouped_matmul with float8 operands");
+  }
+  o.arithmetic() == Arithmetic::kInteger ? check_integer_dtypes(call, o)
+                                         : check_float_dtypes(call, o);
+  call.check(
+      o.arithmetic() == Arithmetic::kWeightOnly ||
+          (o.antiquant_scale.empty() && o.antiquant_offset.empty()),
+      kOpsParam,
+      "antiquant_scale and antiquant_offset need float x and a quantised weight, but those are ",
+      dtype_name(o.x[0].scalar_type()), " and ", dtype_name(o.weight[0].scalar_type()));
+  call.check(o.activation() == kNone || (!o.per_token_scale.empty() && is_kernel_float(o.output)),
+             kOpsValue, "act_type ", o.activation(),
+             " needs per_token_scale and floating-point output");
+}
+
+void check_parameter_shapes(const Call& call, const Operands& o, const Grouping& grouping,
+                            size_t index, const c10::SymInt& n) {
+  const Tensor& x = o.x_for(index);
+  const bool leads = grouping.stacked() || grouping.shares_weight();
+  const auto check = [&](const NamedList& list, c10::SymDimVector sizes) {
+    if (leads) sizes.insert(sizes.begin(), grouping.count());
+    if (!list.empty()) call.check_shape({list.name, list[index]}, sizes);
+  };
+  check(o.bias, {n});
+  check(o.scale, {n});
+  c10::SymDimVector antiquant{n};
+  if (!o.antiquant_scale.empty() && o.antiquant_scale[index].dim() == (leads ? 3 : 2)) {
+    const c10::SymInt blocks = o.antiquant_scale[index].sym_size(-2);
+    call.check(blocks > 0 && x.sym_size(-1) % blocks == 0, kOpsParam, "antiquant_scale has ",
+               blocks, " rows for a weight, which do not divide K (", x.sym_size(-1), ")");
+    call.refuse_unless(o.weight[index].scalar_type() == at::kInt, kPtaAcl,
+                       "scales for blocks of rows need an int4 weight, but it is int8");
+    antiquant.insert(antiquant.begin(), blocks);
+  }
+  check(o.antiquant_scale, antiquant);
+  check(o.antiquant_offset, antiquant);
+  if (o.per_token_scale.empty()) return;
+  call.check_shape({o.per_token_scale.name, o.per_token_scale[o.x.size() == 1 ? 0 : index]},
+                   x.sym_sizes().slice(0, x.dim() - 1));
+}
+
+}  // namespace
+
+void check_operands(const Call& call, const Operands& o) {
+  check_lists(call, o);
+  check_dtypes(call, o);
+}
+
+QuantizedWeight quantized_weight(const Call& call, const Operands& o, size_t index) {
+  const Argument weight(o.weight.name, o.weight[index]);
+  return {call, weight, operand_encoding(call, weight), o.x_for(index).sym_size(-1)};
+}
+
+c10::SymInt check_weight(const Call& call, const Operands& o, const Grouping& grouping,
+                         size_t index) {
+  const Tensor& x = o.x_for(index);
+  const Tensor& weight = o.weight[index];
+  const bool floats = o.arithmetic() == Arithmetic::kFloat;
+  const bool takes_part = grouping.by_depth() && o.x.size() < o.weight.size();
+  call.check(!floats || takes_part || x.sym_size(-1) == weight.sym_size(-2), kOpsParam,
+             "weight of shape ", weight.sym_sizes(), " cannot multiply x of shape ", x.sym_sizes());
+  c10::SymInt n = floats ? weight.sym_size(-1) : quantized_weight(call, o, index).n();
+  for (const Tensor* operand : {&x, &weight}) {
+    const c10::SymInt last = last_size_in_memory(*operand);
+    call.refuse_unless(last < 65536, kPtaAcl,
+                       "the last size in memory of x and weight must be below 65536, but is ",
+                       last);
+  }
+  check_parameter_shapes(call, o, grouping, index, n);
+  return n;
+}
+
+}  // namespace foothill::ops::experts

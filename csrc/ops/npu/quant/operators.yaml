@@ -1,0 +1,213 @@
+- schema: npu_dtype_cast(Tensor self, int dtype, int? input_dtype=None) -> Tensor
+  doc: >-
+    Tensor.to, always a copy, and on the 950 also to and from HiFloat8, float4 and int4. input_dtype
+    says how to read self's bytes. Only casts between PyTorch's own dtypes have a gradient.
+  <<: &cast
+    source: CastKernelNpuOpApi.cpp, CastKernelNpu.cpp
+    evidence: source
+    generations: [aclop, aclnn]
+    backward: linear
+    front: true
+  sample:
+    - h(5, 18), float32
+    - {call: "h(5, 18), 290", chip: 950, differentiable: false}
+    - {call: "codes(5, 9, dtype=uint8), float16, 296", chip: 950, differentiable: false}
+
+- schema: >-
+    npu_dtype_cast_backward(Tensor grad, ScalarType dtype, int? grad_dtype=None,
+    int? input_dtype=None) -> Tensor
+  doc: The gradient of npu_dtype_cast. It reads grad as grad_dtype, and gives input_dtype or dtype.
+  <<: *cast
+  sample: h(5, 18), float32
+
+- schema: _npu_dtype_cast(Tensor self, ScalarType dtype) -> Tensor
+  doc: npu_dtype_cast between PyTorch's own dtypes.
+  <<: *cast
+  function: plain_cast
+  sample: h(5, 18), float32
+
+- schema: _npu_dtype_cast_backward(Tensor grad, ScalarType dtype) -> Tensor
+  doc: The gradient of _npu_dtype_cast.
+  <<: *cast
+  function: plain_cast
+  rename: {grad: self}
+  sample: h(5, 18), float32
+
+- schema: npu_dtype_cast_(Tensor(a!) self, Tensor src) -> Tensor(a!)
+  doc: Copies src into self. As on the card, it does nothing if their dtypes are equal.
+  source: CastKernelNpu.cpp
+  evidence: source
+  generations: [aclop]
+  sample: f(5, 18), h(5, 18)
+
+- schema: foothill::npu_dtype_cast_functional(Tensor self, Tensor src) -> Tensor
+  form_of: npu_dtype_cast_
+  backward: {"self, src": "foothill::npu_dtype_cast_in_place_backward(grad, src.dtype)"}
+
+- schema: >-
+    foothill::npu_dtype_cast_in_place_backward(Tensor grad, ScalarType src_dtype)
+    -> (Tensor, Tensor)
+  doc: The gradients of self and src in npu_dtype_cast_.
+  backward: linear
+  sample: h(5, 18), float32
+
+- schema: >-
+    npu_quantize(Tensor self, Tensor scales, Tensor? zero_points, int dtype, int axis=1,
+    bool div_mode=True) -> Tensor
+  doc: round(x / scales + zero_points), or without div_mode round(x * scales + zero_points).
+  source: "manual: npu_quantize"
+  <<: &static
+    chips: [310P, A2, A3, 950]
+    feature: the quantised operators
+  generations: [aclop, aclnn]
+  dtypes: {self: floats, scales: floats, zero_points: [int8, uint8, int32, floats]}
+  sample:
+    - h(5, 32), positive(32), codes(32), torch.qint8
+    - h(5, 32), h(32), h(32), torch.quint4x2, -1, False
+
+- schema: >-
+    npu_anti_quant(Tensor x, Tensor scale, *, Tensor? offset=None, int? dst_dtype=None,
+    int? src_dtype=None) -> Tensor
+  doc: (x + offset) * scale, along the last axis. An int32 x holds packed int4.
+  source: "manual: npu_anti_quant"
+  <<: *static
+  generations: [aclnn]
+  dtypes: {scale: floats, offset: floats}
+  limits: {x: {rank: {max: 8}, code: acl}, scale: {dtype: [float32, bfloat16], code: acl}}
+  sample:
+    - codes(5, 32), f(32), offset=f(32)
+    - codes(5, 4, dtype=int32), f(32), src_dtype=torch.quint4x2
+
+- schema: >-
+    npu_dynamic_quant(Tensor input, *, Tensor? smooth_scales=None, Tensor? group_index=None,
+    int? dst_type=None, str quant_mode='pertoken', float dst_type_max=0.0) -> (Tensor, Tensor)
+  doc: >-
+    The codes of input * smooth_scales, and for each row the scale that takes its largest magnitude
+    to the largest code. group_index has the row at which each row of smooth_scales ends.
+  <<: &dynamic
+    source: "manual: npu_dynamic_quant, npu_dynamic_quant_asymmetric"
+    chips: [A2, A3, 950]
+    feature: quantisation beyond static int8
+    generations: [aclnn]
+    dtypes: {input: floats, smooth_scales: floats, group_index: int32}
+    limits: {input: &halves {dtype: halves, code: acl}, smooth_scales: *halves}
+    arguments: DynamicQuant
+  sample:
+    - &grouped_rows h(5, 32), smooth_scales=h(2, 32), group_index=tensor([3, 5], int32)
+    - {call: "h(5, 32), dst_type=290, quant_mode='perchannel'", chip: 950}
+
+- schema: >-
+    npu_dynamic_quant_asymmetric(Tensor input, *, Tensor? smooth_scales=None,
+    Tensor? group_index=None, int? dst_type=None, str quant_mode='pertoken', float dst_type_max=0.0)
+    -> (Tensor, Tensor, Tensor)
+  doc: npu_dynamic_quant with an offset too, so that each row's range takes all the codes.
+  <<: *dynamic
+  sample: *grouped_rows
+
+- schema: >-
+    npu_dynamic_mx_quant(Tensor input, *, int axis=-1, str round_mode='rint', int dst_type=296,
+    int block_size=32, int? scale_alg=0, float dst_type_max=0.0, float max_low_bound=0.0)
+    -> (Tensor, Tensor)
+  doc: >-
+    Microscaling: the codes, and for each block along axis a power of two, as its exponent plus 127.
+    scale_alg 2 and a round_mode other than "rint" are not implemented.
+  source: DynamicMxQuantKernelNpuOpApi.cpp
+  evidence: inferred
+  chips: [950]
+  feature: HiFloat8, float8 and float4 quantisation
+  generations: [aclnn]
+  dtypes: {input: floats}
+  limits: {input: *halves}
+  unimplemented: [dst_type_max, max_low_bound]
+  sample: {call: "h(5, 70)", chip: 950}
+
+- schema: npu_trans_quant_param(Tensor scale, Tensor? offset=None, int? round_mode=0) -> Tensor
+  doc: >-
+    Packs each scale, cut to ten mantissa bits, and its offset into an int64. round_mode 0 truncates
+    the scale, and 1 rounds it.
+  source: "manual: npu_trans_quant_param"
+  <<: *static
+  generations: [aclnn]
+  dtypes: {scale: float32, offset: float32}
+  sample: f(6), f(6)
+
+- schema: npu_convert_weight_to_int4pack(Tensor weight, int inner_k_tiles=0) -> Tensor
+  doc: Packs eight values from -8 to 7 into each int32 of the last axis, the first lowest.
+  source: "manual: npu_convert_weight_to_int4pack"
+  chips: [A2, A3, 950]
+  feature: quantisation beyond static int8
+  generations: [aclnn]
+  format_aware: true
+  dtypes: {weight: int32}
+  tuning_only: [inner_k_tiles]
+  sample: codes(5, 16, dtype=int32)
+
+- schema: >-
+    npu_quant_matmul(Tensor x1, Tensor x2, Tensor scale, *, Tensor? offset=None,
+    Tensor? pertoken_scale=None, Tensor? bias=None, int? output_dtype=None, int? x1_dtype=None,
+    int? x2_dtype=None, int? pertoken_scale_dtype=None, int? scale_dtype=None,
+    int[]? group_sizes=None, Tensor? y_scale=None) -> Tensor
+  doc: >-
+    (x1 @ x2 + int32 bias) * scale * pertoken_scale + offset + floating-point bias, for int8, packed
+    int4 or 8-bit floats.
+  source: "manual: npu_quant_matmul"
+  <<: *static
+  generations: [aclnn]
+  format_aware: true
+  dtypes: {offset: floats, pertoken_scale: floats, bias: [int32, floats]}
+  limits: {x1: &operand {rank: {max: 6}, empty: false, code: acl}, x2: *operand}
+  unimplemented: [pertoken_scale_dtype, scale_dtype, y_scale]
+  sample:
+    - codes(2, 5, 32), codes(32, 6), positive(6) / 8, offset=f(6), bias=codes(6, dtype=int32)
+    - codes(5, 32), codes(32, 6), f(6), pertoken_scale=f(5), bias=f(6), output_dtype=bfloat16
+    - codes(5, 4, dtype=int32), codes(32, 2, dtype=int32), f(16), output_dtype=float16
+
+- schema: >-
+    npu_weight_quant_batchmatmul(Tensor x, Tensor weight, Tensor antiquant_scale,
+    Tensor? antiquant_offset=None, Tensor? quant_scale=None, Tensor? quant_offset=None,
+    Tensor? bias=None, int antiquant_group_size=0, int inner_precise=0, int? weight_dtype=None)
+    -> Tensor
+  doc: >-
+    x @ ((weight + antiquant_offset) * antiquant_scale) + bias, requantised to int8 if quant_scale is
+    given.
+  source: "manual: npu_weight_quant_batchmatmul"
+  <<: *static
+  generations: [aclnn]
+  format_aware: true
+  dtypes:
+    x: floats
+    antiquant_scale: [floats, int64]
+    antiquant_offset: [floats, int32]
+    quant_scale: [float32, int64]
+    quant_offset: float32
+    bias: floats
+  choices: {inner_precise: [0, 1]}
+  limits: {x: {dtype: halves, empty: false, size: {dims: [1], max: 65535}, code: acl}}
+  tuning_only: [inner_precise]
+  sample:
+    - h(5, 64), codes(64, 6), h(2, 6), h(2, 6), bias=h(6), antiquant_group_size=32
+    - h(5, 64), codes(64, 2, dtype=int32), h(16), None, f(16), f(16)
+
+- schema: >-
+    npu_quant_conv2d(Tensor input, Tensor weight, Tensor scale, int[2] strides=1, int[2] pads=0,
+    int[2] dilations=1, int groups=1, int offset_x=0, str round_mode='rint', int? output_dtype=None,
+    Tensor? bias=None, Tensor? offset=None, int? input_dtype=None, int? weight_dtype=None) -> Tensor
+  doc: >-
+    (conv(input, weight) + bias) * scale, with the input padded by offset_x, for int8, float8_e4m3fn
+    or HiFloat8. The scale is packed. Only the 950 has the aclnn kernel.
+  source: "manual: QuantConv2d; QuantConv2DKernelNpu.cpp, QuantConv2DKernelNpuOpApi.cpp"
+  <<: *static
+  generations: [aclop, aclnn]
+  dtypes: {scale: int64}
+  limits: {weight: {size: {dims: [2, 3], max: 255}, code: acl}}
+  sample:
+    - >-
+      codes(2, 4, 6, 9), codes(8, 4, 3, 3), packed_scales(8), [1, 2], [1, 0], [1, 1], 1,
+      output_dtype=float16, bias=codes(8, dtype=int32)
+    - >-
+      codes(2, 4, 6, 9), codes(8, 1, 3, 3), packed_scales(8), [1, 2], [1, 0], [1, 1], 4,
+      output_dtype=float16, bias=codes(8, dtype=int32)
+    - call: >-
+        codes(2, 4, 6, 9, dtype=uint8), codes(8, 4, 3, 3, dtype=uint8), packed_scales(8), [1, 2],
+        [1, 0], [1, 1], output_dtype=float32, bias=f(8), input_dtype=290, weight_dtype=290
+      chip: 950
