@@ -220,6 +220,7 @@ ORDINARY = {
     "cast": lambda: (codes(32, 48).npu().float() * 2).to(torch.int8),
     "assigned": lambda: (w := codes(32, 48).npu(), w.__setitem__(0, 1))[0],
     "transposed": lambda: codes(48, 32).npu().t().contiguous(),
+    "quantised": lambda: torch_npu.npu_dynamic_quant(torch.randn(32, 48).half().npu())[0],
     "format cast": lambda: weight_for(float_matmul),
     "from_physical": lambda: foothill.from_physical(codes(3, 2, 16, 16).half(), (32, 48), NZ),
     "clone": lambda: weight_for(float_matmul).clone(),

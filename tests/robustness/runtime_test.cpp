@@ -173,10 +173,10 @@ TEST_F(Runtime, AGeneratorIsSharedWithKernelsThatLockOnlyItsCpuHalf) {
 #if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
 TEST_F(Runtime, AChildInheritsNoLockFromAnotherThread) {
   journal::keep_in(folder);
-  const auto storage = new_storage(64);
+  const at::TensorBase weight = new_weight(64);
   const std::function<void()> uses[] = {
       [] { device_allocator(0)->allocate(100); }, [] { pinned_allocator()->allocate(100); },
-      [] { warn_once("a warning"); }, [&] { image_of(*storage, 0); },
+      [] { warn_once("a warning"); }, [&] { prepacked(weight, {}, 1, [] { return 0; }); },
       [] { at::Generator(default_generator(0)).set_current_seed(1); }};
   std::vector<std::jthread> threads;
   for (const auto& use : uses) {
