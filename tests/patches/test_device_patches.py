@@ -83,6 +83,11 @@ def test_printing():
     assert str(x) == "tensor([ 1.5000, -2.0000], device='npu:0', dtype=torch.bfloat16)"
 
 
+def test_missing_names(so_far):
+    assert not hasattr(dist, "reinit_process_group") and not hasattr(dist, "nothing")
+    assert [it.operator for it in so_far().findings] == ["torch.distributed.reinit_process_group"]
+
+
 def test_operator_calls():
     x = torch.randn(2, 8)
     first, second = x.chunk(2, -1)

@@ -5,7 +5,7 @@ import functools
 import torch
 from torch.utils import backend_registration
 
-from foothill import _compile, _operators, distributed, npu
+from foothill import _compile, _missing_names, _operators, distributed, npu
 from foothill.distributed import grad_scaler, rendezvous
 from foothill.formats import modules, storage
 from foothill.patches import exchange, process, tensors
@@ -65,6 +65,12 @@ PATCHES = [
         "PyTorch's formatter computes in float64, which would meet the chip's rules.",
         ["torch._tensor_str:_tensor_str"],
         tensors.printing_from_the_cpu,
+    ),
+    Install(
+        "missing_names",
+        "The real package adds names to these modules too, and asking for one is a gap.",
+        [f"torch.{module}:__getattr__" for module in ("nn", "nn.functional", "distributed")],
+        _missing_names.install,
     ),
     # Operators.
     Install(
