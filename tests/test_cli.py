@@ -235,6 +235,27 @@ def test_the_program_does_not_outlive_a_killed_launcher(tmp_path):
     assert ends_soon(pid)
 
 
+def test_a_child_that_goes_on_using_the_device_fails_any_gate():
+    launcher = "from foothill import cli; cli.run._TEARDOWN_SECONDS = 0; exit(cli.main())"
+    program = """
+import os, time, torch
+done, say_done = os.pipe()
+if pid := os.fork():
+    os.read(done, 1)
+    print(pid)
+else:
+    torch.ones(1).npu()
+    os.closerange(0, 3)
+    os.write(say_done, b"x")
+    time.sleep(300)
+"""
+    command = [sys.executable, "-c", launcher, "run", "--fail-on=refusal"]
+    result = run([*command, "-c", program], check=False)
+    os.kill(int(result.stdout), signal.SIGKILL)
+    assert result.returncode == 1
+    assert "outlived the program" in result.stderr and "failed on lost" in result.stderr
+
+
 def test_every_chip_runs_though_one_fails(tmp_path):
     (tmp_path / "input").write_text("same")
     code = "import os; chip = os.environ['FOOTHILL_CHIP']; print(chip, input()); exit('B1' in chip)"

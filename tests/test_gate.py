@@ -1,9 +1,11 @@
 """A gate passes only what was checked: gaps, lost findings and an unused device all fail it."""
 
+import multiprocessing
 import os
 import resource
 import shutil
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -132,6 +134,34 @@ def test_a_damaged_journal_fails_any_gate(so_far, suffix, damage):
     damage(next(journals().glob(f"*.{suffix}")))
     use_device()
     assert complaints(so_far()) == ["failed on lost"]
+
+
+@pytest.mark.parametrize(
+    ("work", "seconds_left", "expected"),
+    [(use_device, None, ["failed on lost"]), (use_device, 0.1, []), (lambda: None, None, [])],
+    ids=["at work", "being torn down", "never used the device"],
+)
+def test_a_child_that_outlives_the_program(work, seconds_left, expected):
+    def live_on():
+        work()
+        ready.set()
+        threading.Event().wait(seconds_left)
+
+    context = multiprocessing.get_context("fork")
+    ready, child = context.Event(), context.Process(target=live_on)
+    collector = Collector()
+    try:
+        in_fork(use_device)
+        child.start()
+        assert ready.wait(60)
+        collector.expect_no_writers(60 if seconds_left else 0)
+        run = collector.read("Ascend910B1", False, 0)
+    finally:
+        collector.finish()
+        child.kill()
+        child.join()
+    assert complaints(run) == expected
+    assert any(f"(pid {child.pid})" in it.detail for it in run.findings) == bool(expected)
 
 
 def test_an_outer_report_learns_of_an_inner_loss(so_far):

@@ -17,6 +17,9 @@ from foothill.report.model import Kind, Report, Run, parse_kinds
 
 _Value = TypeVar("_Value")
 
+# A DataLoader's worker looks every five seconds whether its parent has gone.
+_TEARDOWN_SECONDS = 7.0
+
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -128,6 +131,8 @@ def _run_once(supervisor: process.Supervisor, program: Sequence[str], ranks: int
         else:
             # On SIGTERM, torchrun ends each rank's whole process group.
             status = supervisor.run(_torchrun(program, ranks), if_orphaned=signal.SIGTERM)
+        if status == 0:  # A program that failed or was killed cannot pass, so nothing need wait.
+            collector.expect_no_writers(_TEARDOWN_SECONDS)
         return collector.read(settings.chip.name, settings.lenient, status)
     finally:
         collector.finish()

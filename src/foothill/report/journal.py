@@ -37,6 +37,7 @@ class Collector:
         self._base = os.getcwd()
         self._start = time.time()
         self._trouble = ""
+        self._survivors: list[int] = []
         self._ledger: ledger.Ledger | None = None
         self._directory = os.devnull
         try:
@@ -51,6 +52,16 @@ class Collector:
         os.environ[recording.VARIABLE] = self._directory
         recording.follow_environment()
 
+    def expect_no_writers(self, patience: float) -> None:
+        """Once the program has ended, any process that keeps a journal has outlived it.
+
+        Workers that are being torn down have `patience` seconds to go. The rest are a loss.
+        """
+        deadline = time.monotonic() + patience
+        while (writers := _live_writers(self._directory)) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        self._survivors = writers
+
     def read(self, chip: str, lenient: bool, status: int) -> Run:
         """The chip and the mode are as asked for, unless the program chose others for itself."""
         seconds = time.time() - self._start
@@ -63,7 +74,11 @@ class Collector:
             lenient=lenient or any(journal.lenient for journal in journals),
             status=status,
             seconds=seconds,
-            findings=[*self._losses(expected, journals), *self._merge(journals)],
+            findings=[
+                *self._losses(expected, journals),
+                *self._unfinished(),
+                *self._merge(journals),
+            ],
             memory=[use for journal in journals for use in journal.memory(self._start)],
         )
 
@@ -90,6 +105,16 @@ class Collector:
             return []
         detail = f"findings were lost, because {cause}"
         fix = "Set TMPDIR to a folder that has room, and that nothing clears during the run."
+        return [Finding(Kind.LOST, "report", detail, fix, NOWHERE, NOWHERE, 1, ())]
+
+    def _unfinished(self) -> list[Finding]:
+        if not self._survivors:
+            return []
+        detail = (
+            "a process that uses the npu outlived the program, so the rest of its work went "
+            f"unchecked (pid {', '.join(map(str, self._survivors))})"
+        )
+        fix = "Make the program wait for its children, or stop them, before it ends."
         return [Finding(Kind.LOST, "report", detail, fix, NOWHERE, NOWHERE, 1, ())]
 
     def _merge(self, journals: list["_Journal"]) -> list[Finding]:
@@ -154,6 +179,18 @@ class _Journal:
                     step_seconds=_FIRST_SLOT_SECONDS * 2**doublings,
                     peaks=self.numbers[first : first + used].tolist(),
                 )
+
+
+def _live_writers(directory: str) -> list[int]:
+    """A writer has its journal mapped. A zombie has not, nor has a process that reused its pid."""
+    writers = set()
+    for name in (name for _, _, names in os.walk(directory) for name in names):
+        if name.endswith(".numbers"):
+            pid = name.removesuffix(".numbers").rpartition("-")[2]
+            with contextlib.suppress(OSError):
+                if os.fsencode(name) in Path("/proc", pid, "maps").read_bytes():
+                    writers.add(int(pid))
+    return sorted(writers)
 
 
 def _read_journals(directory: str) -> Iterator[_Journal]:
