@@ -9,8 +9,9 @@ from harness import Case, near
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
-# Batch, rows, depth, columns.
+# Batch, M, K, N.
 BMM_SHAPES = [(48, 128, 64, 128), (8, 512, 512, 512), (512, 16, 16, 16), (32, 1, 128, 2048)]
+TINY_BMM_SHAPES = [(20_000, 3, 3, 3), (20_000, 1, 64, 1)]
 # Rows, input features, output features.
 LINEAR_SHAPES = [(1, 768, 3072), (8, 768, 3072), (256, 768, 3072), (1024, 1024, 64)]
 # Input channels, output channels, image side, kernel side, stride: layers of ResNet-50.
@@ -86,6 +87,13 @@ def bmm_cases(label, dtype):
             yield case(f"bmm {label}", name, lambda a, b: [torch.bmm(a, b)], [a, right], flops)
 
 
+def tiny_bmm_cases():
+    for batch, m, k, n in TINY_BMM_SHAPES:
+        tensors = [torch.randn(batch, m, k), torch.randn(batch, k, n)]
+        name, flops = f"{batch}x{m}x{k}x{n}", 2 * batch * m * k * n
+        yield case("bmm of tiny matrices", name, lambda a, b: [torch.bmm(a, b)], tensors, flops)
+
+
 def linear_cases(label, dtype):
     for m, k, n in LINEAR_SHAPES:
         tensors = [torch.randn(sizes, dtype=dtype) for sizes in [(m, k), (n, k), (n,)]]
@@ -138,3 +146,4 @@ def cases():
     for family in (bmm_cases, linear_cases, convolution_cases, depthwise_cases, attention_cases):
         for label, dtype in DTYPES.items():
             yield from family(label, dtype)
+    yield from tiny_bmm_cases()

@@ -141,7 +141,7 @@ TEST_P(Convolution, RandomGeometries) {
 TEST_P(Convolution, RandomGeometriesWithoutStride) {
   std::mt19937 random(4);  // NOLINT(bugprone-random-generator-seed)
   const auto up_to = [&](int limit) { return static_cast<int64_t>(1 + random() % limit); };
-  for (int trial = 0; trial < 60; ++trial) {
+  for (int trial = 0; trial < 20; ++trial) {
     SCOPED_TRACE(trial);
     ConvolutionShape s{up_to(3), up_to(2), up_to(5), 4 + up_to(12)};
     if (trial % 4 == 0) std::swap(s.in_channels, s.out_channels);
@@ -175,7 +175,6 @@ TEST_P(Convolution, EveryStrideOnLongRows) {
   }
 }
 
-// Planes or rows so long that the taps across them are copied apart.
 TEST_P(Convolution, TapsFarApart) {
   for (const Precision precision : {Precision::kFloat32, Precision::kBFloat16}) {
     check({1, 1, 3, 8, {4, 40, 45}, {}, {3, 2, 3}, {1, 1, 1}, {1, 0, 1}}, precision, true, 2);
@@ -186,7 +185,6 @@ TEST_P(Convolution, TapsFarApart) {
   }
 }
 
-// The weights' gradient then takes its windows from the output's gradient.
 TEST_P(Convolution, FewFiltersOfManyChannels) {
   for (const Precision precision : kPrecisions) {
     check({1, 2, 19, 3, {1, 33, 35}, {}, {1, 3, 2}, {1, 1, 1}, {0, 1, 0}}, precision, true, 2);

@@ -101,10 +101,14 @@ struct Product {
   }
 
   void check(int64_t threads = 1) {
+    check_call([&] { run(threads); });
+  }
+
+  void check_call(const std::function<void()>& call) {
     const Matrices before = c;
     on_every_path([&] {
       c = before;
-      run(threads);
+      call();
       verify();
     });
   }
@@ -393,7 +397,7 @@ TEST_P(Matmul, AddsToItsOwnResult) {
   }
 }
 
-// Whole panels are summed in the epilogue, and the last one apart.
+// Whole panels are summed in C, and the last one apart.
 TEST_P(Matmul, WideResultsWithARaggedEnd) {
   for (const int64_t columns : {257, 271, 319}) {
     for (const int64_t k : {0, 1, 600}) {
@@ -483,10 +487,11 @@ TEST_P(Matmul, ReadsAndWritesThroughCallbacks) {
         written += block.rows * block.columns;
         write_block(p.epilogue(), block, sums, stride);
       };
-      matmul(shape, operand_of(p.a, forms / 3), operand_of(p.b, forms % 3), writer,
-             test_threads(3));
-      EXPECT_EQ(written, p.c.array().size());
-      p.verify();
+      p.check_call([&] {
+        matmul(shape, operand_of(p.a, forms / 3), operand_of(p.b, forms % 3), writer,
+               test_threads(3));
+        EXPECT_EQ(written.exchange(0), p.c.array().size());
+      });
     }
   }
 }
@@ -498,8 +503,8 @@ TEST_P(Matmul, ReadsTheTransposeOfTheRightOperand) {
       const BlockReader read = [&](const Block& block, float* to, int64_t stride) {
         read_block(p.b.input().transposed(), block, to, stride);
       };
-      matmul(shape, p.a.input(), TransposedReader{read, precision}, p.epilogue());
-      p.verify();
+      p.check_call(
+          [&] { matmul(shape, p.a.input(), TransposedReader{read, precision}, p.epilogue()); });
     }
   }
 }
@@ -515,8 +520,8 @@ TEST_P(Matmul, ReusesAPackedOperand) {
       const PackedMatrix packed({layout == kOneMatrix ? 1 : shape.batch, 0, shape.k, shape.n},
                                 p.b.input(), test_threads(2));
       EXPECT_TRUE(packed.suits_current_isa());
-      matmul(shape, p.a.input(), p.b.input(), packed, p.epilogue(), test_threads(3));
-      p.verify();
+      p.check_call(
+          [&] { matmul(shape, p.a.input(), p.b.input(), packed, p.epilogue(), test_threads(3)); });
     }
   }
 }

@@ -10,7 +10,6 @@
 #include "kernels/common/paths.h"
 #include "kernels/conv/col2im.h"
 #include "kernels/conv/depthwise.h"
-#include "kernels/conv/direct.h"
 #include "kernels/conv/im2col.h"
 #include "kernels/gemm/matmul.h"
 
@@ -29,8 +28,6 @@ enum class Pass { kForward, kInputGradient, kWeightGradient };
 enum class Path {
   kDepthwise,
   kPointwise,  // A 1x1 convolution is a GEMM on each image as it lies in memory.
-  kDirect,
-  kSwapped,  // The weight gradient as dW^T = im2col(X) dY^T.
   kIm2col,
   kCol2im,
 };
@@ -38,17 +35,11 @@ enum class Path {
 Path select(const ConvolutionShape& s, Pass pass) {
   const bool pointwise = is_pointwise(s);
   const bool for_input = pass == Pass::kInputGradient;
-  const bool for_weight = pass == Pass::kWeightGradient;
-  // The weight gradient transposes its B while packing it. dY is the cheaper one to transpose if
-  // it is the smaller, fills a panel, and K is long enough to repay transposing the result too.
-  const bool swap_pays = !pointwise && s.in_channels * volume(s.kernel) > s.out_channels &&
-                         s.out_channels >= 2 * kMaxLanes && s.batch * volume(s.output) >= 2048;
+  // A pointwise GEMM for each image needs images that fill several panels.
   return choose_path<Path>({
       {Path::kDepthwise, "conv.depthwise", depthwise::suits(s)},
-      {Path::kPointwise, "conv.pointwise", pointwise && s.groups == 1 && !for_weight,
-       volume(s.input) >= 8 * kMaxNR},
-      {Path::kDirect, "conv.direct", s.stride == kOnes && s.kernel != kOnes},
-      {Path::kSwapped, "conv.swapped", for_weight, swap_pays},
+      {Path::kPointwise, "conv.pointwise",
+       pointwise && s.groups == 1 && pass != Pass::kWeightGradient, volume(s.input) >= 8 * kMaxNR},
       {Path::kIm2col, "conv.im2col", !for_input || pointwise},
       {Path::kCol2im, "conv.col2im", for_input},
   });
@@ -95,7 +86,6 @@ void convolve(const ConvolutionShape& s, Input input, Input weight, Input bias, 
                   InputMatrix{weight, s.in_channels}, planes(input, s.in_channels, positions),
                   biased(planes(output, s.out_channels, positions), bias), threads);
   }
-  if (path == Path::kDirect && direct::convolve(s, input, weight, bias, output, threads)) return;
   const Im2col im2col = im2col_of(s, input);
   multiply_im2col(planes(weight, s.out_channels, im2col.rows()), im2col, s.out_channels, bias,
                   output, threads);
@@ -115,10 +105,7 @@ void convolve_transposed(const ConvolutionShape& s, Input output, Input weight, 
                   biased(planes(input, s.in_channels, positions), bias), threads);
   }
 
-  if (path == Path::kDirect && direct::convolve_transposed(s, output, weight, bias, input, threads))
-    return;
-  if (path == Path::kCol2im || !is_pointwise(s))
-    return convolve_col2im(s, output, weight, bias, input, threads);
+  if (path == Path::kCol2im) return convolve_col2im(s, output, weight, bias, input, threads);
   const Im2col im2col{output,   s.batch,  s.groups, s.out_channels,
                       s.output, s.output, kOnes,    {kZeros}};
   multiply_im2col(transposed_weight, im2col, s.in_channels, bias, input, threads);
@@ -126,11 +113,8 @@ void convolve_transposed(const ConvolutionShape& s, Input output, Input weight, 
 
 void convolution_weight_gradient(const ConvolutionShape& s, Input input, Input grad_output,
                                  Output grad_weight, const Threads& threads) {
-  const Path path = select(s, Pass::kWeightGradient);
-  if (path == Path::kDepthwise)
+  if (select(s, Pass::kWeightGradient) == Path::kDepthwise)
     return depthwise::weight_gradient(s, input, grad_output, grad_weight, threads);
-  if (path == Path::kDirect && direct::weight_gradient(s, input, grad_output, grad_weight, threads))
-    return;
   const Im2col im2col = im2col_of(s, input);
   const int64_t positions = volume(s.output);
   const InputMatrix gradients = planes(grad_output, s.groups * s.out_channels, positions);
@@ -156,12 +140,6 @@ void convolution_weight_gradient(const ConvolutionShape& s, Input input, Input g
     read_im2col(im2col, block, rows, stride);
   };
   const OutputMatrix result = planes(grad_weight, s.out_channels, im2col.rows());
-  if (path == Path::kSwapped || (path == Path::kDirect && im2col.rows() > s.out_channels &&
-                                 s.out_channels >= 2 * kMaxLanes && im2col.columns() >= 2048)) {
-    return matmul({s.groups, im2col.rows(), im2col.columns(), s.out_channels},
-                  operand_of(input, read), transposed_operand_of(grad_output, read_gradients),
-                  Epilogue{result.transposed()}, threads);
-  }
   matmul({s.groups, s.out_channels, im2col.columns(), im2col.rows()},
          operand_of(grad_output, read_gradients),
          is_pointwise(s) ? operand_of(input, read_inputs) : transposed_operand_of(input, read),

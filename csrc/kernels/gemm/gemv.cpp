@@ -15,9 +15,9 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
+namespace {
 
 constexpr int64_t kBytesAhead = 2048;
-[[maybe_unused]] constexpr int64_t kShortK = 256;
 
 // C += A[:, steps] B[steps, :], for kSteps values of k that are `spacing` apart.
 template <int kM, int kSteps, class T>
@@ -155,8 +155,8 @@ HWY_INLINE Floats sums_of_lanes(Floats (&v)[kLanes]) {
   return v[0];
 }
 
-// A short column would spend most of its time summing lanes, so a vector's worth are summed at
-// once. Returns how many columns that covers.
+// With a small K, as in attention, a dot product would spend most of its time summing lanes. So a
+// vector's worth are summed at once. K is a multiple of kStep. Returns how many columns it did.
 template <int kM, class T>
 HWY_NOINLINE int64_t gemv_by_short_dots(const KernelArgs args, const T* b, int64_t ldb) {
   constexpr int64_t kColumns = kLanes / kM;
@@ -165,7 +165,6 @@ HWY_NOINLINE int64_t gemv_by_short_dots(const KernelArgs args, const T* b, int64
   constexpr bool kInPairs = std::is_same_v<T, BFloat16>;
   constexpr int64_t kStep = kInPairs ? 2 * kLanes : kLanes;
   const FloatTag d;
-  if (args.k == 0 || args.k > kShortK || args.k % kStep != 0) return 0;
   const int64_t spacing = args.n / kColumns * kAdjacent;
   for (int64_t column = 0; column < spacing; column += kAdjacent, b += kAdjacent * ldb) {
     Floats dots[kLanes];
@@ -203,25 +202,46 @@ HWY_NOINLINE int64_t gemv_by_short_dots(const KernelArgs args, const T* b, int64
 }
 #endif
 
+// In float32 or with a larger M, summing lanes is not what takes the time.
+constexpr bool has_short_dots(int64_t m, int64_t element_size) {
+  return element_size == 2 && m <= 2 && kLanes >= 8;
+}
+
+enum class Path { kAxpys, kShortDots, kDots };
+
+Path select(const KernelArgs& args, const InputMatrix& b) {
+  const bool by_rows = b.column_stride == 1;
+  const int64_t k_step = b.data.precision == Precision::kBFloat16 ? 2 * kLanes : kLanes;
+  return choose_path<Path>({
+      {Path::kAxpys, "gemv.axpys", by_rows},
+      {Path::kShortDots, "gemv.short_dots",
+       !by_rows && has_short_dots(args.m, size_of(b.data.precision)) && args.k % k_step == 0,
+       args.k > 0 && args.k <= 256},
+      {Path::kDots, "gemv.dots", !by_rows},
+  });
+}
+
+}  // namespace
+
 void any_gemv(const KernelArgs& args, const InputMatrix& b) {
   for (int64_t row = 0; row < args.m && !args.accumulate; ++row) {
     std::fill_n(args.c + row * args.ldc, round_up(args.n, kLanes), 0.0F);
   }
+  const Path path = select(args, b);
   with_element_type(b.data.precision, [&]<class T>(T) {
     with_constant<kMaxGemvM>(args.m, [&]<int kM>() {
-      if (b.column_stride == 1) return gemv_by_axpys<kM>(args, b.data.as<T>(), b.row_stride);
+      if (path == Path::kAxpys) return gemv_by_axpys<kM>(args, b.data.as<T>(), b.row_stride);
       KernelArgs rest = args;
       const T* columns = b.data.as<T>();
 #if HWY_TARGET != HWY_SCALAR
-      // In float32 or with more rows, summing lanes is not what takes the time.
-      if constexpr (sizeof(T) == 2 && kM <= 2 && kLanes >= 8) {
-        const bool is_short = choose_path<bool>(
-            {{true, "gemm.gemv_short", args.k <= kShortK}, {false, "gemm.gemv_long"}});
-        const int64_t done = is_short ? gemv_by_short_dots<kM>(args, columns, b.column_stride) : 0;
-        if (done == args.n) return;
-        rest.n -= done;
-        rest.c += done;
-        columns += done * b.column_stride;
+      if constexpr (has_short_dots(kM, sizeof(T))) {
+        if (path == Path::kShortDots) {
+          const int64_t done = gemv_by_short_dots<kM>(args, columns, b.column_stride);
+          if (done == args.n) return;
+          rest.n -= done;
+          rest.c += done;
+          columns += done * b.column_stride;
+        }
       }
 #endif
       gemv_by_dots<kM>(rest, columns, b.column_stride);

@@ -158,10 +158,8 @@ void MacroKernel::load_b(const Block& block) {
           p_.b.packed->panel_stride()};
     return;
   }
-  if (p_.b.matrix != nullptr) unpacked_b_ = start_of(*p_.b.matrix, block);
-  if (plan_.path == GemmPath::kGemv) return;
-  if (plan_.path == GemmPath::kUnpackedB) {
-    b_ = {unpacked_b_.data.as<float>(), unpacked_b_.row_stride, nr};
+  if (plan_.path == GemmPath::kGemv) {
+    unpacked_b_ = start_of(*p_.b.matrix, block);
     return;
   }
   // A broadcast block is still there from the previous job.
@@ -205,8 +203,7 @@ void MacroKernel::multiply(const Block& block, int64_t row_in_job, int64_t k, in
                   .lda = lda_,
                   .c = scratch_.sums,
                   .ldc = round_up(block.columns, kMaxLanes),
-                  .accumulate = k > 0,
-                  .prefetches_b = plan_.prefetches_b};
+                  .accumulate = k > 0};
   if (plan_.sums_in_place) {
     const OutputMatrix c = p_.epilogue->c.from(block.batch, block.row, block.column);
     args.c = c.data.as<float>();

@@ -89,39 +89,14 @@ void split_k(const Problem& p, GemmPath path, int64_t splits, const Threads& thr
   });
 }
 
-void run_blocked(const Problem& p, GemmPath path, const Threads& threads) {
-  const int64_t splits = k_splits(p.shape, threads);
-  splits > 1 ? split_k(p, path, splits, threads) : split_c(p, path, threads);
-}
-
-// The micro-kernel loads whole vectors of B, so any columns beyond them are packed after all.
-void run_unpacked_b(Problem p, const Threads& threads) {
-  const int64_t rest = p.shape.n % microkernel_info().lanes;
-  const int64_t whole = p.shape.n -= rest;
-  run_blocked(p, GemmPath::kUnpackedB, threads);
-  if (rest == 0) return;
-  const InputMatrix b = p.b.matrix->from(0, 0, whole);
-  Epilogue epilogue = *p.epilogue;
-  epilogue.c = epilogue.c.from(0, 0, whole);
-  if (epilogue.has_addend()) epilogue.addend = epilogue.addend.from(0, 0, whole);
-  p.shape.n = rest;
-  run_blocked({p.shape, p.a, source_of(b), &epilogue, nullptr}, GemmPath::kPacked, threads);
-}
-
 void run(const Problem& given, const Problem& oriented, const Threads& threads) {
   if (given.shape.batch == 0 || given.shape.m == 0 || given.shape.n == 0) return;
-  switch (const GemmPath path = select(given, oriented)) {
-    case GemmPath::kDot:
-      return gemm_dot(given, threads);
-    case GemmPath::kCompact:
-      return gemm_compact(given, threads);
-    case GemmPath::kSmall:
-      return gemm_small(given, threads);
-    case GemmPath::kUnpackedB:
-      return run_unpacked_b(oriented, threads);
-    default:
-      return run_blocked(oriented, path, threads);
-  }
+  const GemmPath path = select(given, oriented);
+  if (path == GemmPath::kDot) return gemm_dot(given, threads);
+  if (path == GemmPath::kCompact) return gemm_compact(given, threads);
+  if (path == GemmPath::kSmall) return gemm_small(given, threads);
+  const int64_t splits = k_splits(oriented.shape, threads);
+  splits > 1 ? split_k(oriented, path, splits, threads) : split_c(oriented, path, threads);
 }
 
 // The stride of an axis of length 1 is arbitrary. A lone column is best read along its length.

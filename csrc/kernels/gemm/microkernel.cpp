@@ -14,8 +14,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 
-constexpr int64_t kColumnsAhead = 64;
-
 template <Arithmetic kArithmetic>
 HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
   if constexpr (kArithmetic == Arithmetic::kFma) {
@@ -60,11 +58,11 @@ HWY_INLINE void round_tile([[maybe_unused]] const Floats* sums,
 #endif
 }
 
-template <Arithmetic kArithmetic, bool kIndirect, int kM, int kVectors>
+template <Arithmetic kArithmetic, int kM, int kVectors>
 HWY_INLINE void microkernel(const KernelArgs& args, int64_t row, int64_t column, const float* b,
                             int64_t ldb) {
   const FloatTag d;
-  const bool rounds = !kIndirect && kArithmetic == Arithmetic::kDpbf16 && args.rounded != nullptr;
+  const bool rounds = kArithmetic == Arithmetic::kDpbf16 && args.rounded != nullptr;
   const float* a = args.a + row * args.lda;
   float* c = args.c + row * args.ldc + column;
   const int64_t lda = args.lda;
@@ -76,37 +74,18 @@ HWY_INLINE void microkernel(const KernelArgs& args, int64_t row, int64_t column,
            : prefetch<kL1>(c, r * ldc, kNR);
   }
 
-  const auto add_products = [&](const float* b_row, const auto& a_at) FOOTHILL_INLINE_LAMBDA {
-    Floats b_vectors[kVectors];
-    unrolled<kVectors>(
-        [&](int64_t v) FOOTHILL_INLINE_LAMBDA { b_vectors[v] = hn::LoadU(d, b_row + v * kLanes); });
+  // Unrolling along K would spill accumulators on AVX2.
+  for (const float* const end = a + args.k; a != end; ++a, b += ldb) {
+    Floats b_row[kVectors];
+    unrolled<kVectors>([&](int64_t v)
+                           FOOTHILL_INLINE_LAMBDA { b_row[v] = hn::LoadU(d, b + v * kLanes); });
     unrolled<kM>([&](int64_t r) FOOTHILL_INLINE_LAMBDA {
-      const Floats left = hn::Set(d, a_at(r));
+      const Floats broadcast = hn::Set(d, a[r * lda]);
       unrolled<kVectors>([&](int64_t v) FOOTHILL_INLINE_LAMBDA {
-        sums[r * kVectors + v] =
-            multiply_add<kArithmetic>(left, b_vectors[v], sums[r * kVectors + v]);
+        Floats& sum = sums[r * kVectors + v];
+        sum = multiply_add<kArithmetic>(broadcast, b_row[v], sum);
       });
     });
-  };
-  // Unrolling along K would spill accumulators on AVX2.
-  if constexpr (kIndirect) {
-    const float* rows[kM];
-    for (int64_t r = 0; r < kM; ++r) rows[r] = args.a + args.a_rows[row + r];
-    for (int64_t k = 0; k < args.k; ++k) {
-      add_products(b + args.b_rows[k],
-                   [&](int64_t r) FOOTHILL_INLINE_LAMBDA { return rows[r][k]; });
-    }
-  } else {
-    const float* const end = a + args.k;
-    if (kArithmetic == Arithmetic::kFma && args.prefetches_b && row == 0) {
-      for (; a != end; ++a, b += ldb) {
-        prefetch<kL2>(b, kColumnsAhead, kNR);
-        add_products(b, [&](int64_t r) FOOTHILL_INLINE_LAMBDA { return a[r * lda]; });
-      }
-    }
-    for (; a != end; ++a, b += ldb) {
-      add_products(b, [&](int64_t r) FOOTHILL_INLINE_LAMBDA { return a[r * lda]; });
-    }
   }
 
   if (rounds) return round_tile<kM, kVectors>(sums, args, row, column);
@@ -125,17 +104,17 @@ HWY_INLINE void microkernel(const KernelArgs& args, int64_t row, int64_t column,
 }
 
 // Tiles of one size, side by side.
-template <Arithmetic kArithmetic, bool kIndirect, int kM, int kVectors>
+template <Arithmetic kArithmetic, int kM, int kVectors>
 HWY_NOINLINE void multiply_tiles(const KernelArgs& args, const Panels<const float>& b, int64_t row,
                                  int64_t begin, int64_t end) {
   for (int64_t panel = begin; panel < end; ++panel) {
-    microkernel<kArithmetic, kIndirect, kM, kVectors>(
-        args, row, panel * kNR, b.data + panel * b.panel_stride, b.row_stride);
+    microkernel<kArithmetic, kM, kVectors>(args, row, panel * kNR, b.data + panel * b.panel_stride,
+                                           b.row_stride);
   }
 }
 
-template <Arithmetic kArithmetic, bool kIndirect>
-HWY_INLINE void multiply_rows(const KernelArgs& args, const Panels<const float>& b) {
+template <Arithmetic kArithmetic>
+HWY_INLINE void multiply_block(const KernelArgs& args, const Panels<const float>& b) {
   const int64_t vectors = divide_up(args.n, kLanes);
   const int64_t whole = vectors / kNRVectors;
   const int64_t rest = vectors % kNRVectors;
@@ -144,19 +123,13 @@ HWY_INLINE void multiply_rows(const KernelArgs& args, const Panels<const float>&
     const int64_t left = args.m - row;
     rows = left <= kMR ? left : left <= kMR + 2 ? 4 : kMR;
     with_constant<kMR>(rows, [&]<int kM>() {
-      if (whole > 0) multiply_tiles<kArithmetic, kIndirect, kM, kNRVectors>(args, b, row, 0, whole);
+      if (whole > 0) multiply_tiles<kArithmetic, kM, kNRVectors>(args, b, row, 0, whole);
       if (rest == 0) return;
       with_constant<kNRVectors - 1>(rest, [&]<int kVectors>() {
-        multiply_tiles<kArithmetic, kIndirect, kM, kVectors>(args, b, row, whole, whole + 1);
+        multiply_tiles<kArithmetic, kM, kVectors>(args, b, row, whole, whole + 1);
       });
     });
   }
-}
-
-template <Arithmetic kArithmetic>
-HWY_INLINE void multiply_block(const KernelArgs& args, const Panels<const float>& b) {
-  if (args.a_rows != nullptr) return multiply_rows<kArithmetic, true>(args, b);
-  multiply_rows<kArithmetic, false>(args, b);
 }
 
 void multiply_any_block(const KernelArgs& args, const Panels<const float>& b,

@@ -52,14 +52,9 @@ struct KernelArgs {
   float* c;  // Written in whole vectors.
   int64_t ldc;
   bool accumulate;
-  // B is unpacked, and has more rows than the hardware prefetcher can follow.
-  bool prefetches_b = false;
   // Only with Arithmetic::kDpbf16: the results are rounded and stored here, and not in `c`.
   BFloat16* rounded = nullptr;
   int64_t rounded_stride = 0;
-  // Both or neither: offsets of the rows of A and of a panel of B, as in XNNPACK's IGEMM.
-  const int32_t* a_rows = nullptr;
-  const int32_t* b_rows = nullptr;
 };
 
 enum class Arithmetic {

@@ -10,7 +10,6 @@
 namespace foothill::kernels {
 namespace {
 
-constexpr int64_t kMaxUnpackedB = 4 << 10;  // Fits L1 with room to spare.
 constexpr int64_t kMaxGemvNC = 4096;
 constexpr int64_t kWorkPerThread = 1 << 17;  // Multiply-adds that repay waking a thread.
 
@@ -81,19 +80,12 @@ GemmPath select(const Problem& given, const Problem& oriented) {
   const bool plain = given.is_in_memory() && given.b.packed == nullptr && s.k > 0;
   const bool many = s.batch >= kMaxLanes;
   const bool small = plain && fits_small(given, kernel.lanes);
-  // The micro-kernel runs a float32 B of full width well enough unpacked.
+  // A float32 B of full width costs little to pack, and the micro-kernel is faster.
   const bool small_pays = small && s.m > kMaxGemvM && !amx_is_faster(given) &&
                           (s.n < kMaxSmallSide || !given.b.has_float_rows());
 
   const Problem& p = oriented;
-  const auto [batch, m, k, n] = p.shape;
   const bool repacks = !p.b.is_packed_as_floats();
-  const bool whole_vectors = n % kernel.lanes == 0;
-  const bool unpacked =
-      repacks && p.b.has_float_rows() && (whole_vectors || (p.is_in_memory() && n > kernel.lanes));
-  const bool unpacked_pays =
-      unpacked &&
-      ((whole_vectors && k * p.b.matrix->row_stride <= kMaxUnpackedB) || is_bound_by_reading_b(p));
 
   using enum GemmPath;
   return choose_path<GemmPath>({
@@ -101,8 +93,7 @@ GemmPath select(const Problem& given, const Problem& oriented) {
       {kCompact, "gemm.compact", plain && fits_compact(s), many && s.k <= kMaxLanes},
       {kSmall, "gemm.small", small, small_pays},
       {kAmx, "gemm.amx", amx_can_run(p), amx_is_faster(p)},
-      {kUnpackedB, "gemm.unpacked_b", unpacked, unpacked_pays},
-      {kGemv, "gemm.gemv", repacks && m <= kMaxGemvM && p.b.has_unit_stride()},
+      {kGemv, "gemm.gemv", repacks && p.shape.m <= kMaxGemvM && p.b.has_unit_stride()},
       {kDpbf16, "gemm.dpbf16",
        repacks && kernel.has_dpbf16 && can_pack_pairs(p.a) && can_pack_pairs(p.b)},
       {kPacked, "gemm.packed"},
@@ -177,11 +168,7 @@ Plan make_plan(const Problem& p, GemmPath path, const Threads& threads) {
       can_sum_in_place(p) && (n % plan.lanes == 0 || (!is_gemv && n > 4 * plan.nr));
 
   int64_t max_kc = is_gemv ? kMaxGemvKC : kMaxKC * per_word;
-  if (per_word == 1 && is_bound_by_reading_b(p)) {
-    plan.prefetches_b = path == GemmPath::kUnpackedB;
-    // Rows of an unpacked B may share cache sets, and a small M does little to hide that.
-    max_kc = plan.prefetches_b && m <= 32 ? kShortKC / 2 : kShortKC;
-  }
+  if (per_word == 1 && is_bound_by_reading_b(p)) max_kc = kShortKC;
   const int64_t k_blocks = block_count(k, max_kc, kMaxLanes * per_word);
   plan.kc = block_size(k, k_blocks, kMaxLanes * per_word);
   plan.rounds_in_place = k_blocks == 1 && can_round_in_place(p) &&

@@ -60,14 +60,13 @@ struct Problem {
 };
 
 enum class GemmPath {
-  kDot,        // M = N = 1.
-  kCompact,    // Tiny matrices, vectorised across the batch.
-  kSmall,      // No blocking and no panels.
-  kAmx,        // This and the rest go through a macro-kernel.
-  kUnpackedB,  // The FMA micro-kernel on a float32 B as it lies in memory.
-  kGemv,
-  kDpbf16,  // A and B packed as bfloat16 pairs.
-  kPacked,  // B packed as float32.
+  kDot,      // M = N = 1.
+  kCompact,  // Tiny matrices, vectorised across the batch.
+  kSmall,    // No blocking and no panels.
+  kAmx,      // This and the rest go through a macro-kernel.
+  kGemv,     // B is not packed.
+  kDpbf16,   // A and B packed as bfloat16 pairs.
+  kPacked,   // B packed as float32.
 };
 
 // Whether a macro-kernel should compute the transpose of C. Only for a problem in memory.
@@ -92,7 +91,6 @@ struct Plan {
   int64_t nc = 0;
   int64_t threads = 1;
   bool a_in_place = false;
-  bool prefetches_b = false;
   bool sums_in_place = false;    // The micro-kernel accumulates in C itself, with no epilogue.
   bool rounds_in_place = false;  // A bfloat16 or AMX micro-kernel rounds straight into C.
 };

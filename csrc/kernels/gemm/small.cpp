@@ -4,14 +4,11 @@
 
 #include <algorithm>
 
-#include "kernels/common/paths.h"
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm/small.cpp"
 #include <hwy/foreach_target.h>
 
 #include "kernels/gemm/bf16-inl.h"
-#include "kernels/gemm/small_pairs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
@@ -158,7 +155,9 @@ HWY_NOINLINE void multiply_some(const Problem& p, int64_t begin, int64_t end) {
   }
 }
 
-void multiply_widened(const Problem& p, int64_t begin, int64_t end) {
+}  // namespace
+
+void multiply_small_batch(const Problem& p, int64_t begin, int64_t end) {
   with_element_type(p.a.precision, [&]<class T>(T) {
     if constexpr (kHasMasks) {
       if ((p.shape.m | p.shape.k | p.shape.n) % kLanes != 0)
@@ -166,21 +165,6 @@ void multiply_widened(const Problem& p, int64_t begin, int64_t end) {
     }
     multiply_some<true, T>(p, begin, end);
   });
-}
-
-}  // namespace
-
-void multiply_small_batch(const Problem& p, int64_t begin, int64_t end) {
-#if FOOTHILL_AVX512_BF16
-  if (p.a.precision == Precision::kBFloat16 && microkernel_info().has_dpbf16 &&
-      choose_path<bool>({{true, "gemm.small_dpbf16"}, {false, "gemm.small_fma"}})) {
-    const auto multiply =
-        p.a.matrix->column_stride == 1 ? multiply_some_pairs<true> : multiply_some_pairs<false>;
-    for (; (begin = multiply(p, begin, end)) < end; ++begin) multiply_widened(p, begin, begin + 1);
-    return;
-  }
-#endif
-  multiply_widened(p, begin, end);
 }
 
 }  // namespace foothill::kernels::HWY_NAMESPACE
