@@ -23,15 +23,13 @@ def collect() -> dict[str, Callable[..., Any]]:
         for name in torch._C._dispatch_get_all_op_names()
         if name.startswith("npu::")
     }
-    known = set(Path(__file__).with_name("operator_names.txt").read_text().split())
-    for name in known - implemented:
+    missing = Path(__file__).with_name("missing_operators.txt").read_text().split()
+    for name in missing:
         setattr(torch.ops.npu, name, _Missing(name))
     for name in implemented:
         _accept_a_list_as_out(getattr(torch.ops.npu, name))
         _shorten_plain_calls(getattr(torch.ops.npu, name))
-    for name in ("to_physical", "from_physical"):
-        _shorten_plain_calls(getattr(torch.ops.foothill, name))
-    return {name: getattr(torch.ops.npu, name) for name in sorted(known | implemented)}
+    return {name: getattr(torch.ops.npu, name) for name in sorted([*implemented, *missing])}
 
 
 def collect_atb() -> dict[str, object]:

@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 import torch_npu
-from support import use_chip
+from support import launches, use_chip
 from torch import nn
 from torch.testing import assert_close
 from torch_npu import Format, get_npu_format, npu_format_cast
@@ -167,6 +167,23 @@ def test_in_place_forms():
     assert (get_npu_format(tensor), get_npu_format(view)) == (NZ, Format.ND)
     torch_npu.npu_format_cast_(tensor, ones(4, 4) * 3)
     assert (get_npu_format(tensor), tensor.sum().item(), view.sum().item()) == (NZ, 48, 4)
+
+
+def test_a_cast_copies_in_one_launch():
+    tensor = ones(4, 4)
+    with launches() as launched:
+        torch_npu.npu_format_cast_(tensor, NZ)
+        copy.deepcopy(tensor)
+    assert [launch.name for launch in launched if launch.reads and launch.name != "set"] == [
+        "npu_format_cast",
+        "clone_storage",
+    ]
+
+
+def test_the_model_of_a_format_may_be_on_another_device():
+    model = torch_npu.empty_with_format([4, 4], device="npu:1", acl_format=NZ)
+    cast = npu_format_cast(ones(4, 4), model)
+    assert (get_npu_format(cast), cast.device.index) == (NZ, 0)
 
 
 def test_gradient_is_the_identity_also_when_compiled():

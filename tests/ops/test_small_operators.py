@@ -9,8 +9,7 @@ import torch.nn.functional as F
 import torch_npu
 from hypothesis import given
 from hypothesis.extra.numpy import basic_indices
-from support import opcheck, use_chip
-from torch._subclasses import FakeTensorMode
+from support import findings, use_chip
 
 SHAPE = (2, 3, 4)
 
@@ -28,7 +27,7 @@ MEANINGS = {
 
 
 @pytest.mark.parametrize("name", MEANINGS)
-def test_values_gradients_and_fake_shapes(name):
+def test_values_and_gradients(name):
     arguments, meaning = MEANINGS[name]
     x = torch.randn(SHAPE, requires_grad=True)
     ours = x.detach().npu().requires_grad_()
@@ -38,8 +37,6 @@ def test_values_gradients_and_fake_shapes(name):
     actual.square().sum().backward()
     expected.square().sum().backward()
     torch.testing.assert_close(ours.grad.cpu(), x.grad)
-    with FakeTensorMode() as mode:
-        assert getattr(torch_npu, name)(mode.from_tensor(ours), *arguments).shape == expected.shape
 
 
 @pytest.mark.parametrize("name", list(MEANINGS)[:5])
@@ -129,20 +126,12 @@ def test_batch_norm_reduce_sums_in_float32():
         ("npu_indexing", ([0, 0], [1, 1], [1, 1], 0, 0, 3), "one bit set"),
         ("npu_pad", ([1, 1],), "two entries"),
         ("npu_pad", ([0, 0, 0, 0, 0, -1],), "cannot be negative"),
-        ("npu_one_hot", (), "must hold integers"),
+        ("npu_one_hot", (), "self must be int64, .* or uint8, but got float32"),
     ],
 )
 def test_bad_input(name, arguments, message):
     with pytest.raises(RuntimeError, match=f"{name}: .*{message}"):
         getattr(torch_npu, name)(torch.ones(SHAPE).npu(), *arguments)
-
-
-def test_950_has_only_the_helpers_with_an_aclnn_kernel():
-    use_chip("950")
-    x = torch.ones(SHAPE).npu()
-    assert torch_npu.npu_indexing(x, [0], [1], [1]).shape == (1, 3, 4)
-    with pytest.raises(RuntimeError, match="ERR00007"):
-        torch_npu.npu_transpose(x, [0, 1, 2])
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
@@ -159,7 +148,6 @@ def test_linear_and_its_gradients(dtype):
     references = [expected, *(leaf.grad for leaf in exact + exact[:2])]
     for result, reference in zip(results, references, strict=True):
         torch.testing.assert_close(result.cpu(), reference.to(dtype))
-    opcheck(torch.ops.npu.npu_linear.default, tuple(actual))
 
 
 def test_linear_takes_integers_and_only_matrices():
@@ -167,3 +155,12 @@ def test_linear_takes_integers_and_only_matrices():
     assert torch.equal(torch_npu.npu_linear(x.npu(), weight.npu()).cpu(), x @ weight.T)
     with pytest.raises(RuntimeError, match=r"\[M, K\] and \[N, K\], but have shapes \[1, 4, 6\]"):
         torch_npu.npu_linear(x[None].npu(), weight.npu())
+
+
+def test_float32_products_are_reported_under_their_own_names():
+    use_chip("310P")
+    x = torch.ones(2, 2, device="npu", requires_grad=True)
+    with findings() as found:
+        torch_npu.npu_bmmV2(torch_npu.npu_linear(x, x), x, []).backward(x)
+    reported = {(finding.kind.value, finding.operator) for finding in found}
+    assert reported == {("precision", "npu_linear"), ("precision", "npu_bmmV2")}

@@ -7,7 +7,7 @@ import torch
 import torch_npu
 from operator_table.entry import CHIPS
 from samples import GROUP, SAMPLES, TABLE
-from support import find_operator, findings, launches, opcheck, use_chip
+from support import ROOT, find_operator, findings, launches, opcheck, use_chip
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -58,10 +58,19 @@ def test_the_table_is_all_there_is():
     }
     assert registered == {entry.name for entry in TABLE}
     for entry in TABLE:
-        if entry.is_public:
+        if entry.is_public and entry.schema.name != "get_npu_format":  # Python's gives a Format.
             assert getattr(torch_npu, entry.schema.name) is getattr(
                 torch.ops.npu, entry.schema.name
             )
+
+
+def test_no_implemented_operator_is_listed_as_missing():
+    missing = (ROOT / "src" / "foothill" / "missing_operators.txt").read_text().split()
+    assert missing == sorted(set(missing))
+    assert not {entry.schema.name for entry in TABLE if entry.is_public}.intersection(missing)
+    for name in missing:
+        with pytest.raises(NotImplementedError, match=rf"does not implement torch_npu\.{name}\b"):
+            getattr(torch_npu, name)()
 
 
 def test_every_public_entry_has_a_sample():
@@ -89,7 +98,7 @@ def test_meta_tensors_give_the_same_layouts(call):
     assert layouts("meta") == layouts("npu")
 
 
-@over([call for call in LOCAL if call.results == "values"])
+@over([c for c in LOCAL if c.results == "values" and not TABLE.find(c.operator).stateful])
 def test_opcheck(call):
     entry = TABLE.find(call.operator)
     operator, arguments = prepared(call)
@@ -100,6 +109,12 @@ def test_opcheck(call):
     opcheck(operator, positional, arguments, schema=not entry.writes and not entry.composite)
 
 
+@over([call for call in OPAQUE if not TABLE.main_form(TABLE.find(call.operator)).on_cpu])
+def test_cpu_tensors_are_explained(call):
+    with pytest.raises(NotImplementedError, match=r"on cpu, not npu.*'CPU' backend"):
+        invoke(*prepared(call, "cpu"))
+
+
 @over(LOCAL)
 def test_other_chips_refuse_it(call):
     entry = TABLE.main_form(TABLE.find(call.operator))
@@ -107,7 +122,7 @@ def test_other_chips_refuse_it(call):
     lacking = [chip for chip in CHIPS if chip not in entry.chips]
     for chip in lacking + ["950"] * (entry.generations == ["aclop"] and "950" in entry.chips):
         use_chip(chip)
-        with pytest.raises(RuntimeError, match="does not support .*; chips that do: "):
+        with pytest.raises(RuntimeError, match=r"does not support .*; chips that do: "):
             invoke(operator, arguments)
     use_chip(call.chip, lenient=call.lenient)
     invoke(operator, arguments)
@@ -176,7 +191,7 @@ def test_gradients_match_finite_differences(call):
     for name, gradient in zip(names, gradients, strict=True):
         # Along the gradient and across it, so that neither its length nor its direction can be off.
         gradient = gradient.cpu().double()
-        direction = gradient / gradient.square().mean().sqrt() + torch.randn(gradient.shape)
+        direction = gradient / (gradient.square().mean().sqrt() or 1) + torch.randn(gradient.shape)
         step = (1e-3 * direction).float().npu()
         ends = [
             loss(tensors_in(invoke(operator, arguments | {name: arguments[name] + sign * step})))
@@ -196,5 +211,6 @@ def test_backward_is_one_operator_whose_steps_reach_no_report(call):
     with launches() as launched, findings() as found:
         torch.autograd.grad(results, leaves, incoming)
     # Autograd itself casts a float32 gradient to its input's dtype.
-    assert len([launch for launch in launched if launch.name != "_to_copy"]) == 1
+    own = [launch for launch in launched if launch.name != "_to_copy"]
+    assert len(own) == (0 if TABLE.find(entry.formula.operator).composite else 1)
     assert not found

@@ -45,11 +45,6 @@ for name, result, left, right in [
     if name in ("addmm", "baddbmm"):
         aten(f"{name}.dtype", *operands, float32)
         aten(f"{name}.dtype_out", *operands, float32, out=f(*result))
-add("npu_bmmV2", h(2, 5, 7), h(7, 3), [])
-add("npu_bmm_v2_mat1_backward", f(2, 5, 3), f(2, 5, 7), f(2, 7, 3), [2, 5, 7])
-add("npu_bmm_v2_mat2_backward", f(2, 5, 3), f(2, 5, 7), f(2, 7, 3), [2, 7, 3])
-add("npu_linear", f(5, 7), f(3, 7), f(3))
-add("npu_linear_backward", f(5, 3), f(5, 7), f(3, 7))
 
 aten(
     "add.Tensor sub.Tensor mul.Tensor div.Tensor add_.Tensor sub_.Tensor mul_.Tensor div_.Tensor",
@@ -129,7 +124,6 @@ aten("batch_norm_elemt", x, *affine, *running, 1e-5)
 aten("batch_norm_elemt.out", x, *affine, *running, 1e-5, out=h(3, 4, 5))
 aten("batch_norm_backward_reduce", h(3, 4, 5), x, *running, f(4), *ALL)
 aten("batch_norm_backward_elemt", h(3, 4, 5), x, *running, f(4), f(4), f(4), tensor([9, 6], int32))
-add("batch_norm_reduce", x, 1e-5)
 x, statistics = f(3, 4, 5), (f(3, 2), positive(3, 2))
 aten("native_group_norm", x, *affine, 3, 4, 5, 2, 1e-5)
 aten(
@@ -137,7 +131,6 @@ aten(
 )
 aten("var.correction std.correction var_mean.correction std_mean.correction", x, [0, 2])
 aten("var.correction_out std.correction_out", x, [1], correction=0, out=f(3, 5))
-add("npu_renorm_backward", f(3, 4, 5), x, 2, 1, 0.5)
 
 # Recurrent cells and dropout.
 aten("_thnn_fused_lstm_cell", f(2, 12), f(2, 12), f(2, 3), f(12), f(12))
@@ -152,43 +145,3 @@ x = h(5, 18)
 aten("copy_", f(5, 18), x)
 aten("_to_copy", x, dtype=float32)
 aten("clone contiguous", x)
-add("npu_format_cast npu_format_cast_.acl_format _npu_format_cast", x, 29)
-add("npu_format_cast.Tensor npu_format_cast_", x, h(5, 18))
-add("_npu_format_cast.aclnn", x, 29, 5)
-add("_npu_format_cast.input_dtype", codes(5, 32, dtype=uint8), 29, 0, 296, chip="950")
-add("get_npu_format get_storage_size", x, results="shapes")
-add("empty_with_format unsafe_empty_with_format", [2, 3, 4, 5], acl_format=3, results="shapes")
-add("foothill::format_cast", x, 29, None, None)
-add("foothill::to_physical", x, 29, 8)
-add("foothill::to_physical", h(2, 3, 4, 5), 4, None)
-add("foothill::from_physical", h(2, 1, 16, 16), [5, 18], 29, None)
-
-# Small operators.
-x = f(3, 4, 5)
-for name, args, sizes in [
-    ("npu_slice", ([0, 1, 2], [2, -1, 3]), (2, 3, 3)),
-    ("npu_indexing", ([0, 3], [2, 0], [1, -1]), (2, 3, 5)),
-    ("npu_transpose", ([2, 0, 1],), (5, 3, 4)),
-    ("npu_broadcast", ([2, 3, 4, 5],), (2, 3, 4, 5)),
-    ("npu_sort_v2", (), (3, 4, 5)),
-]:
-    add(name, x, *args)
-    add(f"{name}.out", x, *args, out=f(*sizes))
-add("npu_confusion_transpose", x, [1, 0, 2], [4, 15], True)
-add("npu_pad", x, [0, 1, 2, 0, 1, 1])
-add("npu_one_hot", integers(0, 6, 3, 4), -1, 6)
-add("npu_max.dim npu_min.dim", x, 1)
-add("npu_alloc_float_status npu_get_float_status npu_clear_float_status", f(8))
-add("npu_scatter_nd_update npu_scatter_nd_update_", x, tensor([[0, 1], [2, 3]]), f(2, 5))
-adam = 0.9, 0.99, 0.01, 0.1, 0.9, 0.99, 1e-8, f(3, 5)
-add(
-    "npu_apply_adam_w.out",
-    *adam,
-    positive(3, 5),
-    True,
-    False,
-    var=f(3, 5),
-    m=f(3, 5),
-    v=positive(3, 5),
-    writes=("max_grad_norm",),
-)

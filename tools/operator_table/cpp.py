@@ -4,6 +4,7 @@ import json
 import re
 
 from operator_table.entry import CODES, DTYPES
+from operator_table.table import blaming
 
 _TYPES = {
     **{"Tensor": "Argument", "Tensor[]": "Named<at::TensorList>"},
@@ -40,11 +41,12 @@ def _structs(entries):
     structs = {}
     for entry in entries:
         struct = structs.setdefault(entry.struct_name, {})
-        for name, (type_, _) in _fields_of(entry).items():
-            if {struct.get(name), type_} == {_TYPES["int[]"], _TYPES["SymInt[]"]}:
-                struct[name] = _TYPES["SymInt[]"]
-            elif struct.setdefault(name, type_) != type_:
-                raise ValueError(f"{entry.name}: {name} is both {struct[name]} and {type_}")
+        with blaming(entry.family, entry.name):
+            for name, (type_, _) in _fields_of(entry).items():
+                if {struct.get(name), type_} == {_TYPES["int[]"], _TYPES["SymInt[]"]}:
+                    struct[name] = _TYPES["SymInt[]"]
+                elif struct.setdefault(name, type_) != type_:
+                    raise ValueError(f"{name} is both {struct[name]} and {type_}")
     return structs
 
 
@@ -168,6 +170,7 @@ def _entry(entry, structs):
         "writes": indices(entry.writes),
         "returned": indices(entry.returned),
         "moves": entry.moves and "true",
+        "stateful": entry.stateful and "true",
         "backward": entry.formula and _formula(entry),
     }
     given = (f".{key} = {value}" for key, value in fields.items() if value and value != "{}")

@@ -1,6 +1,7 @@
 """One entry of a table, checked: a misspelt key, argument, chip or dtype stops the build."""
 
 from dataclasses import dataclass, field, fields
+from typing import get_origin
 
 from operator_table.schema import Schema
 
@@ -16,6 +17,14 @@ DTYPE_SETS = {"floats": ["float32", "float16", "bfloat16"], "halves": ["float16"
 CODES = {
     **{"param": "kOpsParam", "type": "kOpsType", "value": "kOpsValue"},
     **{"not_support": "kOpsNotSupport", "acl": "kPtaAcl"},
+}
+
+# The keys that a form takes from its main entry.
+_CHECKS = ["chips", "generations", "dtypes", "choices", "limits", "unimplemented", "on_cpu"]
+_ARGUMENT_TYPES = {
+    "tensors": ("Tensor",),
+    "ints and strings": ("int", "SymInt", "ScalarType", "str"),
+    "ints and bools": ("int", "SymInt", "ScalarType", "bool"),
 }
 
 
@@ -107,6 +116,7 @@ class Entry:
 
     # Effects.
     moves: bool = False
+    stateful: bool = False
     writes: list[str] = field(default_factory=list)
     returns: list[str] = field(default_factory=list)
     backward: dict[str, str] | str | None = None
@@ -126,6 +136,7 @@ class Entry:
 
     @classmethod
     def read(cls, family, keys):
+        cls.check_keys(keys)
         limits = [
             limit
             for argument, rules in keys.get("limits", {}).items()
@@ -147,11 +158,34 @@ class Entry:
         entry.check()
         return entry
 
+    @classmethod
+    def check_keys(cls, keys):
+        kinds = {list: "a list", dict: "a mapping", bool: "true or false"}
+        types = {f.name: get_origin(f.type) or f.type for f in fields(cls)}
+        types |= {"limits": dict, "sample": None}  # As they are written.
+        for key, value in keys.items():
+            if types.get(key) in kinds and not isinstance(value, types[key]):
+                raise ValueError(f"{key} must be {kinds[types[key]]}, but got {value!r}")
+            if key in _CHECKS and (main := keys.get("form_of")):
+                raise ValueError(f"a form shares the checks of {main}, so it takes no {key}")
+
+    def check_types(self, what, names, kind):
+        for name in names:
+            type_ = self.schema.arguments[self.schema.index(name)].type
+            if not type_.startswith(_ARGUMENT_TYPES[kind]) or ("[" in type_ and kind != "tensors"):
+                raise ValueError(f"{what} takes {kind}, but {name} is {type_}")
+
     def check(self):
-        names = [*self.dtypes, *self.choices, *self.rename, *self.writes, *self.returns]
-        names += [*self.unimplemented, *self.tuning_only, *self.on_cpu]
-        for name in names + [limit.argument for limit in self.limits]:
+        for name in [*self.rename, *self.unimplemented, *self.tuning_only]:
             self.schema.index(name)
+        for key in ("dtypes", "on_cpu", "writes", "returns"):
+            self.check_types(key, filter(None, getattr(self, key)), "tensors")
+        self.check_types("choices", self.choices, "ints and strings")
+        for limit in self.limits:
+            kind = "ints and bools" if limit.on == "value" else "tensors"
+            self.check_types(f"a limit on {limit.on}", [limit.argument], kind)
+        if self.composite and self.backward:
+            raise ValueError("a composite takes no backward: the operators that it calls have one")
         for generation in self.generations:
             one_of(generation, ["aclop", "aclnn"], "generation")
         one_of(self.evidence, EVIDENCE, "evidence")

@@ -17,23 +17,43 @@ class TableError(Exception):
 
 
 @contextlib.contextmanager
-def _blaming(family, name):
+def blaming(family, name):
     try:
         yield
-    except (ValueError, TypeError, SyntaxError) as error:
+    except (ValueError, TypeError, SyntaxError, yaml.YAMLError) as error:
         raise TableError(f"{family}/operators.yaml: {name}: {error}") from error
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML would keep the last of two equal keys in silence."""
+
+    def compose_mapping_node(self, anchor):
+        node = super().compose_mapping_node(anchor)
+        keys = [key.value for key, _ in node.value]
+        for key in keys:
+            if keys.count(key) > 1:
+                raise ValueError(f"{key} is given twice after line {node.start_mark.line}")
+        return node
+
+
+def _read(path):
+    with blaming(path.parent.name, "cannot be read"):
+        entries = yaml.load(path.read_text(encoding="utf-8"), _Loader)
+        if not isinstance(entries, list) or not all(isinstance(keys, dict) for keys in entries):
+            raise ValueError("it must be a list of entries")
+    return entries
 
 
 class Table:
     def __init__(self, folder=FOLDER):
         self.entries = {}
         for path in sorted(folder.glob("*/operators.yaml")):
-            for keys in yaml.safe_load(path.read_text(encoding="utf-8")):
-                with _blaming(path.parent.name, keys.get("schema", "").partition("(")[0]):
+            for keys in _read(path):
+                with blaming(path.parent.name, keys.get("schema", "").partition("(")[0]):
                     self._add(Entry.read(path.parent.name, keys))
         for step in (self._link_form, self._add_functional_form, self._link_backward):
             for entry in list(self):
-                with _blaming(entry.family, entry.name):
+                with blaming(entry.family, entry.name):
                     step(entry)
 
     def __iter__(self):

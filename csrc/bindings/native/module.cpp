@@ -2,6 +2,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/Generator.h>
+#include <torch/csrc/utils/pybind.h>
 
 #include "api/initialize.h"
 #include "bindings/native/distributed.h"
@@ -15,8 +16,10 @@
 #include "runtime/device/generator.h"
 #include "runtime/errors.h"
 #include "runtime/machine.h"
+#include "runtime/memory/layout.h"
 #include "runtime/memory/memory.h"
 #include "runtime/memory/prepack.h"
+#include "runtime/memory/sharing.h"
 
 namespace py = pybind11;
 
@@ -64,6 +67,15 @@ void bind_devices(py::module_& m) {
   });
 }
 
+// Each takes a tensor over the whole storage.
+void bind_storages(py::module_& m) {
+  m.def("unpadded_bytes",
+        [](const at::Tensor& bytes) { return runtime::layout_of(bytes).plain_bytes(); });
+  m.def("use_shared_memory", [](const at::Tensor& bytes, const at::Tensor& host) {
+    runtime::use_shared_memory(bytes, host);
+  });
+}
+
 }  // namespace
 }  // namespace foothill::bindings
 
@@ -75,6 +87,7 @@ PYBIND11_MODULE(_C, m) {
   m.def("warn_once", foothill::runtime::warn_once);
   foothill::bindings::bind_machine(m);
   foothill::bindings::bind_devices(m);
+  foothill::bindings::bind_storages(m);
   foothill::bindings::bind_findings(m);
   foothill::bindings::bind_rules(m);
   foothill::bindings::bind_observer(m);

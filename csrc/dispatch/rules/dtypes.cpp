@@ -108,12 +108,8 @@ class DtypeRule {
             "Check it on a card, or use one of " + chips::dtype_names(rules_.documented) + ".");
       }
     }
-    if (rules_.work == Work::kMultiplies && (used & chips::dtypes::kFloat32) != 0 &&
-        !runtime::supports(chips::kTrueFloat32) && !runtime::options().keep_float32) {
-      runtime::record_finding(FindingKind::kPrecisionChange, stem_,
-                              "the card may compute float32 as float16",
-                              "Set the option ACL_PRECISION_MODE to must_keep_origin_dtype, or "
-                              "check the model's accuracy in float16.");
+    if (rules_.work == Work::kMultiplies && (used & chips::dtypes::kFloat32) != 0) {
+      report_float32_product(stem_);
     }
   }
 
@@ -146,6 +142,14 @@ void refuse_bfloat16(std::string_view op, std::string_view vendor_kernel) {
                "; chips that do: ", chips::family_names(chips::kBFloat16.families),
                vendor_error(vendor_kernel, chips::dtypes::kBrainFloat16)),
       "Use float16 or float32, and convert bfloat16 data on the CPU before moving it.");
+}
+
+void report_float32_product(std::string_view op) {
+  if (runtime::supports(chips::kTrueFloat32) || runtime::options().keep_float32) return;
+  runtime::record_finding(FindingKind::kPrecisionChange, op,
+                          "the card may compute float32 as float16",
+                          "Set the option ACL_PRECISION_MODE to must_keep_origin_dtype, or "
+                          "check the model's accuracy in float16.");
 }
 
 }  // namespace foothill::dispatch

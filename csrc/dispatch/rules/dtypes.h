@@ -14,4 +14,7 @@ chips::Dtypes dtypes_on_npu(ConstValues values);
 // For a chip that can only store bfloat16.
 void refuse_bfloat16(std::string_view op, std::string_view vendor_kernel);
 
+// Reports, if it is so, that the card may multiply float32 matrices in float16.
+void report_float32_product(std::string_view op);
+
 }  // namespace foothill::dispatch

@@ -21,12 +21,12 @@ def to_physical(
         c0: FRACTAL_NZ's block length, if not the usual one for the dtype.
     """
     pack = _operator("to_physical")
+    tensor = tensor.detach()  # Bytes have no gradient.
     if format is not None:
         return pack(tensor, _number(format), c0)
     if tensor.device.type != "npu" or c0 is not None:
         raise ValueError("to_physical: a format is needed with a CPU tensor, and with c0")
-    result: torch.Tensor = torch.ops.foothill.storage_to_physical(tensor)
-    return result
+    return pack(tensor)
 
 
 def from_physical(
@@ -40,7 +40,9 @@ def from_physical(
         format: By number or name. The result has it even where internal formats are off.
         c0: FRACTAL_NZ's block length, if not the usual one for the dtype.
     """
-    return _operator("from_physical")(data, tuple(shape), _number(format), c0)
+    unpack = _operator("from_physical")
+    data = data.detach()
+    return unpack(data.to("npu") if data.is_cpu else data, tuple(shape), _number(format), c0)
 
 
 def _number(format: int | str) -> int:
@@ -56,6 +58,5 @@ def _operator(name: str) -> Callable[..., torch.Tensor]:
     if not _activation.is_enabled():
         raise RuntimeError(f"foothill.{name} needs the device: call foothill.enable() first")
     _activation.autoload()
-    # A large call empties the caches, after which each layer of Python costs microseconds.
-    binding: Callable[..., torch.Tensor] = getattr(torch.ops.foothill, name)._op
-    return binding
+    operator: Callable[..., torch.Tensor] = getattr(torch.ops.foothill, name)
+    return operator

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch.storage import TypedStorage, UntypedStorage
 
+from foothill import _C
+
 # torch.save tells storages apart by identity, so views of one must get the same slice of it.
 _slices: weakref.WeakValueDictionary[int, UntypedStorage] = weakref.WeakValueDictionary()
 
@@ -38,7 +40,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
 def _unpadded(storage: UntypedStorage) -> UntypedStorage:
     if storage.device.type != "npu":
         return storage
-    size = torch.ops.foothill.unpadded_bytes(as_bytes(storage))
+    size = _C.unpadded_bytes(as_bytes(storage))
     if size == storage.nbytes():
         return storage
     part = _slices.get(storage._cdata)

@@ -9,6 +9,7 @@ import torch
 from torch.multiprocessing import reductions
 from torch.utils import dlpack
 
+from foothill import _C
 from foothill.formats.storage import as_bytes, check_not_freed
 
 
@@ -29,7 +30,7 @@ def sharing_npu_memory(stock: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _use_shared_memory(storage: Any, host: torch.UntypedStorage) -> Any:
-    torch.ops.foothill.use_shared_memory(as_bytes(storage), as_bytes(host))
+    _C.use_shared_memory(as_bytes(storage), as_bytes(host))
     storage._shared_host = host
     return storage
 

@@ -119,27 +119,6 @@ bool has_compatible_shallow_copy_type(const Tensor& self, const Tensor& from) {
          self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
 }
 
-// From now on the storage's bytes are those of `host`, which other processes map too. It keeps its
-// old block as well, so that the device still counts it.
-void use_shared_memory(const Tensor& self, const Tensor& host) {
-  struct Shared {
-    c10::Storage host;
-    c10::DataPtr counted;
-  };
-  const Call call("share_memory_", {{"self", self}});
-  auto* storage = runtime::NpuStorage::of(self);
-  if (storage == nullptr) runtime::not_implemented("sharing memory that another library owns");
-  call.check(host.is_cpu() && host.storage().nbytes() >= storage->nbytes(), kOpsParam,
-             "the shared memory must be on the CPU, and hold ", storage->nbytes(), " bytes");
-  storage->mark_escaped();
-  auto* shared = new Shared{host.storage(), {}};
-  shared->counted = storage->set_data_ptr(
-      {host.storage().mutable_data(), shared,
-       [](void* context) { delete static_cast<Shared*>(context); }, self.device()});
-  storage->set_nbytes(host.storage().nbytes());
-  storage->set_resizable(false);
-}
-
 // PyTorch's own error would name a backend such as "Sparsenpu", and list all of the others.
 void refuse_sparse_or_quantized(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                                 c10::Stack* /*stack*/) {
@@ -205,10 +184,6 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
          [](Tensor& self, const Tensor& source) -> Tensor& { return at::cpu::set_(self, source); });
 
   m.impl("_has_compatible_shallow_copy_type", TORCH_FN(has_compatible_shallow_copy_type));
-}
-
-TORCH_LIBRARY_FRAGMENT(foothill, m) {
-  m.def("use_shared_memory(Tensor self, Tensor host) -> ()", use_shared_memory);
 }
 
 TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, m) {

@@ -1,6 +1,4 @@
 // What views, clones, resizing and files do with a storage's format.
-#include "ops/aten/tensors/storage.h"
-
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/as_strided_cpu_dispatch.h>
 #include <ATen/ops/as_strided_native.h>
@@ -16,6 +14,7 @@
 #include <utility>
 
 #include "ops/framework/call.h"
+#include "ops/framework/storage_copies.h"
 #include "ops/framework/tensors.h"
 #include "runtime/device/device.h"
 #include "runtime/machine.h"
@@ -154,29 +153,6 @@ void restore_storage(const Tensor& tensor, Metadata& metadata) {
 
 }  // namespace
 
-Tensor copy_storage(const Tensor& tensor, StorageLayout layout) {
-  const auto bytes = static_cast<int64_t>(layout.plain_bytes());
-  const size_t reach = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(),
-                                                        tensor.itemsize(), tensor.storage_offset());
-  if (reach > layout.bytes && tensor.numel() != 0) {
-    runtime::fail("npu_format_cast", kPtaParam, "the view reaches into its storage's padding");
-  }
-  Tensor result =
-      empty_with_layout(std::move(layout), tensor.scalar_type(), tensor.device().index());
-  const runtime::KernelScope one_kernel;
-  copy_bytes(result.storage().mutable_data(), tensor.storage().data(), bytes);
-  result.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides(),
-                                                      tensor.storage_offset());
-  result._set_conj(tensor.is_conj());
-  result._set_neg(tensor.is_neg());
-  return result;
-}
-
-Tensor copy_in_layout(const Tensor& tensor, StorageLayout layout) {
-  return empty_with_layout(std::move(layout), tensor.scalar_type(), tensor.device().index())
-      .copy_(tensor);
-}
-
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("as_strided", TORCH_FN(as_strided));
   m.impl("as_strided_", TORCH_FN(as_strided_in_place));
@@ -184,19 +160,6 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("empty_like", TORCH_FN(empty_like));
   m.impl("resize_", TORCH_FN(resize));
   torch::jit::TensorBackendMetaRegistry(runtime::kNpu, describe_storage, restore_storage);
-}
-
-// For Python's storage methods, which pass a tensor over the storage.
-TORCH_LIBRARY_FRAGMENT(foothill, m) {
-  m.def("unpadded_bytes(Tensor self) -> int",
-        [](const Tensor& self) { return static_cast<int64_t>(layout_of(self).plain_bytes()); });
-  m.def("clone_storage(Tensor self) -> Tensor", [](const Tensor& self) {
-    Tensor copy = copy_storage(self, layout_of(self));
-    // If the original has no recorded layout, the copy must not take that of this view of bytes.
-    const auto* original = runtime::NpuStorage::of(self);
-    runtime::NpuStorage::of(copy)->layout = original ? original->layout : StorageLayout();
-    return copy;
-  });
 }
 
 }  // namespace foothill::ops

@@ -130,15 +130,18 @@ Call make_call(std::string_view op, const Entry& entry, const c10::FunctionSchem
     }
   }
   for (const Argument& input : inputs) {
+    // A composite leaves the devices' numbers to the operators that it calls.
+    if (entry.role == Role::kComposite && input.device().type() == device.type()) continue;
     if (input.device() != device) {
       runtime::fail_on_mixed_devices(op, input.name, input.device(), device);
     }
   }
-  if (device.is_cpu() && !inputs.empty()) {
-    runtime::fail(
-        op, kOpsParam,
-        "Expected all tensors to be on the same device, but the inputs are on cpu, not npu");
-  }
+  // The class and the last sentence are PyTorch's, whose own message lists every other backend.
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      !device.is_cpu() || inputs.empty(), op,
+      ": Expected all tensors to be on the same device, but the inputs are on cpu, not npu. ",
+      "Could not run '", schema.operator_name(), "' with arguments from the 'CPU' backend.",
+      runtime::error_trailer(kOpsParam));
   return {op, std::move(inputs), device, entry.kernels.value_or(Kernels::kBoth), is_repeat};
 }
 

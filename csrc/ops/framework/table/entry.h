@@ -101,6 +101,7 @@ struct Entry {
   List<int> writes = {};    // Beyond what the schema says.
   List<int> returned = {};  // For each result, the argument that it is or -1. Empty if all are new.
   bool moves = false;
+  bool stateful = false;
   Formula backward = {};
 };
 

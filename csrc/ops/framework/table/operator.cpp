@@ -12,6 +12,7 @@
 #include "ops/framework/table/steps_gradient.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/naming.h"
+#include "runtime/plain_tensor.h"
 
 namespace foothill::ops::table {
 namespace {
@@ -27,6 +28,19 @@ c10::FunctionSchema parse(const char* text) {
 
 bool holds_tensor(const IValue& value) {
   return value.isTensor() && value.toTensor().defined();
+}
+
+void fit_output(const Call& call, const Argument& output, const Tensor& value) {
+  call.check_dtype(output, {value.scalar_type()});
+  if (output.sym_sizes() != value.sym_sizes()) output.resize__symint(value.sym_sizes());
+}
+
+// The card's kernel writes in place, so the rules of copy_ have no say.
+void write_back(std::string_view op, const Tensor& target, const Tensor& value) {
+  const auto copy = [&] { target.copy_(value); };
+  const bool is_real =
+      target.is_privateuseone() && runtime::is_plain(target) && runtime::is_plain(value);
+  is_real ? dispatch::launch(op, {value}, {target}, copy) : copy();
 }
 
 }  // namespace
@@ -67,6 +81,13 @@ void Operator::link() {
   // A gradient sums, even where its operator only moves.
   info_.may_overflow = entry_.role == Role::kGradient || !main_->entry_.moves;
   info_.checks_new_dtypes = entry_.role != Role::kGradient;
+  // What stands in for a tensor that was not saved holds no values, and so no NaN to look for.
+  if (entry_.role == Role::kGradient) {
+    for (size_t place = 0; const Operand& operand : main_->entry_.backward.operands) {
+      if (operand.kind == Operand::kLike) info_.accesses[place] = dispatch::Access::kNone;
+      ++place;
+    }
+  }
   info_.rules = {[this](ConstValues arguments, dispatch::Verdict& verdict) {
     // The forward call has met a gradient's refusals.
     verdict.refused = entry_.role == Role::kGradient;
@@ -118,7 +139,8 @@ dispatch::Values Operator::compute(Stack& stack, bool above_autograd) const {
           : c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset_with_ADInplaceOrView);
   const Call call = call_on(stack);
   if (entry_.role == Role::kGradient) {
-    stack = differentiate_steps(call, main_->schema_, stack, /*create_graph=*/above_autograd,
+    const bool create_graph = above_autograd && c10::GradMode::is_enabled();
+    stack = differentiate_steps(call, main_->schema_, stack, create_graph,
                                 [&](Stack& inputs) { main_->run_function(call, inputs); });
   } else if (entry_.role != Role::kForm) {
     run_function(call, stack);
@@ -159,7 +181,7 @@ void Operator::run_writing_form(const Call& call, Stack& stack) const {
     if (written_[i] < inputs.size()) {
       target.copy_(value);
     } else if (call.is_meta()) {
-      if (target.sym_sizes() != value.sym_sizes()) target.resize__symint(value.sym_sizes());
+      fit_output(call, {name, target}, value);
     } else {
       outs.emplace_back(call, name, target, value.sizes(), value.scalar_type());
     }
@@ -188,14 +210,32 @@ void Operator::run_functional_form(const Call& call, Stack& stack) const {
   stack = std::move(results);
 }
 
+// The functional form works on copies, so it cannot tell.
+void Operator::check_targets(const Call& call, const Stack& stack) const {
+  for (size_t i = 0; i < written_.size(); ++i) {
+    if (!holds_tensor(stack[written_[i]])) continue;
+    const Tensor& target = stack[written_[i]].toTensor();
+    const std::string& name = schema_.arguments()[written_[i]].name();
+    if (target.device() != call.device()) {
+      runtime::fail_on_mixed_devices(call.op(), name, target.device(), call.device());
+    }
+    for (const size_t other : written().slice(0, i)) {
+      call.check(!stack[other].is(stack[written_[i]]), kOpsParam, name,
+                 " must not share memory with ", schema_.arguments()[other].name());
+    }
+  }
+}
+
 void Operator::write_through_functional(Stack& stack) const {
+  const Call call = call_on(stack);
+  check_targets(call, stack);
   const Operator& functional = named(entry_.functional);
   Stack values(stack.begin(), stack.begin() + std::ssize(functional.schema_.arguments()));
-  for (const size_t index : written_) {
-    // Backward may need the values that are about to be overwritten.
-    if (index < values.size() && holds_tensor(values[index]) &&
-        !functional.entry_.backward.op.empty() && needs_gradient(values[index].toTensor())) {
-      values[index] = values[index].toTensor().clone();
+  // Backward may need the values that are about to be overwritten.
+  for (const Operand& operand : functional.entry_.backward.operands) {
+    if (operand.kind == Operand::kArgument && is_written(info_.accesses[operand.number]) &&
+        holds_tensor(values[operand.number]) && c10::GradMode::is_enabled()) {
+      values[operand.number] = values[operand.number].toTensor().clone();
     }
   }
   functional.handle().callBoxed(values);
@@ -204,10 +244,8 @@ void Operator::write_through_functional(Stack& stack) const {
       if (!holds_tensor(stack[written_[i]])) continue;
       const Tensor& target = stack[written_[i]].toTensor();
       const Tensor& value = values[i].toTensor();
-      call_on(stack).check_dtype({schema_.arguments()[written_[i]].name(), target},
-                                 {value.scalar_type()});
-      if (target.sym_sizes() != value.sym_sizes()) target.resize__symint(value.sym_sizes());
-      target.copy_(value);
+      fit_output(call, {schema_.arguments()[written_[i]].name(), target}, value);
+      write_back(info_.name, target, value);
     }
   });
   stack = with_returned_arguments(stack, {values.begin() + std::ssize(written_), values.end()});

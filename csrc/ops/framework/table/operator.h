@@ -54,6 +54,7 @@ class Operator {
   Call call_on(dispatch::ConstValues arguments) const;
   dispatch::ConstValues mains_arguments(dispatch::ConstValues arguments) const;
   void check(dispatch::ConstValues arguments) const;
+  void check_targets(const Call& call, const Stack& stack) const;
 
   dispatch::Values compute(Stack& stack, bool above_autograd) const;
   void run_function(const Call& call, Stack& stack) const;

@@ -8,7 +8,6 @@
 #include "delegate/values.h"
 #include "ops/framework/table/autograd.h"
 #include "ops/framework/table/operator.h"
-#include "runtime/torch_versions.h"
 
 namespace foothill::ops {
 namespace {
@@ -72,11 +71,13 @@ void version_body(const Operator& op, DispatchKeySet keys, Stack& stack) {
   }
 }
 
+// Out forms get no tag: Inductor would call them in place of their functional forms, and garbles
+// any list among the arguments when it does.
 std::vector<at::Tag> tags_of(const Operator& op) {
+  // Fake tensors refuse this tag, where a compiler would otherwise drop or move the call.
+  if (op.entry().stateful) return {at::Tag::data_dependent_output};
   if (!std::empty(op.entry().writes)) return {at::Tag::maybe_aliasing_or_mutating};
-  const auto& arguments = op.schema().arguments();
-  return !arguments.empty() && arguments.back().is_out() ? runtime::tags_of_out_form()
-                                                         : std::vector<at::Tag>();
+  return {};
 }
 
 void register_kernels(torch::Library& library, const std::string& name, const Operator& op) {
@@ -88,7 +89,7 @@ void register_kernels(torch::Library& library, const std::string& name, const Op
   if (entry.role == Role::kComposite) {
     return add(DispatchKey::CompositeImplicitAutograd, composite_body);
   }
-  if (!std::empty(entry.on_cpu)) add(DispatchKey::CPU, launch_body);
+  add(DispatchKey::CPU, launch_body);  // Which explains itself, unless `on_cpu` allows the call.
   add(DispatchKey::PrivateUse1, launch_body);
   add(DispatchKey::Meta, meta_body);
   if (entry.front != nullptr) {

@@ -1,16 +1,23 @@
 #include "ops/framework/table/steps_gradient.h"
 
 #include <ATen/SavedTensorHooks.h>
+#include <ATen/ops/zeros_like.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/util/ScopeExit.h>
-#include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/engine.h>
+#include <torch/csrc/autograd/variable.h>
 
 #include <algorithm>
+
+#include "runtime/plain_tensor.h"
 
 namespace foothill::ops::table {
 namespace {
 
+using torch::autograd::edge_list;
+using torch::autograd::Engine;
 using torch::autograd::variable_list;
+using torch::autograd::impl::gradient_edge;
 
 bool takes_tensor(const c10::Argument& parameter) {
   return parameter.type()->isSubtypeOf(*c10::OptionalType::ofTensor());
@@ -33,28 +40,32 @@ variable_list run_autograd(Stack arguments, const std::vector<size_t>& wanted,
 
   for (c10::IValue& value : arguments) {
     if (!value.isTensor() || !value.toTensor().defined()) continue;
+    const Tensor tensor =
+        value.toTensor().is_inference() ? value.toTensor().clone() : value.toTensor();
     // A view tells apart two arguments that are one tensor.
-    const Tensor tensor = value.toTensor();
     value = create_graph && tensor.requires_grad() ? tensor.view_as(tensor) : tensor.detach();
   }
-  variable_list inputs;
+  edge_list inputs;
   for (const size_t index : wanted) {
-    inputs.push_back(arguments[index].toTensor());
-    if (!inputs.back().requires_grad()) inputs.back().requires_grad_();
+    const Tensor& input = arguments[index].toTensor();
+    inputs.push_back(gradient_edge(input.requires_grad() ? input : input.requires_grad_()));
   }
   function(arguments);
 
-  variable_list outputs;
+  edge_list outputs;
   variable_list gradients;
   for (size_t i = 0; i < incoming.size(); ++i) {
     if (!incoming[i].isTensor() || !incoming[i].toTensor().defined()) continue;
     if (!arguments[i].toTensor().requires_grad()) continue;
-    outputs.push_back(arguments[i].toTensor());
+    outputs.push_back(gradient_edge(arguments[i].toTensor()));
     gradients.push_back(incoming[i].toTensor());
   }
   if (outputs.empty()) return variable_list(wanted.size());
-  return torch::autograd::grad(outputs, inputs, gradients, /*retain_graph=*/create_graph,
-                               create_graph, /*allow_unused=*/true);
+  // Python's override refuses to run under the interpreter lock, which compiled autograd holds. No
+  // other thread takes part, so none can wait for that lock.
+  return Engine::get_default_engine().Engine::execute(outputs, gradients,
+                                                      /*keep_graph=*/create_graph, create_graph,
+                                                      /*accumulate_grad=*/false, inputs);
 }
 
 }  // namespace
@@ -84,13 +95,14 @@ Stack differentiate_steps(const Call& call, const c10::FunctionSchema& forward,
   for (size_t i = 0; i < wanted.size(); ++i) {
     const Tensor& gradient = gradients[i];
     if (!gradient.defined()) {
-      results[places[i]] = call.empty_like(arguments[wanted[i]].toTensor()).zero_();
+      results[places[i]] =
+          at::zeros_like(arguments[wanted[i]].toTensor(), {}, at::MemoryFormat::Contiguous);
       continue;
     }
     // Autograd may hand a gradient straight through, to one input or to several.
-    const bool is_own = gradient.use_count() == 1 && gradient.has_storage() &&
-                        gradient.storage().use_count() == 1 && gradient.is_contiguous() &&
-                        gradient.storage_offset() == 0;
+    const bool is_own = runtime::is_plain(gradient) && gradient.use_count() == 1 &&
+                        gradient.has_storage() && gradient.storage().use_count() == 1 &&
+                        gradient.is_contiguous() && gradient.storage_offset() == 0;
     results[places[i]] = is_own ? gradient : gradient.clone(at::MemoryFormat::Contiguous);
   }
   return results;

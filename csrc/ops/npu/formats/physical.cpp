@@ -1,17 +1,15 @@
 // A tensor's bytes in the card's order, and back.
 #include <ATen/ops/empty.h>
-#include <torch/library.h>
+
+#include <algorithm>
 
 #include "kernels/layout/blocked.h"
 #include "ops/framework/buffers.h"
-#include "ops/framework/call.h"
 #include "ops/framework/tensors.h"
-#include "runtime/device/device.h"
-#include "runtime/kernel_scope.h"
+#include "ops/npu/formats/operators.h"
 #include "runtime/memory/layout.h"
-#include "runtime/naming.h"
 
-namespace foothill::ops {
+namespace foothill::ops::formats {
 namespace {
 
 using chips::kCube;
@@ -74,24 +72,28 @@ kernels::BlockedLayout blocking_of(const StorageLayout& layout) {
           .padded_positions = positions};
 }
 
-StorageLayout described(std::string_view op, at::IntArrayRef sizes, const Tensor& like,
-                        int64_t number, std::optional<int64_t> c0) {
-  const Format format = runtime::parse_format(op, number);
-  const auto check = [&](bool holds, const auto&... reason) {
-    if (!holds) runtime::fail(op, kOpsParam, c10::str(reason...));
-  };
-  check(std::ranges::all_of(sizes, [](int64_t size) { return size >= 0; }),
-        "sizes must not be negative, but got ", sizes);
-  check(format != Format::kFractalNz || sizes.size() >= 2,
-        "FRACTAL_NZ needs rank 2 or more, but the shape is ", sizes);
-  check(!c0 || (format == Format::kFractalNz && *c0 >= 1 && *c0 <= 64),
-        "c0 must be from 1 to 64, and is only for FRACTAL_NZ, but got ", c0.value_or(0), " for ",
-        chips::name_of(format));
-  return runtime::with_name_in_errors(op, [&] {
-    return runtime::reformatted(
-        op, {.sizes = c10::DimVector(sizes), .element_size = like.element_size()}, format,
-        c0.value_or(0));
-  });
+StorageLayout described(const Call& call, at::IntArrayRef sizes, const Tensor& like, int64_t number,
+                        std::optional<int64_t> c0) {
+  const Format format = runtime::parse_format(call.op(), number);
+  call.check(std::ranges::all_of(sizes, [](int64_t size) { return size >= 0; }), kOpsParam,
+             "sizes must not be negative, but got ", sizes);
+  call.check(format != Format::kFractalNz || sizes.size() >= 2, kOpsParam,
+             "FRACTAL_NZ needs rank 2 or more, but the shape is ", sizes);
+  call.check(!c0 || (format == Format::kFractalNz && *c0 >= 1 && *c0 <= 64), kOpsParam,
+             "c0 must be from 1 to 64, and is only for FRACTAL_NZ, but got ", c0.value_or(0),
+             " for ", chips::name_of(format));
+  return runtime::reformatted(call.op(),
+                              {.sizes = c10::DimVector(sizes), .element_size = like.element_size()},
+                              format, c0.value_or(0));
+}
+
+// Padding is no symbolic expression, so a compiler specialises on these.
+c10::DimVector fixed_sizes(const Tensor& tensor) {
+  c10::DimVector sizes;
+  for (const c10::SymInt& size : tensor.sym_sizes()) {
+    sizes.push_back(size.guard_int(__FILE__, __LINE__));
+  }
+  return sizes;
 }
 
 Tensor pack(const StorageLayout& layout, const void* plain, const at::TensorOptions& options) {
@@ -104,36 +106,36 @@ Tensor pack(const StorageLayout& layout, const void* plain, const at::TensorOpti
   return physical;
 }
 
-Tensor storage_to_physical(const Tensor& tensor) {
-  const Call call("to_physical", {{"tensor", tensor}});
-  const StorageLayout layout = runtime::layout_of(tensor);
-  call.check(layout.element_size == tensor.element_size(), kOpsType, "the storage's elements are ",
-             layout.element_size, " bytes wide, but this view of it is ",
-             dtype_name(tensor.scalar_type()));
-  return pack(layout, tensor.storage().data(), tensor.options());
+}  // namespace
+
+Tensor to_physical(const Call& call, const args::ToPhysical& a) {
+  const StorageLayout layout = described(call, fixed_sizes(a.tensor), a.tensor, a.format, a.c0);
+  if (call.is_meta()) return call.empty(layout.physical_sizes(), a.tensor.scalar_type());
+  return pack(layout, a.tensor.contiguous().const_data_ptr(), a.tensor.options());
 }
 
-Tensor values_to_physical(const Tensor& tensor, int64_t format, std::optional<int64_t> c0) {
-  const StorageLayout layout = described("to_physical", tensor.sizes(), tensor, format, c0);
-  return pack(layout, tensor.contiguous().const_data_ptr(), tensor.options());
+Tensor to_physical_storage(const Call& call, const args::ToPhysicalStorage& a) {
+  const StorageLayout layout = runtime::layout_of(a.tensor);
+  call.check(layout.element_size == a.tensor.element_size(), kOpsType,
+             "the storage's elements are ", layout.element_size,
+             " bytes wide, but this view of it is ", dtype_name(a.tensor.scalar_type()));
+  if (call.is_meta()) return call.empty(layout.physical_sizes(), a.tensor.scalar_type());
+  return pack(layout, a.tensor.storage().data(), a.tensor.options());
 }
 
-Tensor from_physical(const Tensor& data, at::IntArrayRef sizes, int64_t format,
-                     std::optional<int64_t> c0) {
-  constexpr std::string_view kOp = "from_physical";
-  StorageLayout layout = described(kOp, sizes, data, format, c0);
+Tensor from_physical(const Call& call, const args::FromPhysical& a) {
+  const at::IntArrayRef sizes = a.sizes;
+  const StorageLayout layout = described(call, sizes, a.data, a.format, a.c0);
   const std::vector<int64_t> expected = layout.physical_sizes();
-  if (data.dim() == 1 ? data.nbytes() != layout.bytes : data.sizes() != at::IntArrayRef(expected)) {
-    runtime::fail(
-        kOp, kOpsParam,
-        c10::str("shape ", sizes, " in ", chips::name_of(layout.format), " needs data of ",
-                 at::IntArrayRef(expected), ", or those elements flat, but got ", data.sizes()));
-  }
-  const Tensor physical = data.contiguous();
-  const auto device = runtime::resolve_device(data.is_privateuseone() ? std::optional(data.device())
-                                                                      : std::nullopt);
-  const runtime::KernelScope one_kernel;
-  Tensor result = empty_with_layout(layout, data.scalar_type(), device.index());
+  const c10::DimVector given = fixed_sizes(a.data);
+  call.check(given.size() == 1 ? given[0] == c10::multiply_integers(expected)
+                               : std::ranges::equal(given, expected),
+             kOpsParam, "shape ", sizes, " in ", chips::name_of(layout.format), " needs data of ",
+             at::IntArrayRef(expected), ", or those elements flat, but got ", a.data.sym_sizes());
+  if (call.is_meta()) return call.empty(sizes, a.data.scalar_type());
+
+  const Tensor physical = a.data.contiguous();
+  Tensor result = empty_with_layout(layout, a.data.scalar_type(), call.device().index());
   if (chips::is_private(layout.format)) {
     kernels::from_blocked(blocking_of(layout), physical.const_data_ptr(), result.mutable_data_ptr(),
                           torch_threads());
@@ -144,21 +146,4 @@ Tensor from_physical(const Tensor& data, at::IntArrayRef sizes, int64_t format,
   return result;
 }
 
-}  // namespace
-
-TORCH_LIBRARY_FRAGMENT(foothill, m) {
-  m.def("storage_to_physical(Tensor tensor) -> Tensor");
-  m.def("to_physical(Tensor tensor, int format, int? c0) -> Tensor");
-  m.def("from_physical(Tensor data, int[] sizes, int format, int? c0) -> Tensor");
-  m.impl("storage_to_physical", c10::DispatchKey::PrivateUse1, TORCH_FN(storage_to_physical));
-  for (const auto key : {c10::DispatchKey::CPU, c10::DispatchKey::PrivateUse1}) {
-    m.impl("to_physical", key, TORCH_FN(values_to_physical));
-    m.impl("from_physical", key, TORCH_FN(from_physical));
-  }
-  // Bytes have no gradient.
-  for (const char* name : {"storage_to_physical", "to_physical", "from_physical"}) {
-    m.impl(name, c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
-  }
-}
-
-}  // namespace foothill::ops
+}  // namespace foothill::ops::formats

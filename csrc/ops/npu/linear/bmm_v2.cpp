@@ -1,0 +1,87 @@
+// npu_bmmV2: matmul that can also sum over batch axes, which is what a broadcast operand's gradient
+// needs.
+#include <ATen/ExpandUtils.h>
+#include <ATen/ops/matmul.h>
+
+#include <algorithm>
+
+#include "dispatch/rules/dtypes.h"
+#include "ops/npu/linear/operators.h"
+#include "runtime/memory/layout.h"
+#include "runtime/plain_tensor.h"
+
+namespace foothill::ops::linear {
+namespace {
+
+using c10::SymIntArrayRef;
+
+void check_operands(const Call& call, const Argument& left, const Argument& right) {
+  for (const Argument& operand : call.inputs()) {
+    call.refuse_unless(operand.scalar_type() != at::kChar, kOpsType, operand.name,
+                       " must not be int8");
+    call.check(operand.dim() >= 1, kOpsParam, operand.name,
+               " must have a dimension, but is a scalar");
+  }
+  call.check_dtype(right, {left.scalar_type()});
+  call.require_arithmetic(left.scalar_type());
+  if (left.scalar_type() == at::kFloat) dispatch::report_float32_product(call.op());
+}
+
+Tensor sum_batches(const Call& call, const Tensor& product, SymIntArrayRef sizes) {
+  const SymIntArrayRef have = product.sym_sizes();
+  const size_t matrix = std::min<size_t>(have.size(), 2);
+  call.check(sizes.size() >= matrix && at::is_expandable_to(sizes, have) &&
+                 sizes.slice(sizes.size() - matrix) == have.slice(have.size() - matrix),
+             kOpsParam, "output_sizes must be the product's shape, ", have,
+             ", or that with batch axes summed away, but got ", sizes);
+  return at::sum_to(product, sizes).to(product.scalar_type());
+}
+
+Tensor in_result_format(Tensor result) {
+  if (result.scalar_type() == at::kHalf && runtime::is_plain(result)) {
+    runtime::request_format(result, runtime::Format::kFractalNz, /*keep=*/true);
+  }
+  return result;
+}
+
+Tensor operand_gradient(const Call& call, const args::BmmV2Backward& a, bool of_mat1) {
+  check_operands(call, a.mat1, a.mat2);
+  call.check_dtype(a.grad, {a.mat1.scalar_type()});
+  const Tensor left = a.mat1.dim() == 1 ? a.mat1.unsqueeze(0) : Tensor(a.mat1);
+  const Tensor right = a.mat2.dim() == 1 ? a.mat2.unsqueeze(1) : Tensor(a.mat2);
+  Tensor grad = a.grad;
+  if (a.mat1.dim() == 1 && a.mat2.dim() == 1) {
+    grad = grad.reshape({1, 1});
+  } else if (a.mat1.dim() == 1 || a.mat2.dim() == 1) {
+    grad = grad.unsqueeze(a.mat2.dim() == 1 ? -1 : -2);
+  }
+  // A gradient that was summed over a batch axis stands for each of its entries.
+  const SymIntArrayRef own = (of_mat1 ? left : right).sym_sizes();
+  const Tensor product = of_mat1 ? at::matmul(grad, right.mT()) : at::matmul(left.mT(), grad);
+  const Tensor whole = product.expand_symint(at::infer_size_symdimvector(product.sym_sizes(), own));
+  return in_result_format(sum_batches(call, whole, own).contiguous().reshape_symint(a.size));
+}
+
+}  // namespace
+
+Tensor bmm_v2(const Call& call, const args::BmmV2& a) {
+  check_operands(call, a.self, a.mat2);
+  Tensor result = at::matmul(a.self, a.mat2);
+  if (result.dim() == 0) result = result.reshape({1, 1});
+  if (a.output_sizes.empty()) return in_result_format(result);
+
+  const SymIntArrayRef sizes = c10::fromIntArrayRefSlow(a.output_sizes);
+  const bool sums = c10::multiply_integers(a.output_sizes) != result.sym_numel();
+  if (!sums && a.self.dim() == a.mat2.dim()) return in_result_format(result);
+  return in_result_format(sums ? sum_batches(call, result, sizes) : result.reshape_symint(sizes));
+}
+
+Tensor bmm_v2_mat1_backward(const Call& call, const args::BmmV2Backward& a) {
+  return operand_gradient(call, a, /*of_mat1=*/true);
+}
+
+Tensor bmm_v2_mat2_backward(const Call& call, const args::BmmV2Backward& a) {
+  return operand_gradient(call, a, /*of_mat1=*/false);
+}
+
+}  // namespace foothill::ops::linear

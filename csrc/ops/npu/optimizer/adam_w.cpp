@@ -1,0 +1,72 @@
+#include <ATen/MemoryOverlap.h>
+#include <ATen/ops/maximum.h>
+
+#include "ops/npu/optimizer/operators.h"
+#include "runtime/report/findings.h"
+
+namespace foothill::ops::optimizer {
+namespace {
+
+// The card holds the scalars in var's dtype, in which 0.999 may be 1 and 1e-8 may be 0.
+double as_held(const at::Scalar& value, at::ScalarType dtype) {
+  const auto single = static_cast<float>(value.toDouble());
+  if (dtype == at::kFloat) return single;
+  return dtype == at::kHalf ? static_cast<float>(at::Half(single))
+                            : static_cast<float>(at::BFloat16(single));
+}
+
+void check_states(const Call& call, c10::ArrayRef<Argument> states) {
+  for (size_t i = 0; i < states.size(); ++i) {
+    const Argument& state = states[i];
+    call.check_float(state);
+    call.check_shape(state, states[0].sym_sizes());
+    if (call.is_meta()) continue;
+    call.check(at::has_internal_overlap(state) != at::MemOverlap::Yes, kOpsParam, state.name,
+               " must not overlap itself, but has strides ", state.strides());
+    for (const Argument& other : states.slice(0, i)) {
+      const at::MemOverlapStatus overlap = at::get_overlap_status(state, other);
+      call.check(overlap == at::MemOverlapStatus::No || overlap == at::MemOverlapStatus::TooHard,
+                 kOpsParam, state.name, " must not share memory with ", other.name);
+    }
+  }
+}
+
+}  // namespace
+
+void adam_w(const Call& call, const args::AdamW& a) {
+  const bool amsgrad = a.amsgrad.value_or(false);
+  call.check(a.max_grad_norm.defined() || !amsgrad, kOpsParam,
+             "amsgrad needs max_grad_norm, but got None");
+  call.refuse_unless(call.generation() == Generation::kAclnn || !amsgrad, kPtaAcl,
+                     "the aclop kernel needs amsgrad False, but got True");
+  check_states(
+      call, c10::ArrayRef<Argument>({a.var, a.m, a.v, a.max_grad_norm}).slice(0, amsgrad ? 4 : 3));
+  call.check_shape(a.grad, a.var.sym_sizes());
+  if (call.is_meta()) return;
+
+  const at::ScalarType dtype = a.var.scalar_type();
+  if (dtype != at::kFloat) {
+    call.record(runtime::FindingKind::kPrecisionChange,
+                "the betas and epsilon are rounded to " + dtype_name(dtype),
+                "Keep a float32 copy of the parameters for the optimizer.");
+  }
+  const auto held = [&](const at::Scalar& value) { return as_held(value, dtype); };
+  const double beta1 = held(a.beta1);
+  const double beta2 = held(a.beta2);
+  const Tensor g = a.maximize.value_or(false) ? a.grad.to(at::kFloat).neg() : a.grad.to(at::kFloat);
+  const Tensor mean = a.m.to(at::kFloat).mul(beta1).add_(g, 1 - beta1);
+  const Tensor square = a.v.to(at::kFloat).mul(beta2).addcmul_(g, g, 1 - beta2);
+  const Tensor peak = amsgrad ? at::maximum(a.max_grad_norm.to(at::kFloat), square) : square;
+  const Tensor divisor = peak.div(1 - held(a.beta2_power) * beta2).sqrt_().add_(held(a.epsilon));
+  const Tensor step = mean.div(divisor).mul_(held(a.lr) / (1 - held(a.beta1_power) * beta1));
+  a.var.copy_(a.var.to(at::kFloat).mul(1 - held(a.lr) * held(a.weight_decay)).sub_(step));
+  a.m.copy_(mean);
+  a.v.copy_(square);
+  if (amsgrad) a.max_grad_norm.copy_(peak);
+}
+
+ThreeTensors adam_w_without_states(const Call& call, const args::AdamW& /*a*/) {
+  call.fail(kOpsParam, "npu_apply_adam_w is not implemented for Tensor: pass out=(var, m, v)");
+}
+
+}  // namespace foothill::ops::optimizer
