@@ -1,4 +1,5 @@
 // What each family of chips can do. Code elsewhere asks for a capability, never for a chip.
+// Which chips have a whole operator is in its table entry.
 //
 // Sources are files and manual pages of Ascend/pytorch and Ascend/op-plugin.
 #pragma once
@@ -17,6 +18,10 @@ struct Capability {
   constexpr bool on(const Chip& chip) const { return (families & chip.family) != 0; }
 };
 
+// A manual page that names the A2 is taken to cover the A3, which has the same cores, and the 950,
+// which most pages predate.
+inline constexpr Families kFromA2 = kA2 | kA3 | k950;
+
 // clang-format off
 
 // The device.
@@ -34,13 +39,26 @@ inline constexpr Capability kInternalFormatsByDefault{"internal formats by defau
 inline constexpr Capability kAclnnFormatCast{"the aclnn format cast, which customize_dtype needs", kA2 | kA3 | k950, "FormatCastKernelNpu.cpp"};
 inline constexpr Capability kExactConv3dWeights{"casting Conv3d weights without a trip through float16", kA2 | kA3, "_module.py"};
 
-// Normalisation.
-inline constexpr Capability kGroupNormSwish{"npu_group_norm_swish", kA2 | kA3, "manual: npu_group_norm_swish"};
-inline constexpr Capability kGroupNormSilu{"npu_group_norm_silu", k310P | kA2 | k950, "manual and tests: npu_group_norm_silu"};
+// Norms and rotary embedding.
 inline constexpr Capability kPromotedSiluStatistics{"npu_group_norm_silu statistics in the parameters' dtype", k950, "KernelNpuOutputDtype.cpp"};
+inline constexpr Capability kFloat32Gamma{"a float32 gamma with a half-precision input", kFromA2, "manual: npu_rms_norm"};
+inline constexpr Capability kShortNormRows{"a last dimension of less than 32 bytes", kEveryFamily & ~k310P, "manual: npu_rms_norm"};
+inline constexpr Capability kRotaryCasts{"r1 and r2 in another dtype than the input's", kFromA2, "RotaryMulKernelNpuOpApi.cpp"};
+inline constexpr Capability kGeneralRotary{"rotary embedding in every layout, mode and head size", k950, "_op_plugin_docs.py, RotaryMulKernelNpuOpApi.cpp"};
+
+// Attention.
+inline constexpr Capability kAttentionShift{"pse_shift", kFromA2, "manual: npu_prompt_flash_attention, npu_incre_flash_attention"};
+inline constexpr Capability kSparsePrompts{"prompt attention with a sparse_mode, pre_tokens, or next_tokens other than 0 and 2147483647", kFromA2, "manual: npu_prompt_flash_attention"};
+inline constexpr Capability kGeneralPrompts{"prompt attention with lengths, grouped heads or quantisation", kFromA2, "manual: npu_prompt_flash_attention"};
+inline constexpr Capability kLargePrompts{"prompt attention on a batch above 128 or more than 65535 tokens", kFromA2, "manual: npu_prompt_flash_attention"};
+inline constexpr Capability kLargeDecoding{"decoding attention on a batch above 256 or more than 65536 keys", kFromA2, "manual: npu_incre_flash_attention"};
+
+// Mixture of experts.
+inline constexpr Capability kInitRouting{"npu_moe_init_routing_v2", k310P | kFromA2, "manual: npu_moe_init_routing_v2"};
+inline constexpr Capability kFullExpertRouting{"routing with quantisation or padding", kFromA2, "manual: npu_moe_init_routing_v2"};
+inline constexpr Capability kGeneralGroupedMatmul{"a grouped matmul other than by one stacked float16 weight with N a multiple of 16", kFromA2, "manual: npu_grouped_matmul"};
 
 // Quantisation.
-inline constexpr Capability kQuantisation{"the quantised operators", k310P | kA2 | kA3 | k950, "manual: QuantConv2d, npu_quantize, npu_quant_matmul"};
 inline constexpr Capability kFullQuantisation{"quantisation beyond static int8", kA2 | kA3 | k950, "manual: npu_quantize, npu_dynamic_quant, npu_quant_matmul"};
 inline constexpr Capability kDynamicQuantModes{"a quant_mode other than pertoken", k950, "_meta_registrations.py"};
 inline constexpr Capability kNarrowFloats{"HiFloat8, float8 and float4 quantisation", k950, "QuantConv2DKernelNpuOpApi.cpp"};
@@ -48,11 +66,6 @@ inline constexpr Capability kNarrowCasts{"casts of HiFloat8, float8, float4 and 
 inline constexpr Capability kAclnnQuantConv{"the aclnn quantised convolution", k950, "QuantConv2DKernelNpuOpApi.cpp"};
 inline constexpr Capability kQuantConvOutputTypes{"an output_dtype other than torch.float16", k950, "QuantConv2DKernelNpu.cpp"};
 inline constexpr Capability kQuantConvOneColumn{"a quantised convolution whose output is 1 wide", kA2 | kA3 | k950, "manual: QuantConv2d"};
-
-// Collectives. The pages predate the 950, whose support is assumed.
-inline constexpr Capability kMatmulAllReduce{"npu_mm_all_reduce_base", kA2 | k950, "manual: npu_mm_all_reduce_base"};
-inline constexpr Capability kShardedMatmul{"matmul fused with all-gather or reduce-scatter", kA2 | kA3 | k950, "manual: npu_all_gather_base_mm, npu_mm_reduce_scatter_base"};
-inline constexpr Capability kWideShardedMatmul{"such a matmul on 16 or 32 ranks", kA3 | k950, "manual: npu_all_gather_base_mm, npu_mm_reduce_scatter_base"};
 
 // clang-format on
 

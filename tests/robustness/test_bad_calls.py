@@ -19,7 +19,8 @@ import torch
 import torch.distributed as dist
 from robustness.mutations import mutations
 from robustness.trials import Trial
-from robustness.valid_calls import CALLS, GROUP
+from robustness.valid_calls import CALLS
+from samples import GROUP
 from support import on_npu, use_chip
 
 KNOWN = set(torch._C._dispatch_get_all_op_names())

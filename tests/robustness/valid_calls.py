@@ -1,26 +1,22 @@
-"""At least one valid call of each operator with a kernel of Foothill's. The tables have those of npu::."""
+"""A valid call of each operator with a kernel of Foothill's: the tables' samples, and ATen's."""
 
 from dataclasses import fields
 from functools import partial
 
-from samples import *  # noqa: F403  TRANSITIONAL
+from samples import ALL, SAMPLES, ValidCall, f, h, mask, positive, tensor
+from torch import float32, int32, uint8
 
 CALLS = list(SAMPLES)
 
 
-def add(operators, *args, **kwargs):
+def aten(operators, *args, **kwargs):
     traits = {
         field.name: kwargs.pop(field.name)
         for field in fields(ValidCall)[3:]
         if field.name in kwargs
     }
     for operator in operators.split():
-        name = operator if "::" in operator else f"npu::{operator}"
-        CALLS.append(ValidCall(name, args, kwargs, **traits))
-
-
-def aten(operators, *args, **kwargs):
-    add(" ".join(f"aten::{operator}" for operator in operators.split()), *args, **kwargs)
+        CALLS.append(ValidCall(f"aten::{operator}", args, kwargs, **traits))
 
 
 # Products.

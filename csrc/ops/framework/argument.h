@@ -23,24 +23,6 @@ struct Argument : Tensor {
       : Argument(name, value.value_or(Tensor())) {}
 
   std::string_view name;
-
-  // TRANSITIONAL from here to the end of the struct.
-  Argument(const Argument& other) : Tensor(other), name(other.name) {}
-  Argument& operator=(const Argument& other) {
-    Tensor::operator=(other);
-    name = other.name;
-    tensor = defined() ? this : nullptr;
-    return *this;
-  }
-  const Tensor* tensor = defined() ? this : nullptr;
-  template <size_t kIndex>
-  auto get() const {
-    if constexpr (kIndex == 0) {
-      return name;
-    } else {
-      return tensor;
-    }
-  }
 };
 
 // A list, which is empty if the argument is absent.
@@ -55,11 +37,3 @@ inline bool given(const OptionalTensor& tensor) {
 }
 
 }  // namespace foothill::ops
-
-// TRANSITIONAL to the end of the file.
-template <>
-struct std::tuple_size<foothill::ops::Argument> : std::integral_constant<size_t, 2> {};
-template <size_t kIndex>
-struct std::tuple_element<kIndex, foothill::ops::Argument> {
-  using type = std::conditional_t<kIndex == 0, std::string_view, const at::Tensor*>;
-};

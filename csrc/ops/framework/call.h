@@ -66,10 +66,6 @@ class Call {
   }
   void check_given(const Argument& tensor) const;
   void check_dtype(const Argument& tensor, Dtypes allowed, ErrorCode code = kOpsType) const;
-  void check_dtype(std::string_view name, const Tensor& tensor, Dtypes allowed,  // TRANSITIONAL
-                   ErrorCode code = kOpsType) const {
-    check_dtype({name, tensor}, allowed, code);
-  }
   // A dtype of the kernels, in which the chip can compute.
   void check_float(const Argument& tensor) const;
   void check_shape(const Argument& tensor, c10::SymIntArrayRef shape) const;
@@ -143,5 +139,3 @@ std::string dtype_name(at::ScalarType dtype);
 std::string dtype_choices(Dtypes dtypes);
 
 }  // namespace foothill::ops
-
-#include "ops/framework/out.h"  // TRANSITIONAL

@@ -1,10 +1,16 @@
+// New tensors, their memory and their dtypes.
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/promote_types.h>
 
 #include "runtime/memory/storage.h"
 
 namespace foothill::ops {
+
+// A tensor that has no shape yet.
+at::Tensor over_new_storage(size_t bytes, runtime::StorageLayout layout, at::ScalarType dtype,
+                            c10::DeviceIndex device);
 
 // A contiguous tensor, made without a trip through the dispatcher.
 at::Tensor empty_npu(at::IntArrayRef sizes, at::ScalarType dtype, c10::DeviceIndex device);

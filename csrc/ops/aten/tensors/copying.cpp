@@ -7,7 +7,6 @@
 #include <torch/library.h>
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "delegate/aliases.h"
@@ -122,14 +121,6 @@ Tensor contiguous(const Tensor& self, at::MemoryFormat format) {
 }
 
 }  // namespace
-
-void copy_bytes(void* to, const void* from, int64_t bytes) {
-  constexpr int64_t kGrain = 1 << 17;
-  at::parallel_for(0, bytes, kGrain, [&](int64_t begin, int64_t end) {
-    std::memmove(static_cast<char*>(to) + begin, static_cast<const char*>(from) + begin,
-                 end - begin);
-  });
-}
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("copy_", TORCH_FN(copy));

@@ -6,7 +6,6 @@
 #include <cmath>
 #include <limits>
 
-#include "chips/fused_capabilities.h"
 #include "ops/framework/buffers.h"
 #include "ops/npu/attention/inference_limits.h"
 #include "ops/npu/attention/sequences.h"

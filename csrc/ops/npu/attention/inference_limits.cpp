@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "chips/fused_capabilities.h"
 #include "ops/npu/attention/sequences.h"
 #include "ops/npu/attention/sparsity.h"
 

@@ -2,7 +2,6 @@
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/silu.h>
 
-#include "chips/fused_capabilities.h"
 #include "kernels/qgemm/matmul.h"
 #include "ops/framework/packed_weight.h"
 #include "ops/framework/scales.h"

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "chips/fused_capabilities.h"
 #include "kernels/quantize/quantize.h"
 #include "ops/framework/encoding.h"
 #include "ops/npu/experts/operators.h"

@@ -1,7 +1,6 @@
 // RMS norm and layer norm, alone and fused with a residual addition.
 #include <algorithm>
 
-#include "chips/fused_capabilities.h"
 #include "kernels/norm/row_norm.h"
 #include "ops/framework/float32_array.h"
 #include "ops/framework/rows.h"

@@ -1,7 +1,6 @@
 // npu_apply_rotary_pos_emb, which rotates query and key in place.
 #include <ATen/MemoryOverlap.h>
 
-#include "chips/fused_capabilities.h"
 #include "ops/npu/rotary/operators.h"
 #include "ops/npu/rotary/rotation.h"
 #include "runtime/machine.h"

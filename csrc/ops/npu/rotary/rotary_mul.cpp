@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "chips/fused_capabilities.h"
 #include "ops/npu/rotary/operators.h"
 #include "ops/npu/rotary/rotation.h"
 #include "runtime/machine.h"
