@@ -82,6 +82,15 @@ foreach(target foothill_runtime foothill_delegate foothill_dispatch foothill_dis
   endforeach()
 endforeach()
 
+# Even so they would be most of a small family's time, so they are also precompiled.
+if(FOOTHILL_BATCHES)
+  target_precompile_headers(foothill_runtime PRIVATE
+    <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
+  foreach(layer delegate dispatch distributed ops api)
+    target_precompile_headers(foothill_${layer} REUSE_FROM foothill_runtime)
+  endforeach()
+endif()
+
 # Never built here: this gives clang-tidy and editors the example's flags.
 add_executable(cpp_example EXCLUDE_FROM_ALL examples/cpp/fit.cpp)
 target_link_libraries(cpp_example PRIVATE foothill)
