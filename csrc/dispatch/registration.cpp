@@ -8,6 +8,7 @@
 #include "chips/operators.h"
 #include "delegate/delegate.h"
 #include "delegate/values.h"
+#include "dispatch/fake_tensors.h"
 #include "dispatch/inner_steps.h"
 #include "dispatch/launch.h"
 #include "runtime/errors.h"
@@ -54,6 +55,14 @@ bool is_cpu_only_composite(const c10::OperatorName& name) {
 
 bool has(const OperatorHandle& op, DispatchKey key) {
   return op.hasKernelForDispatchKey(key);
+}
+
+bool any_fake(c10::ArrayRef<c10::IValue> values) {
+  bool found = false;
+  for (const c10::IValue& value : values) {
+    delegate::for_each_tensor(value, [&](const at::Tensor& tensor) { found |= is_fake(tensor); });
+  }
+  return found;
 }
 
 // The keys at which a call on npu tensors first meets the code of an own kernel or whole composite.
@@ -116,15 +125,22 @@ void LaunchedKernel::operator()(const OperatorHandle& op, c10::DispatchKeySet ke
     adapter_.needed() ? adapter_.run(op.schema(), *stack, kernel) : kernel();
     return Values(*stack).subspan(first);
   };
-  // Wrapped tensors come back here with real ones, or never compute.
-  if (runtime::KernelScope::active() ||
-      (above_autograd_ && !delegate::all_plain(c10::ArrayRef(*stack).slice(first)))) {
+  const auto arguments = c10::ArrayRef(*stack).slice(first);
+  const bool wrapped = above_autograd_ && !delegate::all_plain(arguments);
+  // Other wrappers come back here with the tensors inside them.
+  if (runtime::KernelScope::active() || (wrapped && !any_fake(arguments))) {
     run();
     return;
   }
   if (info_.load(std::memory_order_acquire) == nullptr) info_ = &info_of(op);
-  launch(*info_, Values(*stack).subspan(first),
-         [&] { return above_autograd_ ? record_as_inner_steps(run) : run(); });
+  const auto kernel = [&] { return above_autograd_ ? record_as_inner_steps(run) : run(); };
+  const Values values = Values(*stack).subspan(first);
+  wrapped ? rehearse(*info_, values, kernel) : launch(*info_, values, kernel);
+}
+
+bool is_launched(const OperatorHandle& op) {
+  return op.schema().name().starts_with("aten::") && has(op, DispatchKey::PrivateUse1) &&
+         !chips::lists(kLaunchingNothing, chips::stem_of(op.schema().name()));
 }
 
 void register_launches() {

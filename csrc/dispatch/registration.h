@@ -28,6 +28,9 @@ class LaunchedKernel final : public c10::OperatorKernel {
   mutable std::atomic<const OperatorInfo*> info_ = nullptr;  // From the first call on.
 };
 
+// Whether a call of this ATen operator on npu tensors is one launch.
+bool is_launched(const c10::OperatorHandle& op);
+
 // Wraps Foothill's own ATen kernels, and those of PyTorch's composites that are one kernel on the
 // card. Then it delegates every operator that has no npu kernel. Call it once.
 void register_launches();

@@ -17,6 +17,7 @@
 #include "runtime/kernel_scope.h"
 #include "runtime/machine.h"
 #include "runtime/report/findings.h"
+#include "runtime/report/muting.h"
 
 namespace foothill::runtime {
 namespace {
@@ -24,11 +25,21 @@ namespace {
 using chips::variable;
 
 ForkSafeMutex warnings_mutex;
+constinit thread_local uint64_t thread_refusals = 0;
 
 bool warnings_are_on() {
   const auto deprecated_spelling = variable("TORCH_NPU_DISABLED_WARNING");
   return variable("TORCH_NPU_WARNING_DISABLE", deprecated_spelling) != "1" &&
          variable("RANK", "0") == "0";
+}
+
+void print_once(const std::string& text) {
+  const std::scoped_lock lock(warnings_mutex);
+  static auto* const seen = new std::set<std::string>;
+  // Texts that quote sizes could differ at every step of a long run.
+  constexpr size_t kMaxWarnings = 1000;
+  if (seen->size() == kMaxWarnings) return;
+  if (seen->insert(text).second && warnings_are_on()) std::cerr << "Warning: " + text + "\n";
 }
 
 }  // namespace
@@ -82,9 +93,17 @@ void refuse(std::string_view op, ErrorCode code, const std::string& reason) {
 void refuse(std::string_view op, ErrorCode code, const std::string& reason, std::string_view fix) {
   if (KernelScope::active() && KernelScope::current()->traits.already_refused) return;
   const std::string_view first_line = std::string_view(reason).substr(0, reason.find('\n'));
+  if (is_muted({FindingKind::kRefusal, op, first_line, fix})) return;
   record_finding(FindingKind::kRefusal, op, first_line, fix);
-  if (!settings().lenient) fail(op, code, reason);
-  warn_once(c10::str("The card would refuse ", op, ": ", first_line));
+  if (!settings().lenient) {
+    ++thread_refusals;
+    fail(op, code, reason);
+  }
+  print_once(c10::str("The card would refuse ", op, ": ", first_line));
+}
+
+uint64_t refusals_thrown() {
+  return thread_refusals;
 }
 
 void require(std::string_view op, const chips::Capability& capability, ErrorCode code) {
@@ -108,12 +127,7 @@ void fail_on_mixed_devices(std::string_view op, std::string_view argument, c10::
 }
 
 void warn_once(const std::string& text) {
-  const std::scoped_lock lock(warnings_mutex);
-  static auto* const seen = new std::set<std::string>;
-  // Texts that quote sizes could differ at every step of a long run.
-  constexpr size_t kMaxWarnings = 1000;
-  if (seen->size() == kMaxWarnings) return;
-  if (seen->insert(text).second && warnings_are_on()) std::cerr << "Warning: " + text + "\n";
+  if (Muting::current() == nullptr || !Muting::current()->mutes_warnings()) print_once(text);
 }
 
 }  // namespace foothill::runtime

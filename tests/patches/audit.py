@@ -12,6 +12,7 @@ import torch
 import foothill
 
 SLOW_MODULES = """
+    torch._dynamo.convert_frame torch._inductor.compile_fx torch.export.exported_program
     torch._dynamo.device_interface torch._inductor.graph torch._inductor.codegen.cpp
     torch._inductor.codegen.cpu_device_op_overrides torch.distributed.fsdp
     torch.distributed.pipelining torch.distributed.tensor._random torch.utils.cpp_extension

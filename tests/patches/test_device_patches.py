@@ -13,7 +13,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch_npu
-from support import in_fork, use_chip
+from support import findings, in_fork, use_chip
 from torch import nn
 from torch.utils.dlpack import DLDeviceType
 
@@ -267,3 +267,59 @@ def test_inductor():
     from torch._inductor.codegen import common, cpp
 
     assert common.get_scheduling_for_device("npu") is cpp.CppScheduling
+
+
+def test_fake_tensors():
+    with torch._subclasses.FakeTensorMode():
+        assert torch.ones(2, device="npu").double().dtype == torch.float32
+
+
+def test_traced_calls():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    assert "tanh" in make_fx(nn.GELU(), tracing_mode="fake")(torch.ones(2).npu()).code
+
+
+def test_quiet_compilers():
+    def never_running_it(gm, inputs):
+        return lambda x: (x,)
+
+    with findings() as found:
+        torch.compile(lambda x: x.double(), backend=never_running_it)(torch.ones(2).npu())
+    assert [finding.count for finding in found] == [1]
+
+
+def test_checked_graphs():
+    use_chip("310P")
+    compiled = torch.compile(lambda x: x + 1, backend=lambda gm, inputs: lambda x: (x,))
+    with pytest.raises(RuntimeError, match="does not support bfloat16"):
+        compiled(torch.ones(2, dtype=torch.bfloat16).npu())
+
+
+def traced_on(device):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    inputs = [torch.full((2,), 3e38).to(device)]
+    return make_fx(lambda x: (x * 2,))(*inputs), inputs
+
+
+def test_inductor_saturation():
+    from torch._inductor.compile_fx import compile_fx
+
+    use_chip("910A")
+    gm, inputs = traced_on("npu")
+    assert compile_fx(gm, inputs)(*inputs)[0].tolist() == [torch.finfo().max] * 2
+
+
+def test_compiler_caches():
+    from torch._inductor.codecache import compiled_fx_graph_hash
+
+    def count_keys(gm, inputs):
+        keys = set()
+        for chip in ("A2", "950", "A2"):
+            use_chip(chip)
+            keys.add(compiled_fx_graph_hash(gm, inputs, {}, [])[0])
+        return len(keys)
+
+    assert count_keys(*traced_on("npu")) == 2
+    assert count_keys(*traced_on("cpu")) == 1

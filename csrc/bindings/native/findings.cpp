@@ -12,13 +12,13 @@
 
 #include "runtime/report/findings.h"
 #include "runtime/report/journal.h"
+#include "runtime/report/muting.h"
 
 namespace py = pybind11;
 
 namespace foothill::bindings {
 namespace {
 
-using runtime::journal::Origin;
 using runtime::journal::SourceLine;
 using Folders = std::vector<std::string>;
 
@@ -52,8 +52,7 @@ py::object steal(Object* object) {
   return py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(object));
 }
 
-Origin walk_stack() {
-  SourceLine library;
+Origin walk_stack(SourceLine library = {}) {
   py::object held = steal(PyThreadState_GetFrame(PyThreadState_Get()));
   while (held) {
     auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
@@ -70,9 +69,15 @@ Origin walk_stack() {
     }
     held = steal(PyFrame_GetBack(frame));
   }
-  // The whole program is an installed package.
-  return {.user = library, .library = {}};
+  return {.user = {}, .library = library};
 }
+
+// Without a line of the user's, the whole program is an installed package.
+Origin with_user(const Origin& origin) {
+  return origin.user.file.empty() ? Origin{.user = origin.library, .library = {}} : origin;
+}
+
+constinit thread_local const Diversion* thread_diversion = nullptr;
 
 // Dynamo tries each call on fake tensors, and leaves one that is not implemented to eager mode. If
 // the gap is in more than tracing, the program meets it there.
@@ -91,6 +96,7 @@ bool dynamo_is_probing() {
 }
 
 void count_in_journal(const runtime::Finding& finding) {
+  if (runtime::is_muted(finding)) return;
   Origin origin;
   // A thread that Python does not know has no frames, and the lock's holder may be waiting for it.
   if (Py_IsInitialized() != 0 && PyGILState_GetThisThreadState() != nullptr) {
@@ -99,7 +105,8 @@ void count_in_journal(const runtime::Finding& finding) {
     if (finding.kind == runtime::FindingKind::kGap && dynamo_is_probing()) return;
     origin = walk_stack();
   }
-  runtime::journal::count(finding, origin);
+  if (thread_diversion != nullptr) return thread_diversion->sink(finding, origin);
+  runtime::journal::count(finding, with_user(origin));
 }
 
 void keep_journal(const std::string& directory, Folders framework, Folders standard) {
@@ -109,6 +116,20 @@ void keep_journal(const std::string& directory, Folders framework, Folders stand
 }
 
 }  // namespace
+
+Diversion::Diversion(std::function<void(const runtime::Finding&, const Origin&)> sink)
+    : sink(std::move(sink)) {
+  thread_diversion = this;
+}
+
+Diversion::~Diversion() {
+  thread_diversion = nullptr;
+}
+
+void count_called_from_here(const runtime::Finding& finding, const Origin& inner) {
+  runtime::journal::count(finding,
+                          inner.user.file.empty() ? with_user(walk_stack(inner.library)) : inner);
+}
 
 void bind_findings(py::module_& m) {
   m.def("keep_journal", keep_journal);

@@ -5,11 +5,13 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "api/initialize.h"
+#include "bindings/native/compiled_code.h"
 #include "bindings/native/distributed.h"
 #include "bindings/native/findings.h"
 #include "bindings/native/observer.h"
 #include "bindings/native/plain_call.h"
 #include "bindings/native/rules.h"
+#include "bindings/native/tracing.h"
 #include "kernels/common/isa.h"
 #include "kernels/common/paths.h"
 #include "runtime/device/device.h"
@@ -91,6 +93,8 @@ PYBIND11_MODULE(_C, m) {
   foothill::bindings::bind_findings(m);
   foothill::bindings::bind_rules(m);
   foothill::bindings::bind_observer(m);
+  foothill::bindings::bind_tracing(m);
+  foothill::bindings::bind_compiled_code(m);
   foothill::bindings::bind_plain_call(m);
   foothill::bindings::bind_distributed(m);
 }

@@ -28,7 +28,9 @@ StorageLayout layout_of(const at::TensorBase& tensor) {
 }
 
 Format format_of(const at::TensorBase& tensor) {
-  return tensor.is_privateuseone() ? layout_of(tensor).format : chips::default_format(tensor.dim());
+  // A fake tensor has a meta tensor's storage, whose size may be symbolic.
+  const bool stored = tensor.is_privateuseone() && tensor.storage().device_type() != c10::kMeta;
+  return stored ? layout_of(tensor).format : chips::default_format(tensor.dim());
 }
 
 bool is_whole_storage(const at::TensorBase& tensor) {

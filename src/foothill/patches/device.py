@@ -5,10 +5,11 @@ import functools
 import torch
 from torch.utils import backend_registration
 
-from foothill import _compile, _missing_names, _operators, distributed, npu
+from foothill import _missing_names, _operators, distributed, npu
+from foothill.compile import checked_graph, inductor
 from foothill.distributed import grad_scaler, rendezvous
 from foothill.formats import modules, storage
-from foothill.patches import exchange, process, tensors
+from foothill.patches import exchange, fake_tensors, process, tensors
 from foothill.patches.patch import Install, Wrap, members
 
 PATCHES = [
@@ -197,12 +198,39 @@ PATCHES = [
         ["torch.distributed.tensor._random:OffsetBasedRNGTracker._distribute_region"],
         distributed._register_random_regions,
     ),
-    # torch.compile.
+    # Tracing and torch.compile.
+    Wrap(
+        "fake_tensors",
+        "Fake tensors reach no npu kernel, so they would meet none of the rules for ATen.",
+        ["torch._subclasses.fake_tensor:FakeTensorMode.dispatch"],
+        fake_tensors.dispatching_by_the_rules,
+    ),
+    Wrap(
+        "traced_calls",
+        "A traced graph must compute as the card does, and a decomposition's steps have no rules.",
+        ["torch.fx.experimental.proxy_tensor:proxy_call"],
+        fake_tensors.tracing_by_the_rules,
+    ),
+    Wrap(
+        "quiet_compilers",
+        "The calls that a compiler makes while it traces are not the program's.",
+        [
+            "torch._dynamo.convert_frame:_compile",
+            "torch.export.exported_program:_decompose_exported_program",
+        ],
+        checked_graph.muted,
+    ),
+    Wrap(
+        "checked_graphs",
+        "Compiled code must meet the chip's rules, and reach the report at the program's lines.",
+        ["torch._dynamo.output_graph:OutputGraph.call_user_compiler"],
+        checked_graph.checking_graphs,
+    ),
     Install(
         "dynamo_interface",
         "Dynamo needs an interface for each device that it traces.",
         ["torch._dynamo.device_interface:device_interfaces"],
-        _compile.register_interface,
+        inductor.register_interface,
     ),
     Install(
         "inductor",
@@ -211,6 +239,18 @@ PATCHES = [
             *members("torch._inductor.graph:GraphLowering", "codegen decide_layout_opt run"),
             *members("torch._inductor.codegen.common", "get_current_backend device_* custom_*"),
         ],
-        _compile.register_code_generator,
+        inductor.register_code_generator,
+    ),
+    Wrap(
+        "inductor_saturation",
+        "Generated kernels do not saturate, so on a chip that does the graph is left as it is.",
+        ["torch._inductor.compile_fx:compile_fx"],
+        inductor.unless_saturating,
+    ),
+    Wrap(
+        "compiler_caches",
+        "Cached code is right only for the chip and the build of Foothill that it was made with.",
+        ["torch._inductor.codecache:FxGraphHashDetails.__init__"],
+        inductor.keyed_by_machine,
     ),
 ]

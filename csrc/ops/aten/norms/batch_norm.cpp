@@ -10,6 +10,9 @@
 
 #include <algorithm>
 
+#include "dispatch/fake_tensors.h"
+#include "dispatch/inner_steps.h"
+#include "dispatch/launch.h"
 #include "ops/aten/norms/batch_norm_composed.h"
 #include "ops/framework/aten_rule.h"
 #include "ops/framework/buffers.h"
@@ -245,13 +248,30 @@ struct NativeBatchNorm : torch::autograd::Function<NativeBatchNorm> {
   }
 };
 
+// Fake tensors meet batch norm's rules, and not those of the composition's steps.
+ThreeTensors rehearse_composition(const Arguments& a) {
+  static const dispatch::OperatorInfo& info = dispatch::info_of(
+      c10::Dispatcher::singleton().findSchemaOrThrow("aten::native_batch_norm", ""));
+  c10::Stack arguments{a.input,       a.weight,   a.bias,     a.running_mean,
+                       a.running_var, a.training, a.momentum, a.eps};
+  c10::Stack results;
+  dispatch::rehearse(info, arguments, [&] {
+    return dispatch::record_as_inner_steps([&] {
+      const auto [y, mean, variance] = composed_batch_norm(a);
+      results = {y, mean, variance};
+      return dispatch::Values(results);
+    });
+  });
+  return {results[0].toTensor(), results[1].toTensor(), results[2].toTensor()};
+}
+
 ThreeTensors forward_with_autograd(const Arguments& a) {
   TORCH_CHECK(!records_gradient(a.running_mean, a.running_var),
               "native_batch_norm is not differentiable with respect to running_mean and "
               "running_var, so they cannot have requires_grad True");
   if (!all_plain(a.input, a.weight, a.bias, a.running_mean, a.running_var)) {
     checked(a);
-    return composed_batch_norm(a);
+    return dispatch::is_fake(a.input) ? rehearse_composition(a) : composed_batch_norm(a);
   }
   if (!records_gradient(a.input, a.weight, a.bias)) return forward_below_autograd(a);
   const auto optional = [](const Tensor& t) {

@@ -10,12 +10,14 @@
 #include <numeric>
 
 #include "delegate/aliases.h"
+#include "dispatch/fake_tensors.h"
 #include "dispatch/rules/conversions.h"
 #include "kernels/elementwise/convert.h"
 #include "kernels/layout/transpose.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/call.h"
 #include "ops/framework/tensors.h"
+#include "runtime/kernel_scope.h"
 #include "runtime/memory/layout.h"
 #include "runtime/plain_tensor.h"
 
@@ -109,6 +111,14 @@ Tensor to_copy(const Tensor& self, optional<at::ScalarType> dtype, optional<at::
 }
 
 Tensor contiguous(const Tensor& self, at::MemoryFormat format) {
+  if (format != at::MemoryFormat::Contiguous && dispatch::is_fake(self)) {
+    Tensor result = [&] {
+      const runtime::KernelScope inner_steps;
+      return at::native::contiguous(self, format);
+    }();
+    if (!result.is_same(self)) dispatch::refuses_contiguous_format(format);
+    return result;
+  }
   if (!runtime::is_plain(self) || self.is_contiguous(format) ||
       !dispatch::refuses_contiguous_format(format)) {
     return at::native::contiguous(self, format);

@@ -1,14 +1,14 @@
-"""Lets `torch.compile` use its CPU code generator for npu tensors, whose memory is the host's.
-
-Importing the compiler takes seconds, so each registration waits until PyTorch imports the module
-that holds its registry.
-"""
+"""Lets Inductor use its CPU code generator for npu tensors, whose memory is the host's."""
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
+
+from foothill import _C
+from foothill.compile import graphs
 
 
 def register_interface() -> None:
@@ -30,9 +30,13 @@ def register_code_generator() -> None:
         def create(is_subgraph: bool, *args: Any, **kwargs: Any) -> wrapper.PythonWrapperCodegen:
             return SubgraphWrapper(*args, **kwargs) if is_subgraph else Wrapper()
 
-        def _generate_kernel_call_helper(self, *args: Any, **kwargs: Any) -> Any:
-            kwargs["device"] = torch.device("cpu")
-            return super()._generate_kernel_call_helper(*args, **kwargs)
+        def _generate_kernel_call_helper(self, *call: Any, **options: Any) -> None:
+            name, args = call
+            if (options["device"] or V.graph.get_current_device_or_throw()).type == "npu":
+                self.add_import_once("from foothill._C import launch_generated")
+                args = [name, repr(name), repr(_accesses(options["arg_types"])), *args]
+                name = "launch_generated"
+            self.writeline(self.wrap_kernel_call(name, args))
 
     class SubgraphWrapper(Wrapper, wrapper.SubgraphPythonWrapperCodegen):
         pass
@@ -50,6 +54,11 @@ def register_code_generator() -> None:
     _skip_gpu_passes()
 
 
+def _accesses(cpp_types: list[str]) -> str:
+    """For launch_generated. A kernel may read back whatever it can write."""
+    return "".join("r" if name.startswith("const ") else "w" for name in cpp_types)
+
+
 def _skip_gpu_passes() -> None:
     """Graphs without an npu tensor compile as they would without Foothill."""
     from torch._inductor import config
@@ -59,7 +68,7 @@ def _skip_gpu_passes() -> None:
 
     # It moves convolutions to channels-last, which the card does not have.
     def decide_layout_opt(gm: torch.fx.GraphModule, *, is_inference: bool) -> bool:
-        return not _uses_npu(gm) and stock_choice(gm, is_inference=is_inference)
+        return not graphs.uses_npu(gm) and stock_choice(gm, is_inference=is_inference)
 
     GraphLowering.decide_layout_opt = staticmethod(decide_layout_opt)  # type: ignore[method-assign]
 
@@ -70,7 +79,7 @@ def _skip_gpu_passes() -> None:
     def without_them(step: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(step)
         def call(graph: GraphLowering, *args: Any) -> Any:
-            with config.patch(switched_off if _uses_npu(graph.orig_gm) else {}):
+            with config.patch(switched_off if graphs.uses_npu(graph.orig_gm) else {}):
                 return step(graph, *args)
 
         return call
@@ -79,6 +88,40 @@ def _skip_gpu_passes() -> None:
         setattr(GraphLowering, name, without_them(getattr(GraphLowering, name)))
 
 
-def _uses_npu(gm: torch.fx.GraphModule) -> bool:
-    values = (node.meta.get("val") for node in gm.graph.nodes)
-    return any(isinstance(x, torch.Tensor) and x.device.type == "npu" for x in values)
+def unless_saturating(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """A fused kernel would saturate none of its steps, and set no overflow flag."""
+
+    @functools.wraps(stock)
+    def compile_fx(model_: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(model_, torch.fx.GraphModule) and graphs.uses_npu(model_) and _C.saturates():
+            return model_.forward
+        return stock(model_, *args, **kwargs)
+
+    return compile_fx
+
+
+def keyed_by_machine(stock: Callable[..., None]) -> Callable[..., None]:
+    """Inductor's and AOTAutograd's caches both hash every attribute of this object."""
+
+    @functools.wraps(stock)
+    def initialize(
+        details: Any, gm: torch.fx.GraphModule | None, *args: Any, **kwargs: Any
+    ) -> None:
+        stock(details, gm, *args, **kwargs)
+        if gm is not None and graphs.uses_npu(gm):
+            # The first answer about GELU stands, so only a graph that has one may ask.
+            exact_gelu = graphs.calls(gm, "gelu") and _C.gelu_is_exact()
+            details.foothill = _build(), _C.chip_name(), _C.jit_compile(), exact_gelu
+
+    return initialize
+
+
+@functools.cache
+def _build() -> str:
+    """Cached code calls private operators and bindings, which any rebuild may change."""
+    files = [
+        *sorted(Path(_C.__file__).parent.glob("libfoothill.*")),
+        Path(_C.__file__),
+        Path(__file__),
+    ]
+    return str([(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)])

@@ -1,0 +1,154 @@
+// What compiled code needs while it runs: the findings of its rehearsal in place of its own, and a
+// launch for each generated kernel. foothill/compile/checked_graph.py has the design.
+#include "bindings/native/compiled_code.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/autograd/python_variable.h>
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "bindings/native/findings.h"
+#include "dispatch/launch.h"
+#include "runtime/kernel_scope.h"
+#include "runtime/machine.h"
+#include "runtime/memory/layout.h"
+#include "runtime/report/muting.h"
+
+namespace py = pybind11;
+
+namespace foothill::bindings {
+namespace {
+
+using runtime::Finding;
+
+// A compiler rewrites these operators, and leaves all others whole.
+bool names_aten_operator(std::string_view name) {
+  static const auto* const names = [] {
+    auto* all = new std::set<std::string, std::less<>>;
+    constexpr std::string_view kAten = "aten::";
+    for (const c10::OperatorName& op : c10::Dispatcher::singleton().getAllOpNames()) {
+      if (op.name.starts_with(kAten)) all->insert(op.name.substr(kAten.size()));
+    }
+    return all;
+  }();
+  return name.starts_with("aten::") || name.starts_with("prims::") || names->contains(name);
+}
+
+// False in the program's own code that a graph calls, such as the body of a custom operator.
+bool graph_is_calling() {
+  const py::gil_scoped_acquire lock;
+  const py::error_scope keeps_pending_exception;
+  for (auto frame =
+           py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+       frame && !frame.is_none(); frame = frame.attr("f_back")) {
+    const std::string module = py::str(frame.attr("f_globals").attr("get")("__name__", ""));
+    // FX's generated code belongs to no module.
+    if (module.empty() || module.starts_with("foothill.compile.") ||
+        module.starts_with("torch._inductor.") || module == "torch._prims") {
+      return true;
+    }
+    if (module.starts_with("torch._library.custom_ops")) return false;
+    if (!module.starts_with("torch.") && module != "torch" && module != "contextlib") return false;
+  }
+  return true;
+}
+
+// The findings of a graph's forward or backward pass on fake tensors.
+class Rehearsal {
+ public:
+  py::object record(const py::function& pass) {
+    const Diversion diversion([this](const Finding& finding, const Origin& origin) {
+      found_.push_back({finding.kind, std::string(finding.op), std::string(finding.detail),
+                        std::string(finding.fix), origin});
+    });
+    return pass();
+  }
+
+  // Reports them once more, and runs the pass's compiled code.
+  py::object replay(const py::function& compiled, const py::tuple& args, bool complete) const {
+    for (const Found& found : found_) count_called_from_here(found.finding(), found.origin);
+    const MutingRepeats muting(*this, complete);
+    return compiled(*args);
+  }
+
+ private:
+  struct Found {
+    runtime::FindingKind kind;
+    std::string op, detail, fix;
+    Origin origin;
+
+    Finding finding() const { return {kind, op, detail, fix}; }
+  };
+
+  // A complete rehearsal has met all that ATen's rules have to say of the program. Other operators'
+  // limits may depend on dynamic sizes, and a kernel's findings on values.
+  class MutingRepeats final : public runtime::Muting {
+   public:
+    MutingRepeats(const Rehearsal& rehearsal, bool complete)
+        : rehearsal_(rehearsal), complete_(complete) {}
+
+    bool mutes(const Finding& finding) const override {
+      const bool repeats = std::ranges::any_of(rehearsal_.found_, [&](const Found& found) {
+        return found.kind == finding.kind && found.op == finding.op &&
+               found.detail == finding.detail;
+      });
+      return (repeats || (covers_this_call() && names_aten_operator(finding.op))) &&
+             graph_is_calling();
+    }
+    bool mutes_warnings() const override { return covers_this_call() && graph_is_calling(); }
+
+   private:
+    bool covers_this_call() const { return complete_ && !runtime::KernelScope::active(); }
+
+    const Rehearsal& rehearsal_;
+    bool complete_;
+  };
+
+  std::vector<Found> found_;
+};
+
+// `accesses` has a letter for each argument: w if the kernel may write it, and r if it only reads.
+void launch_generated(const py::handle& kernel, std::string_view name, std::string_view accesses,
+                      const py::args& args) {
+  HANDLE_TH_ERRORS
+  c10::SmallVector<at::Tensor, 8> reads;
+  c10::SmallVector<at::Tensor, 8> writes;
+  for (size_t i = 0; i < args.size(); ++i) {
+    if (!THPVariable_Check(args[i].ptr())) continue;
+    const at::Tensor& tensor = THPVariable_Unpack(args[i].ptr());
+    reads.push_back(tensor);
+    if (accesses.at(i) == 'w') writes.push_back(tensor);
+  }
+  dispatch::launch(name, reads, writes, [&] { kernel(*args); });
+  END_HANDLE_TH_ERRORS_PYBIND
+}
+
+bool meets_formats(const py::tuple& args) {
+  if (runtime::options().jit_compile) return true;
+  return runtime::private_formats_exist && std::any_of(args.begin(), args.end(), [](auto value) {
+           return THPVariable_Check(value.ptr()) &&
+                  runtime::has_private_format(THPVariable_Unpack(value.ptr()));
+         });
+}
+
+}  // namespace
+
+void bind_compiled_code(py::module_& m) {
+  py::class_<Rehearsal>(m, "Rehearsal")
+      .def(py::init<>())
+      .def("record", &Rehearsal::record)
+      .def("replay", &Rehearsal::replay);
+  m.def("launch_generated", launch_generated);
+  m.def("meets_formats", meets_formats);
+  m.def("gelu_is_exact", runtime::gelu_is_exact);
+  m.def("rule_settings", [] {
+    return py::make_tuple(runtime::settings().lenient, runtime::options().jit_compile.load(),
+                          runtime::options().keep_float32.load(), runtime::recording_findings());
+  });
+}
+
+}  // namespace foothill::bindings
