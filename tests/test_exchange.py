@@ -1,7 +1,9 @@
 """npu tensors that leave the process, or PyTorch."""
 
+import copy
 import io
 import pickle
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -71,3 +73,33 @@ def test_a_freed_tensor_is_not_saved_and_its_storage_is_empty(format):
         assert same.tolist() == []
     storage.resize_(24)
     assert pickle.loads(pickle.dumps(tensor.fill_(2))).tolist() == [[2] * 4] * 3
+
+
+@pytest.mark.parametrize("kept", [0, 8])
+def test_a_freed_tensor_is_not_sent(kept):
+    tensor = torch.ones(3, 4, device="npu")
+    tensor.untyped_storage().resize_(kept)
+    for value in (tensor, torch.nn.Parameter(tensor)):
+        with pytest.raises(RuntimeError, match=f"send: .* needs 48 bytes .* but has {kept}"):
+            ForkingPickler.dumps({"weight": value})
+
+
+def test_deep_copies_of_a_shrunk_storage_still_share_it():
+    whole = torch.arange(6.0, device="npu")
+    views = [whole, whole[:2], whole[4:]]
+    whole.untyped_storage().resize_(8)
+    whole, head, tail = copy.deepcopy(views)
+    assert head.tolist() == [0, 1]
+    for freed in (whole, tail):
+        with pytest.raises(RuntimeError, match="its storage was freed"):
+            freed.cpu()
+    whole.untyped_storage().resize_(24)
+    whole.fill_(7)
+    assert head.tolist() == tail.tolist() == [7, 7]
+
+
+def test_a_freed_tensor_with_a_pending_conjugation_is_not_copied():
+    tensor = torch.ones(3, dtype=torch.complex64, device="npu").conj()
+    tensor.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match=r"deepcopy: .* its storage was freed"):
+        copy.deepcopy(tensor)

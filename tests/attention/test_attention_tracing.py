@@ -70,3 +70,32 @@ def test_compiled_dropout_draws_anew_and_backward_follows_it(backend):
     assert not first.equal(second)
     dy = torch.randn_like(first)
     assert_close(torch.autograd.grad(first, v, dy)[0], first.mT @ dy)
+
+
+@pytest.mark.parametrize("inside", [False, True], ids=["outside", "inside"])
+@pytest.mark.parametrize(
+    "backend", ["eager", "aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
+)
+def test_a_gradient_by_hand_follows_compiled_dropout_or_raises(backend, inside):
+    q, v = torch.zeros(1, 16, 16, device="npu"), torch.eye(16, device="npu")[None]
+    dy = torch.randn_like(q)
+
+    def backward(y, largest, total, _, seed, offset, numels):
+        saved = {"attention_in": y, "softmax_max": largest, "softmax_sum": total}
+        dropout = {"keep_prob": 0.5, "seed": seed, "offset": offset, "numels": numels}
+        return y, torch_npu.npu_fusion_attention_grad(q, q, v, dy, 1, "BSH", **saved, **dropout)[2]
+
+    @torch.compile(backend=backend, fullgraph=True)
+    def compiled(**options):
+        results = fusion(q, q, v, 1, "BSH", keep_prob=0.5, **options)
+        return backward(*results) if inside else results
+
+    def step(**options):
+        return compiled(**options) if inside else backward(*compiled(**options))
+
+    torch.compiler.reset()
+    with pytest.raises(RuntimeError, match="seed must be the one"):
+        step()
+    for seed in (3, 4):
+        weights, grad_v = step(seed=seed, offset=seed + 5)
+        assert_close(grad_v, weights.mT @ dy)

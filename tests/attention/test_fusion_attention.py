@@ -18,6 +18,8 @@ from attention_support import (
 from support import FLOATS, on_npu, use_chip
 from torch.testing import assert_close
 
+from foothill import _C
+
 fusion = torch_npu.npu_fusion_attention
 LAYOUTS = ["BSH", "SBH", "BSND", "BNSD"]
 FAR = 2**31 - 1
@@ -382,6 +384,35 @@ def test_the_cards_limits_are_refused_unless_lenient(changes, message):
         fusion(**on_npu(PLAIN | changes))
     use_chip("A2", lenient=True)
     assert fusion(**on_npu(PLAIN | changes))[0].isfinite().all()
+
+
+@pytest.mark.parametrize("by_columns", [False, True])
+@pytest.mark.parametrize("mode", [2, 6])
+def test_every_flag_of_the_square_mask_is_checked(mode, by_columns):
+    rows = [SQUARE] + [torch.arange(2048).expand(1024, -1) >= 1024] * (mode == 6)
+    mask = torch.cat(rows).npu()
+    mask = mask.t().contiguous().t() if by_columns else mask
+    arguments = on_npu(PLAIN) | {"atten_mask": mask, "sparse_mode": mode}
+    arguments |= {"prefix": [2, 2]} if mode == 6 else {}
+    last, rng = len(mask) - 1, random.Random(mode)
+    places = [(1, 0), (1, 1), (1, 2), (2046, 2047), (last - 1, 1023), (last - 1, 1024)]
+    places += [(rng.randint(0, last), rng.randrange(2048)) for _ in range(4)]
+    for row, column in places:
+        fusion(**arguments)
+        mask[row, column].logical_not_()
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match=f"row {row} of .* column {column} is not"):
+                fusion(**arguments)
+        mask[row, column].logical_not_()
+
+
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="2.10 tells of no write")
+def test_an_unchanged_square_mask_is_read_once():
+    arguments = on_npu(PLAIN | {"atten_mask": SQUARE, "sparse_mode": 3})
+    fusion(**arguments)
+    _, *scans_and_checksums = _C.prepack_stats()
+    fusion(**arguments)
+    assert list(_C.prepack_stats()[1:]) == scans_and_checksums
 
 
 @pytest.mark.parametrize(("changes", "message"), BAD_INPUT + CARD_LIMITS)

@@ -128,6 +128,24 @@ def test_storage_clone():
     assert torch_npu.get_npu_format(copy.deepcopy(padded())) == NZ
 
 
+@pytest.mark.parametrize("kind", [torch.Tensor.detach, nn.Parameter], ids=["tensor", "parameter"])
+@pytest.mark.parametrize("make", [padded, lambda: padded().cpu().npu()], ids=["NZ", "ND"])
+@pytest.mark.parametrize("kept", [0, 6])
+def test_freed_deep_copy(kind, make, kept):
+    source = kind(make())
+    source.untyped_storage().resize_(kept)
+    twin, again = copy.deepcopy([source, source])
+    assert twin is again and twin is not source
+    for trait in (type, torch.Tensor.size, torch.Tensor.stride, lambda x: x.requires_grad):
+        assert trait(twin) == trait(source)
+    assert twin.untyped_storage().tolist() == source.untyped_storage().tolist()
+    with pytest.raises(RuntimeError, match=f"needs 12 bytes of storage, but has {kept}"):
+        twin.cpu()
+    twin.untyped_storage().resize_(12)
+    assert twin.detach().fill_(2).tolist() == [[2] * 3] * 2
+    assert source.untyped_storage().nbytes() == kept
+
+
 def test_old_checkpoints():
     assert torch_npu.utils.storage._rebuild_npu_tensor in torch.serialization.get_safe_globals()
 

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from support import findings
 
 from foothill.npu import limits
 
@@ -26,6 +27,32 @@ def test_a_dump_needs_its_configuration(tmp_path):
     (tmp_path / "dump.json").touch()
     torch.npu.set_dump(str(tmp_path / "dump.json"))
     torch.npu.finalize_dump()
+
+
+@pytest.mark.parametrize(
+    ("ask", "missing"),
+    [
+        (torch.npu.init_dump, "dumps"),
+        (lambda: torch.npu.set_dump(__file__), "dumps"),
+        (torch.npu.finalize_dump, "dumps"),
+        (lambda: torch.npu.set_aoe("graphs"), "AOE"),
+        (lambda: torch.npu.set_option({"mdldumpswitch": "enable"}), "dumps"),
+        (lambda: torch.npu.set_option({"mdldumpconfigpath": __file__}), "dumps"),
+        (lambda: torch.npu.set_option({"autotune": "enable"}), "AOE"),
+        (lambda: torch.npu.set_option({"ACL_OP_DEBUG_LEVEL": 3}), "debug files"),
+        (lambda: torch.npu.set_option({"ACL_OP_DEBUG_OPTION": "dump_cce"}), "debug files"),
+    ],
+)
+def test_asking_for_a_cards_files_is_a_gap(ask, missing):
+    with findings() as found:
+        ask()
+    assert [(it.kind.value, missing in it.operator) for it in found] == [("gap", True)]
+
+
+def test_options_that_ask_for_no_files_are_no_gap():
+    with findings() as found:
+        torch.npu.set_option({"ACL_OP_DEBUG_LEVEL": 0, "autotune": "disable", "ACL_DEBUG_DIR": "."})
+    assert found == []
 
 
 def test_a_stream_limit_overrides_its_devices(monkeypatch):

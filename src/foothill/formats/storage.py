@@ -1,5 +1,6 @@
 """Keeps a private format's padding out of files and host copies, and the format in deep copies."""
 
+import copy
 import functools
 import warnings
 import weakref
@@ -19,16 +20,26 @@ def as_bytes(storage: UntypedStorage) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
-def check_not_freed(action: str, tensor: torch.Tensor) -> None:
-    """A storage can shrink under its tensors: FSDP frees its parameters so."""
-    if tensor.device.type != "npu" or not is_plain(tensor) or tensor.numel() == 0:
-        return
+def _needed_bytes(tensor: torch.Tensor) -> int:
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    needed = (tensor.storage_offset() + last + 1) * tensor.itemsize
-    if needed > (held := tensor.untyped_storage().nbytes()):
+    return int(tensor.storage_offset() + last + 1) * tensor.itemsize
+
+
+def is_freed(tensor: torch.Tensor) -> bool:
+    """A storage can shrink under its tensors: FSDP frees its parameters so."""
+    if tensor.device.type != "npu" or tensor.layout != torch.strided or tensor.is_nested:
+        return False
+    if not is_plain(tensor) or tensor.numel() == 0:
+        return False
+    return _needed_bytes(tensor) > tensor.untyped_storage().nbytes()
+
+
+def check_not_freed(action: str, tensor: torch.Tensor) -> None:
+    if is_freed(tensor):
         raise RuntimeError(
-            f"{action}: a tensor of shape {list(tensor.shape)} needs {needed} bytes of storage, "
-            f"but has {held}: its storage was freed or shrunk"
+            f"{action}: a tensor of shape {list(tensor.shape)} needs {_needed_bytes(tensor)} bytes "
+            f"of storage, but has {tensor.untyped_storage().nbytes()}: its storage was freed or "
+            "shrunk"
         )
 
 
@@ -65,6 +76,24 @@ def keeping_format(clone: Callable[..., Any]) -> Callable[..., Any]:
         return torch.ops.foothill.clone_storage(as_bytes(self)).untyped_storage()
 
     return wrapper
+
+
+def copying_as_freed(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def __deepcopy__(self: torch.Tensor, memo: dict[int, Any]) -> Any:
+        if id(self) in memo or not is_freed(self):
+            return stock(self, memo)
+        if self.is_conj() or self.is_neg():
+            check_not_freed("deepcopy", self)  # PyTorch would compute the copy's values.
+        if isinstance(self, torch.nn.Parameter):  # PyTorch would clone it, which reads it.
+            memo[id(self)] = type(self)(copy.deepcopy(self.data), self.requires_grad)
+            return memo[id(self)]
+        result = stock(self, memo)
+        if is_plain(result):
+            result.untyped_storage().resize_(self.untyped_storage().nbytes())
+        return result
+
+    return __deepcopy__
 
 
 def saving_no_padding(reduce: Callable[..., Any]) -> Callable[..., Any]:

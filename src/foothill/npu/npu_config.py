@@ -2,7 +2,7 @@
 
 `jitCompile`, `ALLOW_INTERNAL_FORMAT` and `MM_BMM_ND_ENABLE` change what operators do. The others
 tune a card's speed, debugging or float32 precision: they are checked and have no effect, and
-float32 stays float32.
+float32 stays float32. Asking for files that only a card can write is a gap, but does not raise.
 """
 
 import enum
@@ -59,6 +59,20 @@ _CHOICES: dict[str, Collection[str] | None] = {
     "mdldumpswitch": None,
 }
 
+_DUMPS = "dumps of operators' data: no file is written, so save tensors with torch.save"
+_TUNING = "graphs for the AOE tuner: no file is written, so tune on a card"
+_DEBUG_FILES = "the operator compiler's debug files: no file is written, so collect them on a card"
+
+# The options that make a card write files, unless they are switched off.
+_WRITES_FILES = {
+    "ACL_OP_DEBUG_LEVEL": _DEBUG_FILES,
+    "ACL_OP_DEBUG_OPTION": _DEBUG_FILES,
+    "autotune": _TUNING,
+    "mdldumpconfigpath": _DUMPS,
+    "mdldumpswitch": _DUMPS,
+}
+_OFF = ("", "0", "False", "disable")
+
 _linear_weights_stay_nd = True
 
 
@@ -95,20 +109,21 @@ def are_compatible_impl_enabled() -> bool:
 
 
 def init_dump() -> None:
-    """Foothill dumps nothing."""
+    _C.record_gap(_DUMPS)
 
 
 def set_dump(cfg_file: str) -> None:
     if not os.path.exists(cfg_file):
         raise AssertionError(f"cfg_file {cfg_file} does not exist." + pta_error(ErrCode.NOT_FOUND))
+    _C.record_gap(_DUMPS)
 
 
 def finalize_dump() -> None:
-    """Foothill dumps nothing."""
+    _C.record_gap(_DUMPS)
 
 
 def set_aoe(dump_path: str) -> None:
-    """Foothill has no graphs to give the card's tuner."""
+    _C.record_gap(_TUNING)
 
 
 class CubeMathType(enum.IntEnum):
@@ -176,3 +191,6 @@ def set_option(option: dict[str, Any]) -> None:
         _C.set_keep_float32(option["ACL_PRECISION_MODE"] == "must_keep_origin_dtype")
     for key in option.keys() & _SWITCHES.keys():
         _SWITCHES[key](option[key] == "enable")
+    for key in sorted(option.keys() & _WRITES_FILES.keys()):
+        if option[key] not in _OFF:
+            _C.record_gap(_WRITES_FILES[key])

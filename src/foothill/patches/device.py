@@ -111,6 +111,12 @@ PATCHES = [
         ["torch:UntypedStorage.clone"],
         storage.keeping_format,
     ),
+    Wrap(
+        "freed_deep_copy",
+        "PyTorch would fill out the copy of a freed tensor with uninitialised memory.",
+        ["torch:Tensor.__deepcopy__", "torch.nn:Parameter.__deepcopy__"],
+        storage.copying_as_freed,
+    ),
     Install(
         "old_checkpoints",
         "Files of early torch_npu releases name a function that `weights_only` must trust.",
@@ -120,7 +126,7 @@ PATCHES = [
     # Other processes and libraries.
     Install(
         "sending_storages",
-        "PyTorch can send only the CPU's and CUDA's storages to another process.",
+        "PyTorch can send only the CPU's and CUDA's storages, and would send a freed tensor.",
         ["multiprocessing.reduction:ForkingPickler._extra_reducers"],
         exchange.register_reducer,
     ),

@@ -15,6 +15,8 @@ from foothill.formats.storage import as_bytes, check_not_freed
 
 def register_reducer() -> None:
     ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
+    for kind in (torch.Tensor, torch.nn.Parameter):
+        ForkingPickler.register(kind, _reduce_tensor)
 
 
 def sharing_npu_memory(stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -37,6 +39,11 @@ def _use_shared_memory(storage: Any, host: torch.UntypedStorage) -> Any:
 
 def _rebuild_shared_storage(host: torch.UntypedStorage, index: int) -> Any:
     return _use_shared_memory(torch.empty(0, device=f"npu:{index}").untyped_storage(), host)
+
+
+def _reduce_tensor(tensor: torch.Tensor) -> Any:
+    check_not_freed("send", tensor)  # The receiver would make up the missing bytes.
+    return reductions.reduce_tensor(tensor)
 
 
 def _reduce_storage(storage: torch.UntypedStorage) -> Any:

@@ -1,12 +1,48 @@
 #include "ops/npu/attention/sparsity.h"
 
 #include <algorithm>
+#include <optional>
+
+#include "runtime/memory/prepack.h"
 
 namespace foothill::ops::attention {
 namespace {
 
 int64_t bounded(int64_t tokens) {
   return std::clamp(tokens, -kernels::Band::kUnbounded, kernels::Band::kUnbounded);
+}
+
+// Below the square come the rows for a prefix, which keep their left half.
+int64_t kept_columns(int64_t row) {
+  return row < kCompressedSize ? row + 1 : kCompressedSize / 2;
+}
+
+// With no early exit these loops vectorise, for programs that build their mask anew for each call.
+bool is_split_at(const uint8_t* flags, int64_t kept) {
+  uint8_t left = 0;
+  uint8_t right = 1;
+  for (int64_t i = 0; i < kept; ++i) left = std::max(left, flags[i]);
+  for (int64_t i = kept; i < kCompressedSize; ++i) right = std::min(right, flags[i]);
+  return left == 0 && right != 0;
+}
+
+struct MaskFlaw {
+  int64_t row = 0;
+  int64_t column = 0;
+};
+
+std::optional<MaskFlaw> first_flaw(const Tensor& mask) {
+  const auto* first = static_cast<const uint8_t*>(mask.const_data_ptr());
+  const int64_t step = mask.stride(-1);
+  for (int64_t row = 0; row < mask.size(-2); ++row) {
+    const uint8_t* flags = first + row * mask.stride(-2);
+    const int64_t kept = kept_columns(row);
+    if (step == 1 && is_split_at(flags, kept)) continue;
+    for (int64_t column = 0; column < kCompressedSize; ++column) {
+      if ((flags[column * step] == 0) != (column < kept)) return MaskFlaw{row, column};
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -48,27 +84,19 @@ bool has_compressed_shape(const Tensor& mask, int64_t rows) {
          mask.sym_size(-1) == kCompressedSize && mask.sym_numel() == rows * kCompressedSize;
 }
 
-// Reading all 4 MB would cost more than a decoding step does. A few rows show the usual mistakes:
-// an inverted or transposed mask, or a diagonal that is off by one.
 void check_compressed_mask(const Call& call, const Tensor& mask, int64_t mode) {
-  constexpr int64_t kHalf = kCompressedSize / 2;
-  const int64_t rows = mode == kPrefix ? kCompressedSize + kHalf : kCompressedSize;
+  const int64_t rows = mode == kPrefix ? kCompressedSize + kCompressedSize / 2 : kCompressedSize;
   const bool fits = has_compressed_shape(mask, rows);
   call.refuse_unless(fits, kOpsParam, "atten_mask must have shape [", rows, ", ", kCompressedSize,
                      "] in sparse_mode ", mode, ", but got ", mask.sym_sizes());
   if (!fits || mask.is_meta()) return;
-  const int64_t step = mask.stride(-1);
-  for (const int64_t row : {int64_t{0}, kHalf, rows - 1}) {
-    const auto* flags = static_cast<const uint8_t*>(mask.const_data_ptr()) + row * mask.stride(-2);
-    const int64_t kept = row < kCompressedSize ? row + 1 : kHalf;
-    int64_t column = 0;
-    while (column < kept && flags[column * step] == 0) ++column;
-    while (column >= kept && column < kCompressedSize && flags[column * step] != 0) ++column;
-    if (column == kCompressedSize) continue;
-    return call.refuse(kOpsValue, "in sparse_mode ", mode, ", row ", row,
-                       " of atten_mask must be False in its first ", kept,
-                       " columns and True in the others, but column ", column, " is not");
-  }
+  // Reading 4 MiB costs more than a decoding step does, so the verdict lasts until a write.
+  const std::optional<MaskFlaw> flaw =
+      *runtime::prepacked(mask, {}, sizeof(MaskFlaw), [&] { return first_flaw(mask); });
+  if (!flaw) return;
+  call.refuse(kOpsValue, "in sparse_mode ", mode, ", row ", flaw->row,
+              " of atten_mask must be False in its first ", kept_columns(flaw->row),
+              " columns and True in the others, but column ", flaw->column, " is not");
 }
 
 }  // namespace foothill::ops::attention
