@@ -1,4 +1,4 @@
-"""Data-parallel training on `hccl`, as written for a card. See docs/distributed.md."""
+"""Data-parallel training on `hccl`, as written for a card. See docs/guide/distributed.md."""
 
 import os
 

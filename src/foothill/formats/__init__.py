@@ -1,1 +1,1 @@
-"""Ascend's storage formats: the parts that are Python. docs/formats.md describes them."""
+"""Ascend's storage formats: the parts that are Python. docs/guide/formats.md describes them."""

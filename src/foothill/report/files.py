@@ -1,4 +1,4 @@
-"""Report files. docs/reports.md defines the JSON format: add fields, but never change one."""
+"""Report files. docs/guide/reports.md defines the JSON format: add fields, but never change one."""
 
 import json
 import os

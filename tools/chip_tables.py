@@ -1,4 +1,4 @@
-"""Rewrites the tables in docs/chips.md from the data in csrc/chips. Run it after a build."""
+"""Rewrites the tables in the docs from the data in csrc/chips. Run it after a build."""
 
 import collections
 import re
@@ -6,7 +6,8 @@ from pathlib import Path
 
 from foothill import _chips
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "chips.md"
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+PAGES = [DOCS / "guide" / "chips.md", DOCS / "reference" / "aten.md"]
 
 
 def table(header, rows):
@@ -79,10 +80,12 @@ def operators():
 def with_current_tables(page):
     for make in (chips, capabilities, refusals, operators):
         marker = f"<!-- generated: {make.__name__} -->\n"
-        before, _, rest = page.partition(marker)
-        page = before + marker + make() + rest[rest.index("<!-- end -->") :]
+        before, found, rest = page.partition(marker)
+        if found:
+            page = before + marker + make() + rest[rest.index("<!-- end -->") :]
     return page
 
 
 if __name__ == "__main__":
-    PAGE.write_text(with_current_tables(PAGE.read_text()))
+    for path in PAGES:
+        path.write_text(with_current_tables(path.read_text()))
