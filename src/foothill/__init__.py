@@ -11,7 +11,7 @@ from typing import Any
 from foothill._activation import built_files as _built_files
 from foothill._activation import enable, is_enabled
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Public names that need PyTorch, and the modules that hold them.
 _ON_DEMAND: dict[str, str] = {
