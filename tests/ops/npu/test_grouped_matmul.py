@@ -6,7 +6,7 @@ import torch.nn.functional as F
 import torch_npu
 from hypothesis import given
 from hypothesis import strategies as st
-from quant_support import integers, pack_int4, truncated
+from ops.npu.quant_support import integers, pack_int4, truncated
 from support import FLOATS, on_npu, opcheck, use_chip
 
 SIZES = [5, 0, 17, 1]

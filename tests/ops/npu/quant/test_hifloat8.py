@@ -4,7 +4,7 @@ import pickle
 import pytest
 import torch
 import torch_npu
-from quant_support import HIFLOAT8, hifloat8_round
+from ops.npu.quant_support import HIFLOAT8, hifloat8_round
 from support import FLOATS, use_chip
 from torch_npu import HiFloat8Tensor, npu_dtype_cast
 

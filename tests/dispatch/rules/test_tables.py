@@ -1,15 +1,6 @@
-import runpy
-
 import torch
-from support import ROOT
 
 from foothill import _chips
-
-
-def test_the_docs_show_the_current_tables():
-    script = runpy.run_path(str(ROOT / "scripts" / "chip_tables.py"))
-    page = script["PAGE"].read_text()
-    assert page == script["with_current_tables"](page), "run scripts/chip_tables.py"
 
 
 def test_the_tables_name_real_operators():

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch_npu
-from attention_support import on_meta
+from ops.npu.attention_support import on_meta
 from support import on_npu, use_chip
 
 prompt = torch_npu.npu_prompt_flash_attention

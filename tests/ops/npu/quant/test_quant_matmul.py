@@ -1,7 +1,7 @@
 import pytest
 import torch
 import torch_npu
-from quant_support import HIFLOAT8, hifloat8_round, integers, npu, pack_int4, truncated
+from ops.npu.quant_support import HIFLOAT8, hifloat8_round, integers, npu, pack_int4, truncated
 from support import use_chip
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch_npu
-from attention_support import compressed_mask
+from ops.npu.attention_support import compressed_mask
 from support import opcheck
 from torch.testing import assert_close
 

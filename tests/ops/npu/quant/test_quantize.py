@@ -1,7 +1,7 @@
 import pytest
 import torch
 import torch_npu
-from quant_support import HIFLOAT8, hifloat8_round, integers, npu, pack_int4
+from ops.npu.quant_support import HIFLOAT8, hifloat8_round, integers, npu, pack_int4
 from support import FLOATS, use_chip
 from torch_npu import npu_anti_quant, npu_dynamic_mx_quant, npu_dynamic_quant, npu_quantize
 

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 import torch_npu
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ops.fused.common import compare, dtypes, leading_sizes, lengths, strided
 from ops.norm_support import assert_close, exact, rand
+from ops.npu.fused.common import compare, dtypes, leading_sizes, lengths, strided
 from support import FLOATS
 
 row_shapes = st.tuples(leading_sizes(0, 1), lengths).map(lambda parts: [*parts[0], parts[1]])

@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 import torch_npu
-from attention_support import (
+from ops.npu.attention_support import (
     assert_rounded,
     attention,
     compressed_mask,

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 import torch_npu
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from quant_support import HIFLOAT8, hifloat8_round, integers, npu, truncated
+from ops.npu.quant_support import HIFLOAT8, hifloat8_round, integers, npu, truncated
 from support import FLOATS, use_chip
 from torch_npu.contrib.module import QuantConv2d
 

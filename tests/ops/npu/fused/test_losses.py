@@ -6,8 +6,8 @@ import torch.nn.functional as F
 import torch_npu
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ops.fused.common import compare, dtypes, leading_sizes, strided
 from ops.norm_support import rand
+from ops.npu.fused.common import compare, dtypes, leading_sizes, strided
 from support import use_chip
 
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 import torch_npu
-from ops.fused.common import as_tuple
 from ops.norm_support import rand
+from ops.npu.fused.common import as_tuple
 from support import opcheck
 from torch.autograd import forward_ad
 

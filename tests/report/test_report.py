@@ -246,7 +246,7 @@ def test_json_still_holds_everything_that_version_1_promised():
 
 
 def test_the_manual_names_every_json_field_and_kind():
-    manual = (ROOT / "docs" / "reports.md").read_text()
+    manual = (ROOT / "docs" / "guide" / "reports.md").read_text()
     names = {kind.value for kind in Kind}
     json.load(io.StringIO(json.dumps(files.to_json(sample_report()))), object_hook=names.update)
     assert [name for name in sorted(names) if f"`{name}`" not in manual] == []

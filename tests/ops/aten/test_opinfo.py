@@ -10,7 +10,7 @@ import warnings
 
 import pytest
 import torch
-from opinfo_exceptions import STAYS_ON_CPU, UNINITIALISED, reason_to_skip
+from ops.aten.opinfo_exceptions import STAYS_ON_CPU, UNINITIALISED, reason_to_skip
 from support import use_chip
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map

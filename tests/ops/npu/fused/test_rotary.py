@@ -3,8 +3,8 @@ import torch
 import torch_npu
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ops.fused.common import compare, dtypes, leading_sizes, lengths, strided
 from ops.norm_support import assert_close, exact, rand
+from ops.npu.fused.common import compare, dtypes, leading_sizes, lengths, strided
 from support import FLOATS, use_chip
 
 
