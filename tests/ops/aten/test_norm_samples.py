@@ -6,9 +6,9 @@ purpose, and in half precision the CPU's own results are the less accurate.
 
 import pytest
 import torch
+from opinfo_samples import op_db
 from ops.norm_support import assert_close, exact, rand
 from support import FLOATS, use_chip
-from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 NAMES = {

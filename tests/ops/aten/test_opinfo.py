@@ -1,7 +1,7 @@
 """PyTorch's own operator samples, run on the npu and on the CPU.
 
 Each sample is checked forward, backward, in place and with `out=`: values, dtypes and devices.
-The chip is lenient here, so that what it refuses is compared too. tests/rules/ has the refusals.
+The chip is lenient here, so that what it refuses is compared too.
 """
 
 import functools
@@ -10,9 +10,9 @@ import warnings
 
 import pytest
 import torch
+from opinfo_samples import op_db
 from ops.aten.opinfo_exceptions import STAYS_ON_CPU, UNINITIALISED, reason_to_skip
 from support import use_chip
-from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
 # CI takes a few samples of each operator. The slow run takes more, in more dtypes.
@@ -64,7 +64,8 @@ def tensors_in(values):
 
 
 def seeded(function, args, kwargs):
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)  # torch.manual_seed takes a traceback for each GPU API.
+    torch.npu.manual_seed_all(0)
     return function(*args, **kwargs)
 
 
