@@ -77,7 +77,7 @@ def test_no_own_kernel_goes_round_the_launch():
 
 
 def test_no_operator_of_pytorch_goes_round_the_launch():
-    from torch.testing._internal.common_methods_invocations import op_db
+    from opinfo_samples import op_db
 
     def forward_and_backward(op, x, args, kwargs):
         results = [t for t in tree_leaves(op(x, *args, **kwargs)) if torch.is_tensor(t)]
@@ -183,16 +183,19 @@ def test_a_storage_that_is_too_small_is_an_error(keep):
             use_chip(call.chip, lenient=call.lenient)
             if call.operator in (
                 "aten::contiguous",
+                "npu::npu_format_cast.Tensor",
                 "npu::get_npu_format",
                 "npu::get_storage_size",
             ):
-                continue  # These read no memory.
+                continue  # As sampled, these read no memory.
             for index in range(len(tensors_of((call.args, call.kwargs)))):
                 args, kwargs = on_npu((call.args, call.kwargs))
                 storage = tensors_of((args, kwargs))[index].untyped_storage()
                 storage.resize_(keep * (storage.nbytes() - 1))
-                if call.operator == "npu::npu_format_cast.Tensor" and index == 1:
-                    continue
+                if call.operator == "aten::native_batch_norm_backward" and index in (
+                    (3, 4) if args[7] else (5, 6)
+                ):
+                    continue  # It reads only one pair of statistics.
                 with pytest.raises(RuntimeError, match="storage"):
                     os.write(1, f"{call.operator} {index}\n".encode())
                     find_operator(call.operator)(*args, **kwargs)

@@ -1,5 +1,7 @@
 """What a program may do to a tensor while a collective on it is pending."""
 
+import gc
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -85,6 +87,13 @@ def test_freed_memory_is_neither_read_nor_written(rank, size):
         for tensor in tensors:
             tensor.set_()
 
+    def held():
+        torch.npu.synchronize()
+        torch.npu.empty_cache()
+        return torch.npu.memory_reserved(), torch.npu.memory_stats()["active_bytes.all.current"]
+
+    gc.collect()
+    inherited = held()  # From the process that this rank was forked from.
     gate = dist.new_group()
     for call, expected in CALLS:
         for spoil in (free, free_and_unmap, grow, repoint, list.clear):
@@ -101,9 +110,7 @@ def test_freed_memory_is_neither_read_nor_written(rank, size):
                 assert values(tensors[0]) == expected
 
     del tensors, others, meanwhile
-    torch.npu.synchronize()
-    torch.npu.empty_cache()
-    assert torch.npu.memory_reserved() == torch.npu.memory_stats()["active_bytes.all.current"] == 0
+    assert held() == inherited
 
 
 @on_ranks(2)

@@ -6,6 +6,7 @@
 #include <sstream>
 #include <utility>
 
+#include "dispatch/launch.h"
 #include "ops/framework/argument.h"
 #include "runtime/device/device.h"
 #include "runtime/memory/layout.h"
@@ -68,7 +69,8 @@ void restore_storage(const Tensor& tensor, Metadata& metadata) {
     if (!chips::violated_rank_rule(*format, sizes->size()).empty()) return;
     layout = runtime::reformatted("load", layout, runtime::granted_format(*format, *sizes, false));
   }
-  runtime::set_layout(tensor, std::move(layout));
+  // Padding is zeroed, and may move the values.
+  dispatch::launch("load", {tensor}, {tensor}, [&] { runtime::set_layout(tensor, layout); });
 }
 
 [[maybe_unused]] const bool kDescribesStorages =

@@ -6,6 +6,7 @@
 #include <ATen/ops/empty_like_native.h>
 #include <torch/library.h>
 
+#include "dispatch/launch.h"
 #include "dispatch/rules/conversions.h"
 #include "ops/framework/call.h"
 #include "ops/framework/storage_copies.h"
@@ -95,7 +96,9 @@ Tensor empty_like(const Tensor& self, optional<at::ScalarType> dtype, optional<a
                   optional<at::Device> device, optional<bool> pin_memory,
                   optional<at::MemoryFormat> memory_format) {
   Tensor result = at::native::empty_like(self, dtype, layout, device, pin_memory, memory_format);
-  runtime::inherit_format(result, self);
+  if (result.is_privateuseone() && has_private_format(self)) {  // Padding is zeroed.
+    dispatch::launch("empty_like", {}, {result}, [&] { runtime::inherit_format(result, self); });
+  }
   return result;
 }
 

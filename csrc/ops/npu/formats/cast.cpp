@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "dispatch/launch.h"
 #include "ops/framework/boxed.h"
 #include "ops/npu/formats/operators.h"
 #include "runtime/device/device.h"
@@ -63,8 +64,10 @@ Tensor make_empty(const Call& call, const args::EmptyWithFormat& a, bool keep_fo
   Tensor result = at::empty(a.size, at::dtype(c10::dtype_or_default(a.dtype)).device(device));
   if (!is_real(result)) return result;
   const Format granted = runtime::granted_format(format, a.size, keep_format);
-  runtime::set_layout(result,
-                      runtime::reformatted(call.op(), StorageLayout::plain(result), granted));
+  const StorageLayout padded =
+      runtime::reformatted(call.op(), StorageLayout::plain(result), granted);
+  // Padding is zeroed.
+  dispatch::launch(call.op(), {}, {result}, [&] { runtime::set_layout(result, padded); });
   return result;
 }
 
