@@ -44,8 +44,8 @@ def only_findings():
 
 
 def cases():
-    yield case("ResNet-50 training step, reported", "batch 2", resnet_step, syncs=1)
+    yield case("reporting a training step", "ResNet-50, batch 2", resnet_step, syncs=1)
     resnet.cache_clear()
     yield case(
-        "nothing but findings, reported", "10,000 calls of item()", only_findings, syncs=10_000
+        "reporting nothing but findings", "10,000 calls of item()", only_findings, syncs=10_000
     )
