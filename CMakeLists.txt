@@ -39,6 +39,7 @@ endif()
 
 include(cmake/torch.cmake)
 foothill_layer(chips)
+include(cmake/rules.cmake)
 foothill_layer(runtime foothill_chips foothill_torch)
 foothill_layer(delegate foothill_runtime)
 foothill_layer(dispatch foothill_delegate)

@@ -1,4 +1,4 @@
-"""Writes what follows from the tables of operators. The build runs it with --build."""
+"""Writes what follows from the tables of operators and rules. The build runs it."""
 
 import argparse
 import sys
@@ -6,6 +6,8 @@ from pathlib import Path
 
 from operator_table import cpp, reference, stubs
 from operator_table.table import Table, TableError
+from rule_table import cpp as rules_cpp
+from rule_table.rule import read_rules
 
 REFERENCE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "operators.md"
 
@@ -17,11 +19,26 @@ def write(path, text):
         path.write_text(text, encoding="utf-8")
 
 
+def write_rules(folder):
+    rules = read_rules()
+    tables = sorted({rule.table for rule in rules})
+    for table in tables:
+        own = [rule for rule in rules if rule.table == table]
+        write(folder / "rules" / f"{table}.h", rules_cpp.header(own))
+        write(folder / "rules" / f"{table}.cpp", rules_cpp.source(table, own))
+    write(folder / "rule_tables.cpp", rules_cpp.index(tables))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, metavar="FOLDER", help="write C++ and type stubs")
     parser.add_argument("--docs", action="store_true", help="write the reference page")
+    parser.add_argument("--rules", type=Path, metavar="FOLDER", help="write the rules' C++")
     options = parser.parse_args()
+    if options.rules:
+        write_rules(options.rules / "chips")
+    if not (options.docs or options.build):
+        return
     table = Table()
     if options.docs:
         write(REFERENCE, reference.page(table))

@@ -14,6 +14,7 @@
 #include "dispatch/rules/formats.h"
 #include "dispatch/rules/gelu.h"
 #include "dispatch/rules/host_syncs.h"
+#include "dispatch/rules/tables.h"
 #include "runtime/fork.h"
 
 namespace foothill::dispatch {
@@ -65,9 +66,12 @@ OperatorInfo describe(const c10::OperatorHandle& handle) {
   }
   correct_accesses(op);
   op.adds_name_to_errors = !handle.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU);
-  if (add_conversion_rules(op)) return op;
-
   const chips::OperatorRules card = chips::rules_for(op.schema.name(), op.schema.overload_name());
+  if (add_conversion_rules(op)) {
+    add_rule(op, table_rule(op, card));
+    return op;
+  }
+
   op.may_overflow = card.work != chips::Work::kMoves && card.work != chips::Work::kSelects;
   op.takes_overflow = op.name == "_amp_foreach_non_finite_check_and_unscale";
   op.widens_steps = delegate::Adapter(op.schema).widens_steps();
@@ -78,6 +82,7 @@ OperatorInfo describe(const c10::OperatorHandle& handle) {
   add_rule(op, host_sync_rule(handle));
   if (!on_cpu) add_rule(op, dtype_rule(op, card));
   add_rule(op, format_rule(op, card));
+  add_rule(op, table_rule(op, card));
   for (auto [own, end] = own_rules().equal_range(op.name); own != end; ++own) {
     add_rule(op, own->second(op));
   }

@@ -14,6 +14,8 @@ constexpr chips::Dtypes bit_of(c10::ScalarType dtype) {
 static_assert(bit_of(c10::kByte) == chips::dtypes::kUInt8 &&
               bit_of(c10::kBool) == chips::dtypes::kBool &&
               bit_of(c10::kBFloat16) == chips::dtypes::kBrainFloat16 &&
+              bit_of(c10::kFloat8_e4m3fn) == chips::dtypes::kFloat8E4m3 &&
+              bit_of(c10::kFloat8_e8m0fnu) == chips::dtypes::kFloat8E8m0 &&
               bit_of(c10::kUInt64) == chips::dtypes::kUInt64 &&
               static_cast<int>(c10::ScalarType::NumOptions) <= 64);
 

@@ -91,15 +91,36 @@ void refuse(std::string_view op, ErrorCode code, const std::string& reason) {
 }
 
 void refuse(std::string_view op, ErrorCode code, const std::string& reason, std::string_view fix) {
-  if (KernelScope::active() && KernelScope::current()->traits.already_refused) return;
+  refuse(op, {{chips::Evidence::kManual, ""}, code, fix}, reason);
+}
+
+bool refuse(std::string_view op, const Refusal& refusal, const std::string& reason) {
+  if (KernelScope::active() && KernelScope::current()->traits.already_refused) return false;
   const std::string_view first_line = std::string_view(reason).substr(0, reason.find('\n'));
-  if (is_muted({FindingKind::kRefusal, op, first_line, fix})) return;
-  record_finding(FindingKind::kRefusal, op, first_line, fix);
-  if (!settings().lenient) {
-    ++thread_refusals;
-    fail(op, code, reason);
+  const bool is_guess = refusal.basis.evidence == chips::Evidence::kInferred;
+  const Finding finding{is_guess ? FindingKind::kDoubt : FindingKind::kRefusal, op, first_line,
+                        refusal.fix, refusal.basis};
+  if (is_muted(finding)) return false;
+  record_finding(finding);
+  if (is_guess) return false;
+  if (settings().lenient) {
+    print_once(c10::str("The card would refuse ", op, ": ", first_line));
+    return true;
   }
-  print_once(c10::str("The card would refuse ", op, ": ", first_line));
+  ++thread_refusals;
+  const std::string message =
+      c10::str(op, ": ", reason, "\nEvidence: ", name_of(refusal.basis.evidence), " (",
+               refusal.basis.source, ")", error_trailer(refusal.code));
+  TORCH_CHECK_TYPE(refusal.error != chips::Rule::kType, message);
+  TORCH_CHECK_VALUE(refusal.error != chips::Rule::kValue, message);
+  TORCH_CHECK_INDEX(refusal.error != chips::Rule::kIndex, message);
+  TORCH_CHECK_NOT_IMPLEMENTED(refusal.error != chips::Rule::kNotImplemented, message);
+  TORCH_CHECK(false, message);
+}
+
+std::string vendor_error(std::string_view kernel, std::string_view complaint) {
+  return c10::str("\nNPU function error: call ", kernel, " failed, error code is 161002",
+                  "\nAclNN_Parameter_Error(EZ1001): ", complaint, ".");
 }
 
 uint64_t refusals_thrown() {
@@ -108,10 +129,11 @@ uint64_t refusals_thrown() {
 
 void require(std::string_view op, const chips::Capability& capability, ErrorCode code) {
   if (supports(capability)) return;
-  refuse(op, code,
+  const std::string fix =
+      c10::str("Avoid ", capability.what, " on this chip, or move to one that has it.");
+  refuse(op, {capability.basis, code, fix},
          c10::str(settings().chip.name, " does not support ", capability.what,
-                  "; chips that do: ", chips::family_names(capability.families)),
-         c10::str("Avoid ", capability.what, " on this chip, or move to one that has it."));
+                  "; chips that do: ", chips::family_names(capability.families)));
 }
 
 void not_implemented(const std::string& what) {

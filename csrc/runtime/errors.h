@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "chips/capabilities.h"
+#include "chips/rule.h"
 
 namespace foothill::runtime {
 
@@ -46,7 +47,21 @@ std::string error_trailer(int code);
 // Throws RuntimeError "<op>: <reason>" with the trailer.
 [[noreturn]] void fail(std::string_view op, ErrorCode code, const std::string& reason);
 
-// Fails because the card would, though a result could be computed. Lenient mode warns and returns.
+struct Refusal {
+  chips::Basis basis;
+  ErrorCode code;
+  std::string_view fix = {};  // Advice for the report, as a sentence.
+  chips::Rule::Error error = chips::Rule::kRuntime;
+};
+
+// Fails because the card would, though a result could be computed. Lenient mode warns and returns
+// true. A guess is only a doubt. Most callers want apply_rule(), of runtime/rules.h.
+bool refuse(std::string_view op, const Refusal& refusal, const std::string& reason);
+
+// The further lines of a reason, for a check inside one of the vendor's kernels.
+std::string vendor_error(std::string_view kernel, std::string_view complaint);
+
+// TRANSITIONAL: it gives no evidence.
 void refuse(std::string_view op, ErrorCode code, const std::string& reason);
 
 // Refuses, naming the chips that have the capability, unless this chip is among them.

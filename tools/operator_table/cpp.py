@@ -87,6 +87,10 @@ def _chips(names):
     return " | ".join(f"chips::k{name}" for name in names)
 
 
+def _basis(row):
+    return _braced([f"chips::Evidence::k{row.evidence.title()}", _text(row.source)])
+
+
 def _dtypes(names):
     return _braced(f"at::ScalarType::{DTYPES[name]}" for name in names)
 
@@ -110,7 +114,14 @@ def _limits(entry):
             limit.multiple_of,
         ]
         yield _braced(
-            [*where, *bounds, _dtypes(limit.dtypes), _chips(limit.chips), CODES[limit.code]]
+            [
+                *where,
+                *bounds,
+                _dtypes(limit.dtypes),
+                _chips(limit.chips),
+                CODES[limit.code],
+                _basis(limit),
+            ]
         )
 
 
@@ -157,7 +168,7 @@ def _entry(entry, structs):
         "function": entry.has_function and thunk(f"{function}({unpacked()})", entry.new_results),
         "front": entry.front and thunk(f"{function}_front({unpacked()}, frame.next())"),
         "capability": _braced(
-            [_text(entry.feature or entry.schema.name), _chips(entry.chips), _text(entry.source)]
+            [_text(entry.feature or entry.schema.name), _chips(entry.chips), _basis(entry)]
         ),
         "kernels": entry.generations and _kernels(entry),
         "dtypes": _braced(_braced([index(n), _dtypes(d)]) for n, d in entry.dtypes.items()),

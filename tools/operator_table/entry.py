@@ -65,14 +65,19 @@ class Limit:
     multiple_of: int = 1
     chips: list[str] = field(default_factory=lambda: CHIPS)
     code: str = "param"
+    evidence: str = ""  # These two are the entry's, unless they are given.
+    source: str = ""
 
     @classmethod
     def read(cls, argument, keys):
         shared = {"chips": read_chips(keys.get("chips", CHIPS))}
         if "code" in keys:
             shared["code"] = one_of(keys["code"], CODES, "code")
+        if "evidence" in keys or "source" in keys:
+            shared["evidence"] = one_of(keys.get("evidence"), EVIDENCE, "evidence")
+            shared["source"] = keys.get("source", "")
         for on, rule in keys.items():
-            one_of(on, ["dtype", "rank", "size", "empty", "value", "chips", "code"], "limit")
+            one_of(on, ["dtype", "rank", "size", "empty", "value", "code", *shared], "limit")
             if on == "dtype":
                 yield cls(argument, on, read_dtypes(rule), **{"code": "type"} | shared)
             elif on == "empty" and not rule:
@@ -155,6 +160,9 @@ class Entry:
             "sample": samples,
         }
         entry = make(cls, keys | parsed, family=family)
+        for limit in limits:
+            limit.evidence = limit.evidence or entry.evidence
+            limit.source = limit.source or entry.source
         entry.check()
         return entry
 

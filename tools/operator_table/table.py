@@ -17,11 +17,13 @@ class TableError(Exception):
 
 
 @contextlib.contextmanager
-def blaming(family, name):
+def blaming(table, name):
+    """The table is a path, or the name of a family of operators."""
     try:
         yield
     except (ValueError, TypeError, SyntaxError, yaml.YAMLError) as error:
-        raise TableError(f"{family}/operators.yaml: {name}: {error}") from error
+        path = table if isinstance(table, Path) else Path(table, "operators.yaml")
+        raise TableError(f"{path.parent.name}/{path.name}: {name}: {error}") from error
 
 
 class _Loader(yaml.SafeLoader):
@@ -36,8 +38,8 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
-def _read(path):
-    with blaming(path.parent.name, "cannot be read"):
+def read_entries(path):
+    with blaming(path, "cannot be read"):
         entries = yaml.load(path.read_text(encoding="utf-8"), _Loader)
         if not isinstance(entries, list) or not all(isinstance(keys, dict) for keys in entries):
             raise ValueError("it must be a list of entries")
@@ -48,7 +50,7 @@ class Table:
     def __init__(self, folder=FOLDER):
         self.entries = {}
         for path in sorted(folder.glob("*/operators.yaml")):
-            for keys in _read(path):
+            for keys in read_entries(path):
                 with blaming(path.parent.name, keys.get("schema", "").partition("(")[0]):
                     self._add(Entry.read(path.parent.name, keys))
         for step in (self._link_form, self._add_functional_form, self._link_backward):

@@ -18,7 +18,7 @@ inline void bind_tables(pybind11::module_& m) {
     for (const Capability& row :
          {kBFloat16, kInfNan, kSaturationOnRequest, kAclopKernels, kJitByDefault,
           kInternalFormatsByDefault, kExactGelu, kTrueFloat32, kDocumentedDtypes}) {
-      rows.append(py::make_tuple(row.what, family_names(row.families), row.source));
+      rows.append(py::make_tuple(row.what, family_names(row.families), row.basis.source));
     }
     return rows;
   });

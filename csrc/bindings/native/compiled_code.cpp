@@ -63,7 +63,7 @@ class Rehearsal {
   py::object record(const py::function& pass) {
     const Diversion diversion([this](const Finding& finding, const Origin& origin) {
       found_.push_back({finding.kind, std::string(finding.op), std::string(finding.detail),
-                        std::string(finding.fix), origin});
+                        std::string(finding.fix), finding.basis, origin});
     });
     return pass();
   }
@@ -79,9 +79,10 @@ class Rehearsal {
   struct Found {
     runtime::FindingKind kind;
     std::string op, detail, fix;
+    chips::Basis basis;
     Origin origin;
 
-    Finding finding() const { return {kind, op, detail, fix}; }
+    Finding finding() const { return {kind, op, detail, fix, basis}; }
   };
 
   // A complete rehearsal has met all that ATen's rules have to say of the program. Other operators'

@@ -30,9 +30,8 @@ std::string vendor_kernel_name(std::string_view stem) {
 
 // The lines that programs match on. The report leaves them out.
 std::string vendor_error(std::string_view kernel, chips::Dtypes dtypes) {
-  return c10::str("\nNPU function error: call ", kernel, " failed, error code is 161002",
-                  "\nAclNN_Parameter_Error(EZ1001): Tensor self not implemented for ",
-                  chips::vendor_dtype_names(dtypes), ".");
+  return runtime::vendor_error(
+      kernel, "Tensor self not implemented for " + chips::vendor_dtype_names(dtypes));
 }
 
 void refuse_as_reported(std::string_view op, const chips::ReportedRefusal& refusal,

@@ -69,6 +69,10 @@ class NamedValues {
   ConstValues values_;
 };
 
+bool aclnn_takes_product(std::string_view stem, const NamedValues& arguments) {
+  return runtime::aclnn_multiplies(arguments[stem == "addmm" ? "mat1" : "self"], arguments["mat2"]);
+}
+
 class FormatRule {
  public:
   FormatRule(const OperatorInfo& op, const chips::OperatorRules& card)
@@ -98,8 +102,7 @@ bool FormatRule::runs_on_aclop(const NamedValues& arguments) const {
   if (!arguments.first_private.defined()) return kernels_.aclop && runtime::options().jit_compile;
   const std::string_view format = chips::name_of(runtime::format_of(arguments.first_private));
   const bool product = lists(kProducts, stem_);
-  if (product && !runtime::options().jit_compile &&
-      runtime::aclnn_multiplies(arguments[stem_ == "addmm" ? "mat1" : "self"], arguments["mat2"])) {
+  if (product && !runtime::options().jit_compile && aclnn_takes_product(stem_, arguments)) {
     return false;
   }
   if (kernels_.aclop && runtime::supports(chips::kAclopKernels)) return true;
@@ -175,6 +178,18 @@ Rule format_rule(const OperatorInfo& op, const chips::OperatorRules& card) {
   // A list operator can always be run tensor by tensor, so no format rules it out.
   if (!card.kernels.any() || op.name.starts_with("_foreach_")) return {};
   return FormatRule(op, card);
+}
+
+chips::Generation generation_of(std::string_view stem, chips::CardKernels kernels,
+                                const c10::FunctionSchema& schema, ConstValues arguments) {
+  using enum chips::Generation;
+  if (!kernels.aclop || !runtime::supports(chips::kAclopKernels)) return kAclnn;
+  if (!kernels.aclnn || runtime::options().jit_compile) return kAclop;
+  if (!runtime::private_formats_exist) return kAclnn;
+  const NamedValues named(schema, arguments);
+  const bool blocked = named.first_private.defined() &&
+                       !(lists(kProducts, stem) && aclnn_takes_product(stem, named));
+  return blocked ? kAclop : kAclnn;
 }
 
 void apply_formats(const Verdict& verdict, ConstValues results) {

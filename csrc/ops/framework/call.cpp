@@ -10,17 +10,15 @@
 #include "runtime/machine.h"
 #include "runtime/memory/layout.h"
 #include "runtime/report/findings.h"
+#include "runtime/rules.h"
 
 namespace foothill::ops {
-namespace {
 
 std::string joined(Reason reason) {
   std::ostringstream text;
   for (const ReasonPart& part : reason) text << part;
   return text.str();
 }
-
-}  // namespace
 
 Call::Call(std::string_view op, std::initializer_list<Argument> inputs)
     : op_(op), device_(c10::DeviceType::CPU) {
@@ -52,6 +50,11 @@ void Call::fail_for(ErrorCode code, Reason reason) const {
 
 void Call::refuse_for(ErrorCode code, Reason reason) const {
   runtime::refuse(op_, code, joined(reason));
+}
+
+void Call::apply(const chips::Rule& rule, Reason got) const {
+  if (is_repeat_ || (rule.generation && rule.generation != generation())) return;
+  runtime::apply_rule(op_, rule, joined(got));
 }
 
 // PyTorch lets None through to an argument that is not optional.

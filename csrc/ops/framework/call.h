@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "chips/capabilities.h"
+#include "chips/rule.h"
 #include "ops/framework/argument.h"
 #include "ops/framework/reason.h"
 #include "runtime/errors.h"
@@ -23,11 +24,9 @@ using runtime::ErrorCode;
 using enum runtime::ErrorCode;
 using Dtypes = std::initializer_list<at::ScalarType>;
 
-// Ascend has two generations of kernels: the older aclop and the newer aclnn. Here they differ only
-// in what they refuse, and in the dtypes and formats of some results.
-enum class Generation { kAclop, kAclnn };
+using chips::Generation;
 
-// Which of them an operator has.
+// Which generations an operator has.
 enum class Kernels {
   kBoth,
   kAclopOnly,
@@ -73,8 +72,21 @@ class Call {
   void check_like(const Argument& tensor, c10::SymIntArrayRef shape, at::ScalarType dtype) const;
   void check_like(const Argument& tensor, const Tensor& model) const;
 
-  // Limits of the card alone. Lenient mode goes on, so what follows must cope.
+  // Limits of the card alone. Lenient mode goes on, so what follows must cope. The rule knows its
+  // chips and generation, and `got` completes "but got ...".
 
+  template <class... Parts>
+  void refuse(const chips::Rule& rule, const Parts&... got) const {
+    apply(rule, {got...});
+  }
+  template <class... Parts>
+  void refuse_unless(bool holds, const chips::Rule& rule, const Parts&... got) const {
+    if (!holds) apply(rule, {got...});
+  }
+  // For a rule that is a finding.
+  void record(const chips::Rule& rule) const { apply(rule, {}); }
+
+  // TRANSITIONAL: these give no evidence.
   template <class... Parts>
   void refuse(ErrorCode code, const Parts&... reason) const {
     refuse_for(code, {reason...});
@@ -118,6 +130,7 @@ class Call {
 
  private:
   [[noreturn]] void fail_for(ErrorCode code, Reason reason) const;
+  void apply(const chips::Rule& rule, Reason got) const;
   void refuse_for(ErrorCode code, Reason reason) const;
   const Argument* input_that_blocks_aclnn(Kernels kernels) const;
   Generation generation_among(Kernels kernels) const;

@@ -5,6 +5,7 @@
 
 #include <initializer_list>
 #include <ostream>
+#include <string>
 
 namespace foothill::ops {
 
@@ -34,5 +35,7 @@ class ReasonPart {
 };
 
 using Reason = std::initializer_list<ReasonPart>;
+
+std::string joined(Reason reason);
 
 }  // namespace foothill::ops

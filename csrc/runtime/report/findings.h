@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "chips/evidence.h"
+
 namespace foothill::runtime {
 
 // Gravest first, in the order of foothill.report.model.Kind.
@@ -14,6 +16,7 @@ enum class FindingKind : uint8_t {
   kGap,
   kLost,  // Only the reader of the journals finds these.
   kCpuFallback,
+  kDoubt,
   kUndocumentedDtype,
   kPrecisionChange,
   kUpstreamDefect,
@@ -28,6 +31,7 @@ struct Finding {
   std::string_view op;
   std::string_view detail;  // What the card does, as a clause: "float64 becomes float32".
   std::string_view fix;     // What to do about it, as a sentence. May be empty.
+  chips::Basis basis = {};
 };
 
 // Runs on the thread that met the finding.
@@ -40,17 +44,22 @@ inline bool recording_findings() {
 }
 
 // The listener takes Python's interpreter lock, so the caller must hold no lock of its own.
+inline void record_finding(const Finding& finding) {
+  if (const FindingListener listener = finding_listener.load(std::memory_order_acquire)) {
+    listener(finding);
+  }
+}
+
+// TRANSITIONAL: it gives no evidence.
 inline void record_finding(FindingKind kind, std::string_view op, std::string_view detail,
                            std::string_view fix = "") {
-  if (const FindingListener listener = finding_listener.load(std::memory_order_acquire)) {
-    listener({kind, op, detail, fix});
-  }
+  record_finding({kind, op, detail, fix});
 }
 
 // Something that Foothill lacks, as "<subject>" or "<subject>: <advice>".
 void record_gap(std::string_view what);
 
-// The refuse() of errors.h, with advice for the report.
+// TRANSITIONAL: it gives no evidence.
 enum ErrorCode : int;
 void refuse(std::string_view op, ErrorCode code, const std::string& reason, std::string_view fix);
 

@@ -71,13 +71,14 @@ class Journal {
 
   void count(const Finding& finding, const Origin& origin) {
     std::string place = describe_place(finding.kind, finding.op, origin);
-    std::string text = join({finding.detail, finding.fix});
+    std::string text =
+        join({finding.detail, finding.fix, name_of(finding.basis.evidence), finding.basis.source});
     const std::scoped_lock lock(mutex_);
     if (!open()) return;
     const bool full = entries_ >= kMaxEntries - kCatchAllEntries;
     if (full && !places_.contains(place)) {
       place = describe_place(finding.kind, "", {});
-      text = join({"more findings, from too many lines to list", ""});
+      text = join({"more findings, from too many lines to list", "", "", ""});
     }
     std::vector<Variant>& variants = places_[place];
     auto variant = std::ranges::find(variants, text, &Variant::text);

@@ -74,6 +74,8 @@ def _finding(finding: Finding) -> dict[str, object]:
         "operator": finding.operator,
         "detail": finding.detail,
         "fix": finding.fix,
+        "evidence": finding.evidence or None,
+        "reference": finding.reference or None,
         "source": _source(finding.source),
         "library": _source(finding.library),
         "count": finding.count,

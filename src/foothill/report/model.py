@@ -16,6 +16,7 @@ class Kind(enum.Enum):
     GAP = "gap"
     LOST = "lost"
     FALLBACK = "fallback"
+    DOUBT = "doubt"
     UNDOCUMENTED = "undocumented"
     PRECISION = "precision"
     DEFECT = "defect"
@@ -36,6 +37,7 @@ _NOUNS = {
     Kind.GAP: "gap",
     Kind.LOST: "lost record",
     Kind.FALLBACK: "CPU fallback",
+    Kind.DOUBT: "doubt",
     Kind.UNDOCUMENTED: "undocumented dtype",
     Kind.PRECISION: "precision change",
     Kind.DEFECT: "upstream defect",
@@ -88,6 +90,8 @@ class Finding:
     library: SourceLine  # Where the call left the library that it went through.
     count: int
     ranks: tuple[int, ...]
+    evidence: str = ""  # How Foothill knows that a card does so. Empty for its own gaps and losses.
+    reference: str = ""  # Where that evidence is.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -106,6 +106,8 @@ def _finding(finding: Finding) -> Element:
     text = tag("div", tag("p", tag("code.operator", finding.operator), " ", finding.detail))
     if finding.library != NOWHERE:
         text.append(tag("p.faint", "Through ", tag("code", str(finding.library))))
+    if finding.evidence:
+        text.append(tag("p.faint", f"Evidence: {finding.evidence} ({finding.reference})"))
     if finding.fix:
         text.append(tag("p.fix", finding.fix))
     count = tag(

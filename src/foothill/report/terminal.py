@@ -17,6 +17,7 @@ _STYLES = {
     Kind.GAP: "bold red",
     Kind.LOST: "bold red",
     Kind.FALLBACK: "yellow",
+    Kind.DOUBT: "yellow",
     Kind.UNDOCUMENTED: "yellow",
     Kind.PRECISION: "magenta",
     Kind.DEFECT: "magenta",
@@ -91,6 +92,8 @@ def _describe_finding(finding: Finding) -> Iterator[Text]:
     )
     if finding.library != NOWHERE:
         yield _plain(f"    through {finding.library}", "dim")
+    if finding.evidence:
+        yield _plain(f"    evidence: {finding.evidence} ({finding.reference})", "dim")
     if finding.fix:
         yield _plain(f"    fix: {finding.fix}", "green")
 

@@ -40,6 +40,11 @@ void check_choice(const Call& call, std::string_view name, const IValue& value,
             text);
 }
 
+template <class... Parts>
+void refuse(const Call& call, const Limit& limit, const Parts&... reason) {
+  runtime::refuse(call.op(), {limit.basis, limit.code}, joined({reason...}));
+}
+
 bool is_within(const Limit& limit, int64_t number) {
   return number >= limit.min && number <= limit.max && number % limit.multiple == 0;
 }
@@ -69,24 +74,24 @@ void check_tensor_limit(const Call& call, const Limit& limit, std::string_view n
                         const Tensor& tensor) {
   if (limit.subject == Limit::kDtype) {
     if (std::ranges::find(limit.dtypes, tensor.scalar_type()) != limit.dtypes.end()) return;
-    call.refuse(limit.code, name, " must be ", dtype_choices(limit.dtypes), ", but got ",
-                dtype_name(tensor.scalar_type()));
+    refuse(call, limit, name, " must be ", dtype_choices(limit.dtypes), ", but got ",
+           dtype_name(tensor.scalar_type()));
   } else if (limit.subject == Limit::kRank) {
     if (is_within(limit, tensor.dim())) return;
-    call.refuse(limit.code, name, " must have ", bounds_of(limit), " dimensions, but got ",
-                tensor.dim());
+    refuse(call, limit, name, " must have ", bounds_of(limit), " dimensions, but got ",
+           tensor.dim());
   } else if (tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides()) {
     return;  // See Call::has_known_sizes().
   } else if (limit.subject == Limit::kElements) {
-    call.refuse_unless(tensor.numel() != 0, limit.code, name, " must not be empty, but got shape ",
-                       tensor.sizes());
+    if (tensor.numel() != 0) return;
+    refuse(call, limit, name, " must not be empty, but got shape ", tensor.sizes());
   } else {
     const auto fits = [&](int dim) {
       return dim < -tensor.dim() || dim >= tensor.dim() || is_within(limit, tensor.size(dim));
     };
     if (std::ranges::all_of(limit.dims, fits)) return;
-    call.refuse(limit.code, sizes_named(limit.dims), " of ", name, " must be ", bounds_of(limit),
-                ", but got shape ", tensor.sizes());
+    refuse(call, limit, sizes_named(limit.dims), " of ", name, " must be ", bounds_of(limit),
+           ", but got shape ", tensor.sizes());
   }
 }
 
@@ -96,10 +101,10 @@ void check_limit(const Call& call, const Limit& limit, std::string_view name, co
     delegate::for_each_tensor(
         value, [&](const Tensor& tensor) { check_tensor_limit(call, limit, name, tensor); });
   } else if (value.isBool()) {
-    call.refuse_unless(is_within(limit, value.toBool()), limit.code, name, " must be ",
-                       value.toBool() ? "False" : "True");
+    if (is_within(limit, value.toBool())) return;
+    refuse(call, limit, name, " must be ", value.toBool() ? "False" : "True");
   } else if (value.isInt() && !is_within(limit, value.toInt())) {
-    call.refuse(limit.code, name, " must be ", bounds_of(limit), ", but got ", value.toInt());
+    refuse(call, limit, name, " must be ", bounds_of(limit), ", but got ", value.toInt());
   }
 }
 

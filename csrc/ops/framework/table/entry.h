@@ -45,6 +45,7 @@ struct Limit {
   Dtypes dtypes;
   chips::Families chips;
   ErrorCode code;
+  chips::Basis basis;
 };
 
 // One argument of the operator that a formula calls.

@@ -63,6 +63,7 @@ Operator::Operator(const Entry& entry)
     : entry_(entry),
       schema_(parse(entry.schema)),
       info_(schema_),
+      rules_(schema_),
       name_(schema_.name().substr(schema_.name().rfind(':') + 1)) {
   for (const int index : entry.writes) info_.accesses[index] = dispatch::Access::kUpdate;
   for (size_t i = 0; i < info_.accesses.size(); ++i) {
@@ -107,7 +108,11 @@ Call Operator::call_on(ConstValues arguments) const {
 }
 
 void Operator::check(ConstValues arguments) const {
-  check_entry(call_on(arguments), main_->entry_, main_->schema_, mains_arguments(arguments));
+  const Call call = call_on(arguments);
+  check_entry(call, main_->entry_, main_->schema_, mains_arguments(arguments));
+  if (main_->rules_.empty()) return;
+  dispatch::Verdict verdict;
+  main_->rules_.check(name_, mains_arguments(arguments), call.generation(), verdict);
 }
 
 void Operator::launch(Stack& stack) const {

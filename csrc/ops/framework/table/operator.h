@@ -8,6 +8,7 @@
 #include <string>
 
 #include "dispatch/operator_info.h"
+#include "dispatch/rules/tables.h"
 #include "ops/framework/boxed.h"
 #include "ops/framework/table/entry.h"
 
@@ -65,6 +66,7 @@ class Operator {
   const Entry& entry_;
   const c10::FunctionSchema schema_;
   dispatch::OperatorInfo info_;
+  dispatch::TableRules rules_;
   std::string name_;  // In errors. Forms and gradients that only Foothill calls use their main's.
   c10::SmallVector<size_t, 4> written_;
   const Operator* main_ = this;

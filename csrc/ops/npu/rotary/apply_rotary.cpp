@@ -58,7 +58,7 @@ void refuse_beyond_basic_rotation(const Call& call, const Tensor& query, const T
   const auto require_unless = [&](bool holds, const auto&... what) {
     if (holds) return;
     const std::string description = c10::str(what...);
-    call.require({description, chips::kGeneralRotary.families, chips::kGeneralRotary.source});
+    call.require({description, chips::kGeneralRotary.families, chips::kGeneralRotary.basis});
   };
   require_unless(layout != "BNSD" && layout != "SBND", "the layout ", layout);
   require_unless(mode == "half", "the rotary_mode ", mode);

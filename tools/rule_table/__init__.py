@@ -1,0 +1,1 @@
+"""Reads the card's rules in csrc/chips/rules/. docs/dev/rules.md describes their keys."""
