@@ -1,15 +1,19 @@
 """Writes what follows from the tables of operators and rules. The build runs it."""
 
 import argparse
+import json
 import sys
 from pathlib import Path
 
 from operator_table import cpp, reference, stubs
 from operator_table.table import Table, TableError
 from rule_table import cpp as rules_cpp
+from rule_table import reference as rules_reference
+from rule_table.probes import probes
 from rule_table.rule import read_rules
 
 REFERENCE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "operators.md"
+RULES = REFERENCE.with_name("rules.md")
 
 
 def write(path, text):
@@ -32,16 +36,20 @@ def write_rules(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, metavar="FOLDER", help="write C++ and type stubs")
-    parser.add_argument("--docs", action="store_true", help="write the reference page")
+    parser.add_argument("--docs", action="store_true", help="write the reference pages")
     parser.add_argument("--rules", type=Path, metavar="FOLDER", help="write the rules' C++")
+    parser.add_argument("--probes", type=Path, metavar="FILE", help="write the conformance probes")
     options = parser.parse_args()
     if options.rules:
         write_rules(options.rules / "chips")
-    if not (options.docs or options.build):
+    if not (options.docs or options.build or options.probes):
         return
     table = Table()
     if options.docs:
         write(REFERENCE, reference.page(table))
+        write(RULES, rules_reference.page(read_rules()))
+    if options.probes:
+        write(options.probes, json.dumps(probes(read_rules(), table)))
     if options.build:
         for family in {entry.family for entry in table}:
             entries = [entry for entry in table if entry.family == family]

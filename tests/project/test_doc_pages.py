@@ -6,6 +6,8 @@ import chip_tables
 import generate
 import pytest
 from operator_table import reference
+from rule_table import reference as rules_reference
+from rule_table.rule import read_rules
 from samples import TABLE
 from support import ROOT
 
@@ -29,7 +31,10 @@ def test_links(page):
         assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
 
 
-def test_the_operator_reference_is_current():
+def test_the_references_are_current():
+    assert generate.RULES.read_text() == rules_reference.page(read_rules()), (
+        "run tools/generate.py --docs"
+    )
     assert generate.REFERENCE.read_text() == reference.page(TABLE), "run tools/generate.py --docs"
 
 

@@ -3,8 +3,10 @@
 from dataclasses import fields
 from functools import partial
 
-from samples import ALL, SAMPLES, ValidCall, f, h, mask, positive, tensor
+from samples import ALL, SAMPLES, ValidCall
 from torch import float32, int32, uint8
+
+from foothill.conformance.script import f, h, mask, positive, tensor
 
 CALLS = list(SAMPLES)
 

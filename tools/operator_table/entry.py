@@ -89,7 +89,7 @@ class Limit:
 
 @dataclass
 class Sample:
-    """A valid call. `call` is its arguments in Python, with the makers of tests/samples.py."""
+    """A valid call. `call` is its arguments in Python, with the makers of conformance/script.py."""
 
     call: str
     chip: str = "A2"

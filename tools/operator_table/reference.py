@@ -10,7 +10,7 @@ Generated from the tables in `csrc/ops/npu/` by `python tools/generate.py --docs
 
 Each operator is both `torch_npu.NAME` and `torch.ops.npu.NAME`. A call outside its dtypes or
 choices is bad input. One beyond its limits is refused as the card would refuse it, and lenient mode
-computes it. Rules that relate two arguments are in the [guide](../../README.md#documentation).
+computes it. Rules that relate two arguments are among [the card's rules](rules.md).
 Sources are files and manual pages of Ascend/op-plugin; nothing has been checked on a card.
 """
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import foothill
 from foothill._activation import chips_named
-from foothill.cli import info, run
+from foothill.cli import conformance, info, run
 
 _DEFAULT_DEVICES = 2
 
@@ -29,6 +29,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     info_parser = commands.add_parser(
         "info", help="show the chips, the instruction set in use and the versions"
     )
+    conformance_parser = commands.add_parser(
+        "conformance",
+        help="let a card check Foothill's rules",
+        description="Write a script that tries each of Foothill's rules on a real card. Given that "
+        "script's output, show where the card and Foothill disagree.",
+    )
+    conformance.add_options(conformance_parser)
     for command in (run_parser, info_parser):
         _add_settings(command)
     run.add_options(run_parser)
@@ -44,6 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 action.option_strings[-1] for action in command._actions if action.option_strings
             )
             raise ValueError(f"unrecognized arguments: {' '.join(unknown)}; choose from {choices}")
+        if command is conformance_parser:
+            return conformance.run(options)
         chips = _switch_on(options)
         if command is run_parser:
             run.check(options, chips, program)

@@ -4,29 +4,16 @@ import builtins
 import contextlib
 
 import pytest
-import samples
 import torch
 import torch.distributed as dist
-import torch_npu
 from operator_table.entry import CHIPS
 from rule_table.rule import read_rules
 from support import findings, in_fork, use_chip
 from torch._subclasses import FakeTensorMode
 
+from foothill.conformance.script import run_code
+
 RULES = read_rules()
-MAKERS = ["f", "h", "positive", "integers", "codes", "mask", "tensor", "permutation"]
-NAMES = {
-    **{name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)},
-    **{name: lambda *a, _m=name, **k: getattr(samples, _m)(*a, **k).to("npu") for name in MAKERS},
-    "packed_scales": lambda count: samples.packed_scales(count).to("npu"),
-    "torch": torch,
-    "torch_npu": torch_npu,
-    "F": torch.nn.functional,
-    "aten": torch.ops.aten,
-    "dist": dist,
-}
-for builtin in ("int", "float", "bool"):
-    del NAMES[builtin]
 
 
 def over(rules):
@@ -44,7 +31,7 @@ def attempt(rule, code):
         if rule.needs == "group":
             dist.init_process_group("hccl", store=dist.HashStore(), rank=0, world_size=1)
             stack.callback(dist.destroy_process_group)
-        exec(code, dict(NAMES))
+        run_code(code)
 
 
 def findings_of(rule, code, *, may_fail=False):

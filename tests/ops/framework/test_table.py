@@ -11,6 +11,8 @@ from support import ROOT, find_operator, findings, launches, opcheck, use_chip
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from foothill.conformance.script import beyond
+
 LOCAL = [call for call in SAMPLES if GROUP not in call.args]
 OPAQUE = [call for call in LOCAL if not TABLE.find(call.operator).composite]
 DIFFERENTIABLE = [
@@ -128,30 +130,13 @@ def test_other_chips_refuse_it(call):
     invoke(operator, arguments)
 
 
-def beyond(limit, value):
-    """The value, changed so that it breaks the limit. None if that is impossible."""
-    number = limit.max + 1 if limit.max is not None else (limit.min or limit.multiple_of) - 1
-    if limit.on == "value":
-        return type(value)(number)
-    if not torch.is_tensor(value):
-        return None
-    if limit.on == "dtype":
-        others = {"float32", "float16", "bfloat16", "float64"} - set(limit.dtypes)
-        return value.to(getattr(torch, min(others)))
-    if limit.on == "rank":
-        return value.flatten()[:1].reshape([1] * number)
-    sizes = list(value.shape)
-    sizes[limit.dims[0]] = number
-    return value.new_zeros(sizes)
-
-
 @over([call for call in LOCAL if TABLE.find(call.operator).limits])
 def test_each_limit_is_a_refusal(call):
     entry = TABLE.find(call.operator)
     defaults = {a.name: a.default_value for a in find_operator(call.operator)._schema.arguments}
     for limit in entry.limits:
         operator, arguments = prepared(call)
-        spoiled = beyond(limit, (defaults | arguments)[limit.argument])
+        spoiled = beyond(vars(limit), (defaults | arguments)[limit.argument])
         allowed = entry.dtypes.get(limit.argument, [])
         if spoiled is None or (limit.on == "dtype" and str(spoiled.dtype)[6:] not in allowed):
             continue
