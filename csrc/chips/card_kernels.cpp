@@ -21,7 +21,7 @@ constexpr std::string_view kBothGenerations =
     "_to_sparse _unique _unique2 abs acos acosh adaptive_avg_pool2d adaptive_avg_pool3d "
     "adaptive_avg_pool3d_backward adaptive_max_pool2d adaptive_max_pool2d_backward add addbmm "
     "addcdiv addcmul addmm addmv addr affine_grid_generator affine_grid_generator_backward all "
-    "amax amin aminmax any arange argmax argmin argsort as_strided asin asinh atan atan2 atanh "
+    "amax amin aminmax.out any arange argmax argmin argsort as_strided asin asinh atan atan2 atanh "
     "avg_pool2d avg_pool2d_backward avg_pool3d avg_pool3d_backward baddbmm bartlett_window "
     "batch_norm_backward_elemt batch_norm_backward_reduce batch_norm_elemt "
     "batch_norm_gather_stats_with_counts batch_norm_stats bernoulli binary_cross_entropy "

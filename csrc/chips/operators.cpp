@@ -7,55 +7,21 @@
 namespace foothill::chips {
 namespace {
 
-using namespace dtypes;
-
 // clang-format off
-constexpr ReportedRefusal kReported[] = {
-    {"repeat_interleave", kFloat64, kEveryFamily, true, "aclnnRepeatInterleave",
-     "Use float32 for this step.",
-     "https://github.com/huggingface/diffusers/issues/10428"},
-    {"expm1", kFloat64, kEveryFamily, true, "aclnnExpm1",
-     "Use float32 for this step.",
-     "https://github.com/sgl-project/sglang/pull/29011"},
-    {"index", kComplex | kComplex32, kEveryFamily, true, "aclnnIndex",
-     "Index torch.view_as_real(x), and turn the result back with torch.view_as_complex.",
-     "https://github.com/vllm-project/vllm-omni/issues/4911"},
-    {"gather", kComplex | kComplex32, kEveryFamily, true, "aclnnGather",
-     "Gather x.real and x.imag, and join them with torch.complex.",
-     "https://github.com/vllm-project/vllm-omni/pull/6571"},
-    {"normal", kComplex | kComplex32, kEveryFamily, true, "aclnnInplaceNormal",
-     "Draw the real and imaginary parts in float32, and join them with torch.complex.",
-     "https://github.com/flagos-ai/FlagGems/issues/3267"},
-    {"add", kWideUnsigned, kEveryFamily, true, "aclnnAdd",
-     "Use int64.",
-     "https://github.com/Ascend/pytorch/issues/158"},
-    {"random", kWideUnsigned, kEveryFamily, true, "",
-     "Use int64.",
-     "https://github.com/Ascend/pytorch/issues/158"},
-    {"addmm mm", kIntegers, kEveryFamily, true, "aclnnMatmul",
-     "Multiply in float16 or float32, or use torch_npu.npu_quant_matmul for int8.",
-     "https://github.com/vllm-project/vllm-omni/issues/6852"},
-    {"addmm mv", kFloat32, k310B, false, "",
-     "Check it on the card, or use float16.",
-     "https://github.com/candle-org/candle/pull/84"},
-    {"native_layer_norm", kFloat32, k310B, false, "",
-     "Check it on the card, or use float16.",
-     "https://github.com/candle-org/candle/pull/115"},
-};
-
 // No source sorts operators in this way: these follow from what each one does.
 constexpr std::string_view kMoving =
-    "_index_put_impl _stack cat channel_shuffle constant_pad_nd equal fill flip gather index "
-    "index_copy index_fill index_select is_set_to masked_fill masked_scatter masked_select "
-    "narrow_copy pixel_shuffle pixel_unshuffle put reflection_pad1d reflection_pad2d "
+    "_foreach_zero _index_put_impl _stack cat channel_shuffle constant_pad_nd equal fill flip "
+    "gather index index_copy index_fill index_select is_set_to masked_fill masked_scatter "
+    "masked_select narrow_copy pixel_shuffle pixel_unshuffle put reflection_pad1d reflection_pad2d "
     "reflection_pad3d repeat_interleave replication_pad1d replication_pad2d replication_pad3d roll "
     "scatter take tril triu where zero";
 
 constexpr std::string_view kSelecting =
-    "_aminmax _amp_foreach_non_finite_check_and_unscale _cummax_helper _cummin_helper _unique "
-    "_unique2 abs adaptive_max_pool2d adaptive_max_pool3d amax amin aminmax clamp clamp_max "
-    "clamp_min hardtanh kthvalue max max_pool2d_with_indices max_pool3d_with_indices maximum median "
-    "min minimum nan_to_num nanmedian neg relu sort threshold topk unique_consecutive unique_dim";
+    "_aminmax _amp_foreach_non_finite_check_and_unscale _cummax_helper _cummin_helper _foreach_neg "
+    "_unique _unique2 abs adaptive_max_pool2d adaptive_max_pool3d amax amin aminmax clamp "
+    "clamp_max clamp_min hardtanh kthvalue max max_pool2d_with_indices max_pool3d_with_indices "
+    "maximum median min minimum nan_to_num nanmedian neg relu sort threshold topk "
+    "unique_consecutive unique_dim";
 
 constexpr std::string_view kMultiplying = "_convolution addbmm addmm baddbmm bmm convolution mm";
 // clang-format on
@@ -70,9 +36,6 @@ Table make_table() {
   }
   for (const auto& [documented, operators] : documented_dtypes()) {
     for (const auto name : words_of(operators)) table[name].documented = documented;
-  }
-  for (const ReportedRefusal& refusal : kReported) {
-    for (const auto name : words_of(refusal.operators)) table[name].refusals.push_back(&refusal);
   }
   for (const auto name : words_of(kMoving)) table[name].work = Work::kMoves;
   for (const auto name : words_of(kSelecting)) table[name].work = Work::kSelects;
@@ -125,7 +88,7 @@ bool lists(std::string_view list, std::string_view word) {
 }
 
 std::span<const ReportedRefusal> reported_refusals() {
-  return kReported;
+  return {};
 }
 
 }  // namespace foothill::chips

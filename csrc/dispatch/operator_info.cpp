@@ -86,6 +86,7 @@ OperatorInfo describe(const c10::OperatorHandle& handle) {
   for (auto [own, end] = own_rules().equal_range(op.name); own != end; ++own) {
     add_rule(op, own->second(op));
   }
+  if (!on_cpu) add_rule(op, documented_dtype_rule(op, card));
   return op;
 }
 

@@ -25,6 +25,8 @@ using c10::OperatorHandle;
 // Composites that need a rule or an Adapter of their own, or whose steps would meet rules that the
 // card's single kernel does not.
 constexpr std::string_view kWholeComposites =
+    "_foreach_div _foreach_exp _foreach_expm1 _foreach_log _foreach_log10 _foreach_log1p "
+    "_foreach_log2 _foreach_neg _foreach_reciprocal _foreach_zero bitwise_xor fmod rsub xlogy "
     "_foreach_add _foreach_addcdiv _foreach_addcmul _foreach_lerp _foreach_pow _foreach_sub "
     "_nnpack_spatial_convolution _thnn_fused_gru_cell _thnn_fused_lstm_cell _weight_norm "
     "affine_grid_generator binary_cross_entropy_with_logits cdist constant_pad_nd conv_tbc "

@@ -3,19 +3,23 @@
 #include <algorithm>
 #include <cctype>
 
+#include "chips/rules/elementwise.h"
 #include "delegate/values.h"
 #include "dispatch/inner_steps.h"
 #include "runtime/dtype_sets.h"
 #include "runtime/errors.h"
 #include "runtime/machine.h"
 #include "runtime/report/findings.h"
+#include "runtime/rules.h"
 
 namespace foothill::dispatch {
 namespace {
 
 using chips::Dtypes;
 using chips::Work;
-using runtime::FindingKind;
+
+// The manual's lists are known to be incomplete, so they settle nothing.
+constexpr chips::Basis kUnlisted{chips::Evidence::kInferred, chips::kDocumentedDtypes.basis.source};
 
 // "aclnnLeakyRelu" for "leaky_relu": how the vendor names nearly all of its kernels.
 std::string vendor_kernel_name(std::string_view stem) {
@@ -28,30 +32,6 @@ std::string vendor_kernel_name(std::string_view stem) {
   return name;
 }
 
-// The lines that programs match on. The report leaves them out.
-std::string vendor_error(std::string_view kernel, chips::Dtypes dtypes) {
-  return runtime::vendor_error(
-      kernel, "Tensor self not implemented for " + chips::vendor_dtype_names(dtypes));
-}
-
-void refuse_as_reported(std::string_view op, const chips::ReportedRefusal& refusal,
-                        chips::Dtypes used) {
-  const std::string dtypes = chips::dtype_names(used);
-  if (!refusal.through_torch_npu) {
-    runtime::record_finding(FindingKind::kUndocumentedDtype, op,
-                            dtypes + " has failed on this chip under another framework",
-                            refusal.fix);
-    return;
-  }
-  const std::string reason = "the card refuses " + dtypes + "; no chip is known to accept it";
-  if (refusal.vendor_kernel.empty()) {
-    runtime::refuse(op, runtime::kOpsType, reason, refusal.fix);
-  } else {
-    runtime::refuse(op, runtime::kPtaAcl, reason + vendor_error(refusal.vendor_kernel, used),
-                    refusal.fix);
-  }
-}
-
 // The argument whose dtype the manual's lists describe.
 size_t subject_of(const c10::FunctionSchema& schema) {
   if (const auto self = schema.argumentIndexWithName("self")) return *self;
@@ -62,66 +42,39 @@ size_t subject_of(const c10::FunctionSchema& schema) {
   return tensor == schema.arguments().end() ? 0 : tensor - schema.arguments().begin();
 }
 
-class DtypeRule {
- public:
-  DtypeRule(const OperatorInfo& op, const chips::OperatorRules& card)
-      : stem_(op.name), rules_(card), subject_(subject_of(op.schema)) {
-    for (const chips::ReportedRefusal* refusal : card.refusals) refusable_ |= refusal->dtypes;
-    if (card.work != Work::kMoves) refusable_ |= chips::dtypes::kBrainFloat16;
-  }
-
-  void operator()(ConstValues arguments, Verdict& verdict) const {
-    if (rules_.kernels.aclop && !rules_.kernels.aclnn) {
-      runtime::require(stem_, chips::kAclopKernels, runtime::kPtaNotSupport);
-    }
-    const Dtypes used = dtypes_on_npu(arguments);
-    verdict.refused = (used & refusable_) != 0 && check_dtypes(used & refusable_);
-    if (!verdict.refused && runtime::recording_findings()) record_doubts(arguments, used);
-  }
-
- private:
-  // Says whether lenient mode has passed over a refusal.
-  bool check_dtypes(Dtypes used) const {
-    if ((used & chips::dtypes::kBrainFloat16) != 0 && !runtime::supports(chips::kBFloat16)) {
-      refuse_bfloat16(stem_, vendor_kernel_name(stem_));
-      return true;
-    }
-    for (const chips::ReportedRefusal* refusal : rules_.refusals) {
-      if ((used & refusal->dtypes) == 0) continue;
-      if ((runtime::settings().chip.family & refusal->families) == 0) continue;
-      refuse_as_reported(stem_, *refusal, used & refusal->dtypes);
-      return refusal->through_torch_npu;
-    }
-    return false;
-  }
-
-  void record_doubts(ConstValues arguments, Dtypes used) const {
-    // The dtypes in autograd's own formulas are not the user's choice.
-    if (rules_.documented != 0 && (used & ~rules_.documented) != 0 &&
-        runtime::supports(chips::kDocumentedDtypes) && !is_autograds_step()) {
-      const std::string unlisted =
-          chips::dtype_names(dtypes_on_npu(arguments.subspan(subject_, 1)) & ~rules_.documented);
-      if (!unlisted.empty()) {
-        runtime::record_finding(
-            FindingKind::kUndocumentedDtype, stem_, unlisted + " is not a documented dtype",
-            "Check it on a card, or use one of " + chips::dtype_names(rules_.documented) + ".");
-      }
-    }
-    if (rules_.work == Work::kMultiplies && (used & chips::dtypes::kFloat32) != 0) {
-      report_float32_product(stem_);
-    }
-  }
-
-  std::string stem_;
-  chips::OperatorRules rules_;
-  size_t subject_;
-  Dtypes refusable_ = 0;  // On some chip.
-};
-
 }  // namespace
 
 Rule dtype_rule(const OperatorInfo& op, const chips::OperatorRules& card) {
-  return DtypeRule(op, card);
+  return [stem = op.name, kernels = card.kernels, work = card.work](ConstValues arguments,
+                                                                    Verdict& verdict) {
+    if (kernels.aclop && !kernels.aclnn) {
+      runtime::require(stem, chips::kAclopKernels, runtime::kPtaNotSupport);
+    }
+    if (work != Work::kMoves && !runtime::supports(chips::kBFloat16) &&
+        (dtypes_on_npu(arguments) & chips::dtypes::kBrainFloat16) != 0) {
+      refuse_bfloat16(stem, vendor_kernel_name(stem));
+      verdict.refused = true;
+    } else if (work == Work::kMultiplies && runtime::recording_findings() &&
+               (dtypes_on_npu(arguments) & chips::dtypes::kFloat32) != 0) {
+      report_float32_product(stem);
+    }
+  };
+}
+
+Rule documented_dtype_rule(const OperatorInfo& op, const chips::OperatorRules& card) {
+  if (card.documented == 0) return {};
+  return [stem = op.name, documented = card.documented, subject = subject_of(op.schema)](
+             ConstValues arguments, Verdict& verdict) {
+    if (verdict.refused || !runtime::recording_findings()) return;
+    const Dtypes others = dtypes_on_npu(arguments.subspan(subject, 1)) & ~documented;
+    // The dtypes in autograd's own formulas are not the user's choice.
+    if (others == 0 || !runtime::supports(chips::kDocumentedDtypes) || is_autograds_step()) return;
+    const std::string unlisted = chips::dtype_names(others);
+    if (unlisted.empty()) return;
+    runtime::record_finding(
+        {runtime::FindingKind::kUndocumentedDtype, stem, unlisted + " is not a documented dtype",
+         "Check it on a card, or use one of " + chips::dtype_names(documented) + ".", kUnlisted});
+  };
 }
 
 Dtypes dtypes_on_npu(ConstValues values) {
@@ -136,19 +89,18 @@ Dtypes dtypes_on_npu(ConstValues values) {
 
 void refuse_bfloat16(std::string_view op, std::string_view vendor_kernel) {
   runtime::refuse(
-      op, runtime::kPtaAcl,
+      op,
+      {chips::kBFloat16.basis, runtime::kPtaAcl,
+       "Use float16 or float32, and convert bfloat16 data on the CPU before moving it."},
       c10::str(runtime::settings().chip.name, " does not support ", chips::kBFloat16.what,
                "; chips that do: ", chips::family_names(chips::kBFloat16.families),
-               vendor_error(vendor_kernel, chips::dtypes::kBrainFloat16)),
-      "Use float16 or float32, and convert bfloat16 data on the CPU before moving it.");
+               runtime::vendor_error(vendor_kernel, "Tensor self not implemented for DT_BFLOAT16")));
 }
 
 void report_float32_product(std::string_view op) {
-  if (runtime::supports(chips::kTrueFloat32) || runtime::options().keep_float32) return;
-  runtime::record_finding(FindingKind::kPrecisionChange, op,
-                          "the card may compute float32 as float16",
-                          "Set the option ACL_PRECISION_MODE to must_keep_origin_dtype, or "
-                          "check the model's accuracy in float16.");
+  if (!runtime::options().keep_float32) {
+    runtime::apply_rule(op, chips::rules::kFloat32ProductAsFloat16);
+  }
 }
 
 }  // namespace foothill::dispatch

@@ -8,6 +8,9 @@ namespace foothill::dispatch {
 
 Rule dtype_rule(const OperatorInfo& op, const chips::OperatorRules& card);
 
+// Comes after the rules that refuse, since a refusal says more. Empty if the manual is silent.
+Rule documented_dtype_rule(const OperatorInfo& op, const chips::OperatorRules& card);
+
 // Those of the npu tensors among the values.
 chips::Dtypes dtypes_on_npu(ConstValues values);
 

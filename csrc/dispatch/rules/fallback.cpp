@@ -52,16 +52,16 @@ std::string name_that_falls_back(const OperatorHandle& op) {
 void fall_back_to_cpu(const std::string& name) {
   constexpr std::string_view kFix =
       "Build it from operators that the card has, or keep it out of the hot loop.";
-  runtime::record_finding(runtime::FindingKind::kCpuFallback, name,
-                          "the card runs it on the CPU, on copies", kFix);
+  constexpr chips::Basis kBasis{chips::Evidence::kSource, "VariableFallbackKernel.cpp"};
+  runtime::record_finding({runtime::FindingKind::kCpuFallback, name,
+                           "the card runs it on the CPU, on copies", kFix, kBasis});
   if (runtime::cpu_fallback_disabled()) {
     runtime::refuse(
-        name, runtime::kOpsNotSupport,
+        name, {kBasis, runtime::kOpsNotSupport, kFix},
         "The operator '" + name +
             "' would execute its main computation on CPU through dispatcher backend fallback "
             "because no kernel is registered for the NPU PrivateUse1 backend, but CPU fallback "
-            "is disabled by TORCH_NPU_FALLBACK_CPU_DISABLE=1.",
-        kFix);
+            "is disabled by TORCH_NPU_FALLBACK_CPU_DISABLE=1.");
     return;
   }
   runtime::warn_once(

@@ -186,7 +186,7 @@ EXACT = {
     "reflect": (lambda x: F.pad(x, (1, 2), "reflect"), [torch.bool]),
     "replicate": (lambda x: F.pad(x[None], (1, 2, 2, 0), "replicate"), [torch.bool]),
     "max_unpool": (unpooled, [torch.uint8, torch.int32, torch.int64]),
-    "round": (lambda x: x.round(decimals=-1), [torch.int8, torch.int64]),
+    "round": (lambda x: x.round(decimals=-1), [torch.int32, torch.int64]),
     "round_": (lambda x: x.clone().round_(decimals=2), [torch.int32]),
 }
 

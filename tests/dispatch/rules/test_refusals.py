@@ -21,7 +21,6 @@ def rows(x):
 
 
 COMPLEX = [torch.complex64, torch.complex128]
-INTEGERS = [torch.int8, torch.uint8, torch.int32, torch.int64]
 UNSIGNED = [torch.uint16, torch.uint32, torch.uint64]
 REPORTED = {
     "repeat_interleave": (lambda x: x.repeat_interleave(2), [torch.float64]),
@@ -33,12 +32,10 @@ REPORTED = {
     "gather": (lambda x: x.gather(0, rows(x)), COMPLEX),
     "normal": (torch.randn_like, [torch.complex32, *COMPLEX]),
     "add": (lambda x: x + 1, UNSIGNED),
-    "mm": (lambda x: x @ x, INTEGERS),
-    "addmm": (lambda x: F.linear(x, x, x[0]), INTEGERS),
 }
 
 
-@pytest.mark.parametrize("chip", FAMILIES)
+@pytest.mark.parametrize("chip", FAMILIES[:-1])  # No report is from a 950.
 @pytest.mark.parametrize("name", REPORTED)
 @pytest.mark.filterwarnings("ignore:ComplexHalf")
 def test_reported_refusals_cover_their_kind(chip, name):
@@ -68,15 +65,6 @@ def test_neighbours_of_a_refusal_still_work():
     assert torch.equal(x.npu()[1:, 0].cpu(), x[1:, 0])
     assert torch.equal(x.npu().index_select(0, rows(x.npu())[0]).cpu(), x[[1, 0]])
     assert ones(torch.float32).expm1().mul(2.0).dtype == torch.float32  # 2.0 is a CPU float64.
-
-
-def test_a_failure_seen_under_another_framework_is_only_a_finding(findings):
-    x = ones(torch.float32)
-    F.layer_norm(x, (2,))
-    assert findings(Kind.UNDOCUMENTED) == []
-    use_chip("310B")
-    F.layer_norm(x, (2,))
-    assert [op for op, _ in findings(Kind.UNDOCUMENTED)] == ["native_layer_norm"]
 
 
 BFLOAT16_ARITHMETIC = {
@@ -180,6 +168,7 @@ def test_an_operator_with_only_an_aclop_kernel_is_refused_on_950():
 
 def test_lenient_mode_computes_and_lists_each_refusal_once(findings):
     use_chip("310P", lenient=True)
+    torch.npu.set_compile_mode(jit_compile=False)
     x = ones(torch.bfloat16)
     assert (x @ x).tolist() == [[2, 2], [2, 2]]
     assert ones(torch.float64).repeat_interleave(2).shape == (8,)
