@@ -55,8 +55,7 @@ constexpr std::pair<std::string_view, const char*> kTakesInt32[] = {
     {"gather index_copy index_fill put scatter scatter_add scatter_reduce take", "index"},
     {"adaptive_max_pool2d_backward adaptive_max_pool3d_backward max_pool2d_with_indices_backward "
      "max_pool3d_with_indices_backward max_unpool2d max_unpool3d take_along_dim", "indices"},
-    {"searchsorted", "sorter"},
-    {"one_hot", "self"}};
+    {"searchsorted", "sorter"}};
 // clang-format on
 
 bool covers(std::string_view list, std::string_view stem) {

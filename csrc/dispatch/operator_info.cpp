@@ -14,6 +14,7 @@
 #include "dispatch/rules/formats.h"
 #include "dispatch/rules/gelu.h"
 #include "dispatch/rules/host_syncs.h"
+#include "dispatch/rules/reductions.h"
 #include "dispatch/rules/tables.h"
 #include "runtime/fork.h"
 
@@ -76,6 +77,7 @@ OperatorInfo describe(const c10::OperatorHandle& handle) {
   op.takes_overflow = op.name == "_amp_foreach_non_finite_check_and_unscale";
   op.widens_steps = delegate::Adapter(op.schema).widens_steps();
   op.substitute = gelu_substitution(op);
+  if (!op.substitute) op.substitute = reduction_substitution(op, card);
 
   const bool on_cpu = falls_back(handle, card);
   if (on_cpu) add_rule(op, fallback_rule(handle));

@@ -32,6 +32,7 @@ constexpr std::string_view kWholeComposites =
     "affine_grid_generator binary_cross_entropy_with_logits cdist constant_pad_nd conv_tbc "
     "conv_tbc_backward ctc_loss gru gru_cell inverse linalg_cholesky logsumexp lstm lstm_cell "
     "max_pool1d nanmedian one_hot pdist repeat_interleave scaled_dot_product_attention slogdet "
+    "sort stft "
     "soft_margin_loss soft_margin_loss_backward take_along_dim";
 
 // Own kernels that touch no memory: they allocate, make views, or call other operators.

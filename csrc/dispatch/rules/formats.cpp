@@ -1,6 +1,7 @@
 // Sources: Ascend/op-plugin, torchnpugen/gen.py and each operator's aclop adapter.
 #include "dispatch/rules/formats.h"
 
+#include "chips/nz_products.h"
 #include "delegate/values.h"
 #include "runtime/errors.h"
 #include "runtime/machine.h"
@@ -70,7 +71,18 @@ class NamedValues {
 };
 
 bool aclnn_takes_product(std::string_view stem, const NamedValues& arguments) {
-  return runtime::aclnn_multiplies(arguments[stem == "addmm" ? "mat1" : "self"], arguments["mat2"]);
+  const Tensor self = arguments["self"];
+  const Tensor mat2 = arguments["mat2"];
+  if (stem == "bmm") return runtime::aclnn_multiplies(self, mat2);
+  if (runtime::has_private_format(self) || runtime::has_private_format(arguments["mat1"])) {
+    return false;
+  }
+  if (!runtime::has_private_format(mat2)) return true;
+  if (!chips::is_nz(runtime::format_of(mat2))) return false;
+  const chips::Family family = runtime::settings().chip.family;
+  if (stem == "addmm") return chips::addmm_takes_nz(family) && self.dim() != 0;
+  return chips::mm_takes_nz(family,
+                            self.scalar_type() == at::kFloat || mat2.scalar_type() == at::kFloat);
 }
 
 class FormatRule {

@@ -60,7 +60,6 @@ FORWARD_ROUNDED_ONCE = {
     "logsumexp": (lambda x: x.logsumexp(1), (9, 99)),
     "round": (lambda x: x.clone().round_(decimals=1), (99,)),
     "qr": (lambda x: torch.linalg.qr(x).R, (4, 4)),
-    "svd": (torch.linalg.svdvals, (4, 4)),
     "foreach add": (lambda a, b: torch._foreach_add([a], [b], alpha=0.1)[0], (99,), (99,)),
     "foreach sub": (lambda a: torch._foreach_sub([a], 0.1)[0], (99,)),
     "foreach addcdiv": (lambda *x: torch._foreach_addcdiv(*zip(x), 0.1)[0], (99,), (99,), (99,)),

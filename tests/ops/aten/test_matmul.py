@@ -2,9 +2,10 @@
 
 import pytest
 import torch
+import torch_npu
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import FLOATS, use_chip
+from support import FLOATS, findings, use_chip
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
@@ -127,12 +128,8 @@ def test_out_dtype_keeps_the_float32_sums(name, dtype):
         (False, (3, 4), (1, 4, 5), torch.float32, r"3D tensors, but got 2D and 3D$"),
         (False, (2, 3, 4), (3, 4, 5), torch.float32, "batch sizes .* got 2 and 3"),
         (False, (2, 3, 4), (2, 5, 5), torch.float32, "as many columns"),
-        (False, (2, 3, 4), (2, 4, 5), torch.int8, "self must be float32.* got int8"),
-        (False, (2, 3, 4), (2, 4, 5), torch.float64, "got float64"),
-        (False, (2, 3, 4), (2, 4, 5), torch.complex64, "got complex64"),
-        (True, (3, 4), (1, 4, 5), torch.int8, r"(?s)3D tensors.*ERR01001"),
+        (True, (3, 4), (1, 4, 5), torch.float32, r"(?s)3D tensors.*ERR01001"),
         (True, (2, 3, 4), (2, 4, 5), torch.int8, r"(?s)must not be int8.*ERR01002"),
-        (True, (1, 3, 4), (2, 4, 5), torch.float32, "only mat2 can broadcast"),
     ],
 )
 def test_bmm_refusals(jit, a, b, dtype, message):
@@ -142,12 +139,45 @@ def test_bmm_refusals(jit, a, b, dtype, message):
 
 
 @pytest.mark.parametrize(
-    ("chip", "lenient", "dtype"), [("910A", False, torch.int32), ("A2", True, torch.int8)]
+    ("chip", "lenient", "dtype"), [("910A", False, torch.int32), ("A2", False, torch.int8)]
 )
 def test_integers_are_delegated_where_not_refused(chip, lenient, dtype):
     use_chip(chip, lenient=lenient)
     a, b = torch.randint(5, (2, 3, 4), dtype=dtype), torch.randint(5, (1, 4, 5), dtype=dtype)
     assert_close(torch.bmm(a.npu(), b.npu()).cpu(), a @ b)
+
+
+def test_complex_bmm_is_computed_with_a_doubt():
+    a = torch.randn(2, 3, 3, dtype=torch.complex64)
+    with findings() as found:
+        result = a.npu() @ a.npu()
+    assert [(it.operator, it.kind.value) for it in found] == [("bmm", "doubt")]
+    assert_close(result.cpu(), a @ a)
+
+
+@pytest.mark.parametrize(
+    ("chip", "dtype", "stay"),
+    [
+        ("910A", torch.float16, []),
+        ("310P", torch.float16, ["mm"]),
+        ("A2", torch.float16, ["mm", "addmm"]),
+        ("A2", torch.float32, ["addmm"]),
+        ("Ascend910_9363", torch.float16, ["mm", "addmm", "bmm"]),
+        ("950", torch.float32, ["mm", "addmm", "bmm"]),
+    ],
+)
+def test_which_products_take_nz_weights_on_aclnn(chip, dtype, stay):
+    use_chip(chip)
+    torch.npu.set_compile_mode(jit_compile=False)
+    torch.npu.config.allow_internal_format = True
+    x = randn(1, 16, 16, dtype=dtype)
+    weight, weights = (torch_npu.npu_format_cast(each, 29) for each in (x[0].clone(), x))
+    with findings() as found:
+        torch.mm(x[0], weight)
+        torch.addmm(x[0, 0], x[0], weight)
+        torch.bmm(x, weights)
+    on_aclop = {it.operator for it in found if "aclop" in it.detail}
+    assert {"mm", "addmm", "bmm"} - on_aclop == set(stay)
 
 
 @pytest.mark.parametrize("function", [torch.bmm, lambda a, b: torch.mm(a[0], b[0])])

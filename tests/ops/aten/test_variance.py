@@ -91,6 +91,22 @@ def test_too_few_elements(count, correction, spread, dtype):
             assert_close(results, expected[: len(results)])
 
 
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_too_few_elements_do_not_saturate(operator):
+    use_chip("310P")
+    x = torch.tensor([[-60000.0, 60000, 0]]).half().npu()
+    assert as_tuple(operator(x, 0))[0].cpu().isnan().all()
+    assert as_tuple(operator(x, correction=3))[0].item() == math.inf
+    assert not torch.npu.get_npu_overflow_flag()
+    assert as_tuple(operator(x, correction=2))[0].item() == 65504
+
+
+def test_a_fractional_correction_ignores_the_switch_for_fallbacks(monkeypatch):
+    monkeypatch.setenv("TORCH_NPU_FALLBACK_CPU_DISABLE", "1")
+    use_chip("A2")
+    compare(rand(4), correction=0.5)
+
+
 def test_scalars_and_empty_results():
     assert torch.std(rand(), 0).isnan()
     assert torch.var_mean(torch.tensor(2.0).npu(), -1, correction=0) == (0, 2)
@@ -141,7 +157,7 @@ def test_the_older_kernels():
     x = rand(4, 5, dtype=torch.bfloat16)
     torch.npu.set_compile_mode(jit_compile=True)
     for operator in (torch.var, torch.var_mean):
-        with pytest.raises(RuntimeError, match=r"(?s)only float16 and float32.*ERR01002"):
+        with pytest.raises(RuntimeError, match=r"(?s)must be float16 or float32.*ERR01002"):
             operator(x)
         with pytest.raises(IndexError):
             operator(x.float(), 2)

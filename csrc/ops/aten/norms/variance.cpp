@@ -17,7 +17,7 @@
 #include "ops/framework/buffers.h"
 #include "ops/framework/out.h"
 #include "runtime/machine.h"
-#include "runtime/report/findings.h"
+#include "runtime/plain_tensor.h"
 
 namespace foothill::ops {
 namespace {
@@ -34,48 +34,52 @@ bool is_whole(const Correction& correction) {
   return value == std::trunc(value) && value >= -0x1p63 && value < 0x1p63;
 }
 
-void record_cpu_fallback(std::string_view op) {
-  runtime::record_finding(runtime::FindingKind::kCpuFallback, op,
-                          "a correction that is not an integer is computed on the CPU",
-                          "Use correction=0 and rescale the result.");
-  if (!runtime::cpu_fallback_disabled()) return;
-  runtime::refuse(
-      op, kOpsNotSupport,
-      c10::str("The operator 'aten::", op,
-               "' would execute its main computation on CPU through explicit CPU "
-               "kernel, but CPU fallback is disabled by TORCH_NPU_FALLBACK_CPU_DISABLE=1."));
+// How many elements go into each result. The dimensions must be in range.
+int64_t reduced_count(const Tensor& self, at::IntArrayRef dims) {
+  if (dims.empty() || self.dim() == 0) return self.numel();
+  const auto listed = at::dim_list_to_bitset(dims, self.dim());
+  int64_t count = 1;
+  for (int64_t dim = 0; dim < self.dim(); ++dim) count *= listed[dim] ? self.size(dim) : 1;
+  return count;
 }
 
-void variance_rule(std::string_view op, const AtenArguments& arguments) {
+// The limits are in chips/rules/reductions.yaml.
+void check_variance(std::string_view op, const AtenArguments& arguments,
+                    dispatch::Verdict& verdict) {
   const Tensor self = arguments.tensor("self");
   const auto correction = arguments["correction"].toOptional<at::Scalar>();
-  if (!self.defined() || (correction && correction->isSymbolic())) return;
-  if (!is_whole(correction)) return record_cpu_fallback(op);
+  if (!self.defined() || (correction && correction->isSymbolic()) || !is_whole(correction)) return;
 
+  // The aclop variance leaves a bad dimension to PyTorch, which raises IndexError.
   const Call call = arguments.call(op);
-  const at::ScalarType dtype = self.scalar_type();
-  const Generation generation = call.choose(Kernels::kBoth);
-  if (generation == Generation::kAclop && op.starts_with("var")) {
-    return call.refuse_unless(dtype == at::kHalf || dtype == at::kFloat, kOpsType,
-                              "the aclop kernel takes only float16 and float32, but got ",
-                              dtype_name(dtype));
-  }
+  const bool checks_dims = call.generation() == Generation::kAclnn || op.starts_with("std");
   const int64_t rank = std::max<int64_t>(self.dim(), 1);
-  const c10::IValue& dims = arguments["dim"];
-  for (const int64_t dim : dims.isNone() ? c10::DimVector() : dims.toDimVector()) {
-    call.check(dim >= -rank && dim < rank, kOpsParam,
+  const c10::IValue& given = arguments["dim"];
+  const c10::DimVector dims = given.isNone() ? c10::DimVector() : given.toDimVector();
+  for (const int64_t dim : dims) {
+    call.check(!checks_dims || (dim >= -rank && dim < rank), kOpsParam,
                "Dimension out of range (expected to be in range of [", -rank, ", ", rank - 1,
                "], but got ", dim, ")");
   }
-  const double value = correction.value_or(1).toDouble();
-  call.refuse_unless(generation == Generation::kAclop || (value >= -0x1p31 && value < 0x1p31),
-                     kOpsValue, "correction must fit int32, but got ", value);
+
+  // With too few elements the result is filled in and not computed, so it does not saturate.
+  if (runtime::saturates() && runtime::is_plain(self)) {
+    const double least = std::max(correction.value_or(1).toDouble(), 0.0);
+    if (static_cast<double>(reduced_count(self, dims)) <= least) verdict.may_overflow = false;
+  }
 }
 
-const dispatch::RuleFor kVarianceRules[] = {{"var", aten_rule<variance_rule>},
-                                            {"std", aten_rule<variance_rule>},
-                                            {"var_mean", aten_rule<variance_rule>},
-                                            {"std_mean", aten_rule<variance_rule>}};
+dispatch::Rule variance_rule(const dispatch::OperatorInfo& op) {
+  return [&schema = op.schema, name = op.name](dispatch::ConstValues values,
+                                               dispatch::Verdict& verdict) {
+    check_variance(name, AtenArguments(schema, values), verdict);
+  };
+}
+
+const dispatch::RuleFor kVarianceRules[] = {{"var", variance_rule},
+                                            {"std", variance_rule},
+                                            {"var_mean", variance_rule},
+                                            {"std_mean", variance_rule}};
 
 // A checked call of any of the operators.
 class Reduction {

@@ -1,7 +1,8 @@
-// bmm with Ascend's rules: a batch of 1 broadcasts, float dtypes mix, and others are refused.
+// bmm with Ascend's rules: a batch of 1 broadcasts, and float dtypes mix.
 #include <ATen/ops/bmm.h>
 #include <torch/library.h>
 
+#include "chips/rules/products.h"
 #include "delegate/delegate.h"
 #include "ops/framework/aten_rule.h"
 #include "ops/framework/matrices.h"
@@ -20,27 +21,16 @@ bool broadcasts(const Tensor& operand) {
   return TORCH_GUARD_OR_FALSE(operand.sym_size(0).sym_eq(1));
 }
 
-void refuse_aclop_broadcast(const Call& call, const Tensor& self, const Tensor& mat2) {
-  call.refuse_unless(!broadcasts(self) || broadcasts(mat2), kPtaAcl,
-                     "with jit_compile on, only mat2 can broadcast, but the batch sizes are 1 and ",
-                     mat2.sym_size(0));
+void doubt_aclop_broadcast(const Call& call, const Tensor& self, const Tensor& mat2) {
+  call.refuse_unless(!broadcasts(self) || broadcasts(mat2), chips::rules::kBmmAclopBroadcast);
 }
 
 void bmm_rule(std::string_view op, const AtenArguments& arguments) {
   const Call call = arguments.call(op);
-  if (call.inputs().size() != 2) return;
-  const bool aclop = call.choose(Kernels::kBothFormatAware) == Generation::kAclop;
-  const Argument& self = call.inputs()[0];
-  const Argument& mat2 = call.inputs()[1];
-  if (self.dim() != 3 || mat2.dim() != 3) return;
-  for (const Argument& operand : call.inputs()) {
-    const at::ScalarType dtype = operand.scalar_type();
-    if (is_kernel_float(dtype) || (aclop && dtype != at::kChar)) continue;
-    call.refuse(aclop ? kOpsType : kPtaAcl, operand.name, " must ",
-                aclop ? "not be int8" : "be float32, float16 or bfloat16", ", but got ",
-                dtype_name(dtype));
+  if (call.inputs().size() != 2 || call.inputs()[0].dim() != 3 || call.inputs()[1].dim() != 3) {
+    return;
   }
-  if (aclop) refuse_aclop_broadcast(call, self, mat2);
+  doubt_aclop_broadcast(call, call.inputs()[0], call.inputs()[1]);
 }
 
 const dispatch::RuleFor kBmmRule("bmm", aten_rule<bmm_rule>);
@@ -124,9 +114,7 @@ Tensor bmm_above_autograd(c10::DispatchKeySet keys, const Tensor& self, const Te
   const Call call("bmm", {{"self", self}, {"mat2", mat2}});
   const at::ScalarType dtype = check(call, self, mat2, {});
   // The rule will see the operands once they are expanded.
-  if (!runtime::KernelScope::active() && call.generation() == Generation::kAclop) {
-    refuse_aclop_broadcast(call, self, mat2);
-  }
+  if (!runtime::KernelScope::active()) doubt_aclop_broadcast(call, self, mat2);
   if (dtype != mat2.scalar_type() && is_kernel_float(dtype) &&
       is_kernel_float(mat2.scalar_type())) {
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
