@@ -29,6 +29,7 @@ constexpr std::string_view kWholeComposites =
     "_foreach_log2 _foreach_neg _foreach_reciprocal _foreach_zero bitwise_xor fmod rsub xlogy "
     "_foreach_add _foreach_addcdiv _foreach_addcmul _foreach_lerp _foreach_pow _foreach_sub "
     "_nnpack_spatial_convolution _thnn_fused_gru_cell _thnn_fused_lstm_cell _weight_norm "
+    "affine_grid_generator_backward "
     "affine_grid_generator binary_cross_entropy_with_logits cdist constant_pad_nd conv_tbc "
     "conv_tbc_backward ctc_loss gru gru_cell inverse linalg_cholesky logsumexp lstm lstm_cell "
     "max_pool1d nanmedian one_hot pdist repeat_interleave scaled_dot_product_attention slogdet "
@@ -39,6 +40,7 @@ constexpr std::string_view kWholeComposites =
 constexpr std::string_view kLaunchingNothing =
     "_efficientzerotensor _has_compatible_shallow_copy_type _lazy_clone "
     "_nested_tensor_from_mask_left_aligned _nested_view_from_buffer _reshape_alias as_strided "
+    "_pack_padded_sequence _pad_packed_sequence max_pool2d max_pool3d "
     "contiguous dropout empty empty_like empty_strided record_stream unfold view view_as_complex "
     "view_as_real";
 

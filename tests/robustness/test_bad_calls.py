@@ -32,6 +32,10 @@ PYTORCHS_OWN = """
     _reshape_alias as_strided as_strided_ empty.memory_format empty_like empty_strided gru.data
     gru.input lstm.data lstm.input max_pool1d record_stream resize_ set_ set_.source_Storage
     set_.source_Storage_storage_offset set_.source_Tensor unfold view view_as_complex view_as_real
+    _pack_padded_sequence _pad_packed_sequence adaptive_max_pool3d adaptive_max_pool3d.out
+    grid_sampler_2d grid_sampler_2d_backward grid_sampler_3d grid_sampler_3d_backward max_pool2d
+    max_pool2d_with_indices max_pool2d_with_indices.out max_pool3d max_pool3d_with_indices
+    max_pool3d_with_indices.out
 """
 HANG_SECONDS = 10  # Of CPU time.
 # A huge broadcast may be valid, and take hours. Then it is enough that the work has begun.

@@ -57,6 +57,8 @@ class CheckedGraph:
         self._replaceable = replaceable
         # Fake tensors have no storage format, and no values to choose a branch by.
         self._needs_real_tensors = graphs.calls(gm, "format") or graphs.has_control_flow(gm)
+        # Compiled code gives int64 indices, and the card's may be int32.
+        self._needs_real_tensors |= graphs.asks_for_pooling_indices(gm)
         self._chip = _C.chip_name()
         self._rehearsals: dict[object, Passes | None] = {}
         self._latest: tuple[Passes, bool] | None = None

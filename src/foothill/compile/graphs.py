@@ -28,6 +28,14 @@ def calls(gm: GraphModule, word: str) -> bool:
     return any(word in getattr(target, "__name__", str(target)) for target in targets)
 
 
+def asks_for_pooling_indices(gm: GraphModule) -> bool:
+    return any(
+        "max_pool" in getattr(node.target, "__name__", "")
+        and isinstance(node.meta.get("example_value"), tuple)
+        for node in _all_nodes(gm)
+    )
+
+
 def has_control_flow(gm: GraphModule) -> bool:
     operators = torch.ops.higher_order.cond, torch.ops.higher_order.while_loop
     return any(node.target in operators for node in _all_nodes(gm))

@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import arg_tree_leaves, tree_map
 
 from foothill import _C
+from foothill.patches.pooling import with_cards_indices
 
 Function = Callable[..., Any]
 Args = Sequence[Any]
@@ -36,7 +37,8 @@ def dispatching_by_the_rules(stock: Function) -> Function:
                 if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
             return stock(mode, op, types, args, kwargs)
-        return _call(route, op, args, kwargs, functools.partial(stock, mode, op, types))
+        kernel = with_cards_indices(mode, op, functools.partial(stock, mode, op, types))
+        return _call(route, op, args, kwargs, kernel)
 
     return dispatch
 
@@ -51,7 +53,7 @@ def tracing_by_the_rules(stock: Function) -> Function:
         route = _route_of_call(op, args, kwargs) if on_fakes and not pre_dispatch else None
         if route is None or route == _C.Route.COMPOSITE:
             return call(args, kwargs)
-        return _call(route, op, args, kwargs, call)
+        return _call(route, op, args, kwargs, with_cards_indices(mode, op, call))
 
     return proxy_call
 

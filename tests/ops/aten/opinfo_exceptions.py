@@ -40,6 +40,9 @@ UNINITIALISED = {
     "new_empty_strided",
 }
 
+# The card's indices are int32.
+INT32_INDICES = {"nn.functional.max_pool3d", "nn.functional.adaptive_max_pool3d"}
+
 # Positional arguments that PyTorch wants on the CPU, wherever the input is.
 STAYS_ON_CPU = {"tensor_split": 1}
 

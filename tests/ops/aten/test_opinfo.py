@@ -11,7 +11,7 @@ import warnings
 import pytest
 import torch
 from opinfo_samples import op_db
-from ops.aten.opinfo_exceptions import STAYS_ON_CPU, UNINITIALISED, reason_to_skip
+from ops.aten.opinfo_exceptions import INT32_INDICES, STAYS_ON_CPU, UNINITIALISED, reason_to_skip
 from support import use_chip
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -125,6 +125,8 @@ def assert_same(op, form, sample, expected):
             assert ours == theirs or (ours != ours and theirs != theirs)
             continue
         assert ours.device.type == "npu"
+        if op.name in INT32_INDICES and theirs.dtype == torch.int64:
+            theirs = theirs.int()
         if op.name in UNINITIALISED:
             assert describe(ours) == describe(theirs)
             continue

@@ -1,0 +1,112 @@
+// Max pooling. The values are PyTorch's. The card's indices are int32, or are no indices at all:
+// then the program gets true ones, and a finding if it has asked for them.
+#include <c10/util/ScopeExit.h>
+#include <torch/library.h>
+
+#include <utility>
+
+#include "chips/rules/pooling.h"
+#include "delegate/bridge.h"
+#include "delegate/delegate.h"
+#include "dispatch/fake_tensors.h"
+#include "dispatch/rules/formats.h"
+#include "runtime/machine.h"
+#include "runtime/report/muting.h"
+#include "runtime/rules.h"
+
+namespace foothill::ops {
+namespace {
+
+// PyTorch pools with indices even where it then drops them.
+thread_local bool indices_are_dropped = false;
+
+void pool_values(const c10::OperatorHandle& op, c10::Stack* stack) {
+  const auto restore = c10::make_scope_exit(
+      [before = std::exchange(indices_are_dropped, true)] { indices_are_dropped = before; });
+  op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
+}
+
+// The rule that says what the card gives in place of indices. Null if it gives indices.
+const chips::Rule* rule_for_indices(const c10::FunctionSchema& schema,
+                                    dispatch::ConstValues arguments) {
+  const std::string stem = chips::stem_of(schema.name());
+  const bool aclop = dispatch::generation_of(stem, {.aclop = true, .aclnn = true}, schema,
+                                             arguments) == chips::Generation::kAclop;
+  const bool planar = stem == "max_pool2d_with_indices";
+  if (planar && !aclop && runtime::uses_compatible_impl()) return nullptr;
+  const chips::Rule& rule = planar  ? chips::rules::kPoolingMask
+                            : aclop ? chips::rules::kVolumeIndicesAclop
+                                    : chips::rules::kVolumeIndices;
+  return (rule.chips & runtime::settings().chip.family) != 0 ? &rule : nullptr;
+}
+
+dispatch::Rule indices_rule(const dispatch::OperatorInfo& op) {
+  return [&schema = op.schema, name = op.name](dispatch::ConstValues arguments,
+                                               dispatch::Verdict& verdict) {
+    if (indices_are_dropped || verdict.refused) return;
+    if (const auto* rule = rule_for_indices(schema, arguments)) runtime::apply_rule(name, *rule);
+  };
+}
+
+const dispatch::RuleFor kPlanarIndices("max_pool2d_with_indices", indices_rule);
+const dispatch::RuleFor kVolumetricIndices("max_pool3d_with_indices", indices_rule);
+
+bool has_int32_indices(const c10::FunctionSchema& schema, dispatch::ConstValues arguments) {
+  if (schema.name() != "aten::adaptive_max_pool3d") {
+    return rule_for_indices(schema, arguments) == nullptr;
+  }
+  // They widened with the chip that dropped aclop, and float64 is pooled on the CPU.
+  return runtime::supports(chips::kAclopKernels) &&
+         arguments[0].toTensor().scalar_type() != at::kDouble;
+}
+
+// Serves fake tensors too (foothill/patches/pooling.py).
+void pool_with_indices(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
+  const auto arguments = dispatch::ConstValues(*stack).last(op.schema().arguments().size());
+  const bool fake = dispatch::is_fake(arguments[0].toTensor());
+  // Inductor's code reads int64, whatever an operator returns.
+  const bool compiled = !fake && runtime::Muting::current() != nullptr;
+  const bool narrows =
+      !indices_are_dropped && !compiled && has_int32_indices(op.schema(), arguments);
+  if (fake) {
+    op.callBoxed(stack);
+  } else {
+    delegate::Delegated(op.schema())(op, keys, stack);
+  }
+  if (narrows) stack->back() = stack->back().toTensor().to(at::kInt);
+}
+
+void pool_into(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
+  const at::Tensor indices = stack->back().toTensor();
+  const bool narrow = indices.scalar_type() == at::kInt;
+  if (narrow) stack->back() = indices.new_empty({0}, indices.options().dtype(at::kLong));
+  delegate::Delegated(op.schema())(op, keys, stack);
+  if (!narrow) return;
+  const at::Tensor wide = stack->back().toTensor();
+  stack->back() = indices.resize_(wide.sizes()).copy_(wide);
+}
+
+void register_pooling_composites(torch::Library& m) {
+  // On any accelerator PyTorch takes a route for max_pool1d that is slow here.
+  m.impl("max_pool1d", torch::CppFunction::makeFromBoxedFunction<delegate::bridge>());
+  for (const char* name : {"max_pool2d", "max_pool3d"}) {
+    m.impl(name, torch::CppFunction::makeFromBoxedFunction<pool_values>());
+  }
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+  register_pooling_composites(m);
+  for (const char* name :
+       {"max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool3d"}) {
+    m.impl(name, torch::CppFunction::makeFromBoxedFunction<pool_with_indices>());
+    m.impl(c10::str(name, ".out").c_str(), torch::CppFunction::makeFromBoxedFunction<pool_into>());
+  }
+}
+
+TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) {
+  register_pooling_composites(m);
+}
+
+}  // namespace foothill::ops
