@@ -36,6 +36,7 @@ PYTORCHS_OWN = """
     grid_sampler_2d grid_sampler_2d_backward grid_sampler_3d grid_sampler_3d_backward max_pool2d
     max_pool2d_with_indices max_pool2d_with_indices.out max_pool3d max_pool3d_with_indices
     max_pool3d_with_indices.out
+    native_layer_norm native_layer_norm_backward scaled_dot_product_attention
 """
 HANG_SECONDS = 10  # Of CPU time.
 # A huge broadcast may be valid, and take hours. Then it is enough that the work has begun.

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from support import run_python
+from support import on_npu, run_python, use_chip
 from torch import nn
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
@@ -24,7 +24,7 @@ MODULES = {
     "convolutional": (convolutional, (3, 5, 16)),
     "transformer": (transformer, (3, 5, 16)),
     "lstm": (lambda: nn.LSTM(16, 8, 2, bidirectional=True), (3, 5, 16)),
-    "lstm with dropout": (lambda: nn.LSTM(16, 8, 2, dropout=0.5, proj_size=4), (3, 5, 16)),
+    "lstm with dropout": (lambda: nn.LSTM(16, 8, 2, dropout=0.5), (3, 5, 16)),
     "gru": (lambda: nn.GRU(16, 8, 2), (3, 5, 16)),
     "rnn": (lambda: nn.RNN(16, 8), (3, 5, 16)),
     "lstm cell": (lambda: nn.LSTMCell(16, 8), (5, 16)),
@@ -49,10 +49,15 @@ def assert_twins_agree(make, shape, wrap=lambda module: module):
     assert_close(twin.state_dict(), module.state_dict(), check_device=False)
 
 
-@pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize("name", MODULES)
 def test_forward_and_backward(name):
     assert_twins_agree(*MODULES[name])
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_lenient_mode_computes_an_lstm_with_projections():
+    use_chip("A2", lenient=True)
+    assert_twins_agree(lambda: nn.LSTM(16, 8, 2, dropout=0.5, proj_size=4), (3, 5, 16))
 
 
 def test_packed_sequence():
@@ -60,6 +65,12 @@ def test_packed_sequence():
     packed = nn.utils.rnn.pack_padded_sequence(x, [3, 5], enforce_sorted=False)
     expected = lstm(packed)[0].data
     assert_close(lstm.npu()(packed.npu())[0].data.cpu(), expected)
+
+
+def test_lstm_takes_batch_sizes_on_the_npu():
+    given = torch.randn(4, 3), torch.tensor([2, 2]), [torch.randn(1, 2, 3)] * 2
+    given = *given, [torch.randn(12, 3)] * 2, False, 1, 0.0, False, False
+    assert_close(torch.lstm(*on_npu(given)), torch.lstm(*given), check_device=False)
 
 
 def test_encoder_with_a_padding_mask_in_inference_mode():

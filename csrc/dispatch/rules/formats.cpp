@@ -137,7 +137,10 @@ Requests FormatRule::aclop_formats(const NamedValues& arguments) const {
     return {like(first), statistics, statistics};
   }
   if (stem_ == "native_batch_norm_backward") {
-    const Request parameters = per_channel_format(first, arguments["weight"]);
+    // The bias's gradient is made plain only along with the weight's.
+    const c10::List<bool> mask = arguments.value("output_mask").toBoolList();
+    const bool lone_bias = mask.size() == 3 && !mask.get(1);
+    const Request parameters = per_channel_format(first, lone_bias ? first : arguments["weight"]);
     return {like(arguments["input"]), parameters, parameters};
   }
   if (stem_ == "native_group_norm") return {like(first)};

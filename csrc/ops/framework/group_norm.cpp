@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "chips/rules/layers.h"
+
 namespace foothill::ops {
 
 void check_groups(const Call& call, const Tensor& input, const c10::SymInt& channels,
@@ -19,7 +21,7 @@ void check_batch_and_channels(const Call& call, const Tensor& input) {
 }
 
 void refuse_unless_positive_eps(const Call& call, double eps) {
-  call.refuse_unless(eps > 0, kOpsValue, "eps must be positive, but got ", eps);
+  call.refuse_unless(eps > 0, chips::rules::kGroupNormPositiveEps, eps);
 }
 
 void check_group_statistics(const Call& call, const Tensor& input, const c10::SymInt& batch,

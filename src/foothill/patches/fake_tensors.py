@@ -37,6 +37,9 @@ def dispatching_by_the_rules(stock: Function) -> Function:
                 if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
             return stock(mode, op, types, args, kwargs)
+        if op is torch.ops.aten.scaled_dot_product_attention.default:
+            # Under inference_mode too. The mode would take PyTorch's composite for the npu's.
+            return _call(route, op, args, kwargs, functools.partial(_own_steps, mode, op))
         kernel = with_cards_indices(mode, op, functools.partial(stock, mode, op, types))
         return _call(route, op, args, kwargs, kernel)
 
@@ -103,6 +106,11 @@ def _call(route: _C.Route, op: OpOverload, args: Args, kwargs: Kwargs, kernel: F
     return _C.rehearse(
         schema.name, schema.overload_name, tuple(seen[0]), seen[1], with_substitutions
     )
+
+
+def _own_steps(mode: Any, op: OpOverload, args: Args, kwargs: Kwargs) -> Any:
+    with mode:
+        return op._op_dk(DispatchKey.PrivateUse1, *args, **kwargs)
 
 
 def _rehearse_steps(op: OpOverload, args: Args, kwargs: Kwargs) -> None:

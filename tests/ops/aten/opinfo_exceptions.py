@@ -11,6 +11,7 @@ EXCEPTIONS = {
     "to_sparse": ("sparse tensors are not implemented", None),
     "native_batch_norm": ("the card's third result is the variance", None),
     "_native_batch_norm_legit": ("the card's third result is the variance", None),
+    "native_layer_norm": ("the card's statistics are float32", {torch.bfloat16, torch.float16}),
     "double": ("the card converts to float32 instead", None),
     "float_power": ("it converts to float64, for which the card gives float32", None),
     "nn.functional.gelu": ("the card always uses the tanh form", None),

@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+import torch_npu
 from ops.norm_support import assert_close, exact, rand, relayout
 from support import FLOATS, use_chip
 from torch import func
@@ -77,9 +78,24 @@ def test_a_large_mean_costs_no_accuracy():
     assert_close(F.batch_norm(x, None, None, training=True), expected)
 
 
-def test_channels_last_is_kept():
-    x = relayout(rand(2, 5, 3, 4), "channels_last")
-    assert F.batch_norm(x, None, None, training=True).stride() == x.stride()
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_results_are_contiguous(dtype):
+    x = relayout(rand(2, 5, 3, 4, dtype=dtype), "channels_last")
+    y, *saved = torch.native_batch_norm(x, None, None, None, None, True, 0.1, EPS)
+    gradients = aten.native_batch_norm_backward(
+        x, x, None, None, None, *saved, True, EPS, [True] * 3
+    )
+    assert y.is_contiguous()
+    assert gradients[0].is_contiguous()
+
+
+@pytest.mark.parametrize(("with_weight", "expected"), [(True, 2), (False, 3)])
+def test_a_lone_bias_gradient_stays_blocked(with_weight, expected):
+    use_chip("310P")
+    x, c = torch_npu.npu_format_cast(rand(2, 16, 4, 4, dtype=torch.float16), 3), rand(16).abs()
+    mask = [True, with_weight, True]
+    bias = aten.native_batch_norm_backward(x, x, c, c, c, c, c, True, EPS, mask)[2]
+    assert int(torch_npu.get_npu_format(bias)) == expected
 
 
 @pytest.mark.parametrize("chip", ["A2", "910A", "950"])

@@ -61,6 +61,17 @@ def test_batch_norm_steps_take_options_and_check_shapes():
         torch.batch_norm_elemt(x, None, None, one[:2], one, EPS)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_the_steps_of_a_float16_batch_norm_give_the_means_dtype(dtype):
+    x = torch.tensor([[1.0], [5.0]]).half().npu()
+    mean, invstd = (torch.tensor([[value]], dtype=dtype).npu() for value in (3, 0.5))
+    count = torch.tensor([2.0]).npu()
+    stats = torch.batch_norm_gather_stats_with_counts(x, mean, invstd, None, None, 0.1, 0, count)
+    sums = torch.batch_norm_backward_reduce(x, x, *stats, x[0], True, True, True)
+    for actual, expected in zip([*stats, *sums], [3, 0.5, 6, 8, 4, 6], strict=True):
+        assert_near(actual, torch.tensor([expected]), dtype)
+
+
 def cell_inputs(gates):
     """Both gate tensors, the state and both biases, in float64 and on the npu."""
     shapes = [(2, 3 * gates)] * 2 + [(2, 3)] + [(3 * gates,)] * 2

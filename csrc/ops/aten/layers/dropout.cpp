@@ -3,21 +3,49 @@
 #include <ATen/ops/dropout_native.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/native_dropout_cpu_dispatch.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
 #include <cmath>
+#include <utility>
 
-#include "ops/framework/call.h"
+#include "chips/rules/layers.h"
+#include "dispatch/inner_steps.h"
+#include "ops/framework/aten_rule.h"
 #include "ops/framework/tensors.h"
 #include "runtime/plain_tensor.h"
 
 namespace foothill::ops {
 namespace {
 
+// PyTorch's dropout calls native_dropout, and never shows the program its mask.
+thread_local bool mask_stays_hidden = false;
+
+// Only a random mask is packed. One of all ones or all zeros is bool on the card too.
+void dropout_mask_rule(std::string_view op, const AtenArguments& arguments) {
+  const double p = arguments["p"].toDouble();
+  const c10::IValue& train = arguments["train"];
+  if (!mask_stays_hidden && p > 0 && p < 1 && (train.isNone() || train.toBool())) {
+    arguments.call(op).record(chips::rules::kDropoutMaskIsPacked);
+  }
+}
+
+void dropout_gradient_rule(std::string_view op, const AtenArguments& arguments) {
+  if (arguments["scale"].toDouble() > 1 && !dispatch::is_autograds_step()) {
+    arguments.call(op).record(chips::rules::kDropoutGradientReadsBits);
+  }
+}
+
+const dispatch::RuleFor kDropoutRules[] = {
+    {"native_dropout", aten_rule<dropout_mask_rule>},
+    {"native_dropout_backward", aten_rule<dropout_gradient_rule>}};
+
 // The CPU's recipe, which is quicker here than a boolean mask and rounds as the CPU does.
 Tensor dropout(const Tensor& input, double p, bool train) {
   if (!train || p <= 0 || p >= 1 || std::isnan(p) || !runtime::is_plain(input) ||
       input.is_nested() || !input.is_floating_point() || input.numel() == 0) {
+    const bool before = std::exchange(mask_stays_hidden, true);
+    const auto restore = c10::make_scope_exit([before] { mask_stays_hidden = before; });
     return at::native::dropout(input, p, train);
   }
   return input * at::empty_like(input).bernoulli_(1 - p).div_(1 - p);

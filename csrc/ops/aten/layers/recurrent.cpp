@@ -125,11 +125,19 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gru_cell_backward(const Tenso
           has_bias ? hidden.sum(0).to(dtype) : Tensor()};
 }
 
+// The card takes batch_sizes on the npu too, where torch_npu's nn.LSTM puts them.
+void packed_lstm(const c10::OperatorHandle& op, c10::Stack* stack) {
+  c10::IValue& batch_sizes = (*stack)[stack->size() - op.schema().arguments().size() + 1];
+  if (batch_sizes.toTensor().is_privateuseone()) batch_sizes = batch_sizes.toTensor().cpu();
+  delegate::bridge(op, stack);
+}
+
 // Registered above autograd too, which then records their steps.
 void register_recurrent(torch::Library& m) {
   m.impl("_thnn_fused_lstm_cell", TORCH_FN(lstm_cell));
   m.impl("_thnn_fused_gru_cell", TORCH_FN(gru_cell));
-  for (const char* name : {"lstm.input", "lstm.data", "gru.input", "gru.data"}) {
+  m.impl("lstm.data", torch::CppFunction::makeFromBoxedFunction<packed_lstm>());
+  for (const char* name : {"lstm.input", "gru.input", "gru.data"}) {
     m.impl(name, torch::CppFunction::makeFromBoxedFunction<delegate::bridge>());
   }
 }

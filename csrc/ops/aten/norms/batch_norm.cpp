@@ -14,12 +14,10 @@
 #include "dispatch/inner_steps.h"
 #include "dispatch/launch.h"
 #include "ops/aten/norms/batch_norm_composed.h"
-#include "ops/framework/aten_rule.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/normalization.h"
 #include "ops/framework/out.h"
 #include "runtime/plain_tensor.h"
-#include "runtime/report/findings.h"
 
 namespace foothill::ops {
 namespace {
@@ -29,28 +27,6 @@ using torch::autograd::variable_list;
 using Arguments = BatchNormArguments;
 using BackwardArguments = BatchNormBackwardArguments;
 using ThreeOuts = std::tuple<Tensor&, Tensor&, Tensor&>;
-
-void batch_norm_rule(std::string_view form, const AtenArguments& arguments) {
-  const Call call = arguments.call(form.ends_with("_backward") ? form : "native_batch_norm");
-  const Tensor input = arguments.tensor("input");
-  if (!input.defined() || call.choose(Kernels::kBoth) == Generation::kAclnn) return;
-  call.refuse_unless(input.dim() <= 5, kOpsParam,
-                     "the aclop kernel takes at most 5 dimensions, but got ", input.dim());
-  const auto is_narrow = [&](std::string_view name) {
-    const Tensor running = arguments.tensor(name);
-    return running.defined() && running.element_size() < 4;
-  };
-  if (arguments["training"] == true && (is_narrow("running_mean") || is_narrow("running_var"))) {
-    call.record(runtime::FindingKind::kUpstreamDefect,
-                "the aclop kernel never updates running statistics that are not float32",
-                "Keep batch norm layers in float32.");
-  }
-}
-
-const dispatch::RuleFor kBatchNormRules[] = {
-    {"native_batch_norm", aten_rule<batch_norm_rule>},
-    {"_native_batch_norm_legit", aten_rule<batch_norm_rule>},
-    {"native_batch_norm_backward", aten_rule<batch_norm_rule>}};
 
 void check_input(const Call& call, const Tensor& input) {
   TORCH_CHECK_INDEX(input.dim() >= 2, call.op(),
@@ -92,12 +68,9 @@ Call checked(const BackwardArguments& a) {
   return call;
 }
 
-// For a tensor that is dense in `format`, and not empty.
-kernels::BatchNorm problem_of(const Tensor& x, at::MemoryFormat format, double eps) {
-  const int64_t channels = x.size(1);
-  const int64_t count = x.numel() / channels;
-  const int64_t batch = format == at::MemoryFormat::Contiguous ? x.size(0) : count;
-  return {batch, channels, count / batch, eps};
+// For a tensor that is contiguous, and not empty.
+kernels::BatchNorm problem_of(const Tensor& x, double eps) {
+  return {x.size(0), x.size(1), x.numel() / x.size(1) / x.size(0), eps};
 }
 
 // running = (1 - momentum) * running + momentum * factor * value.
@@ -118,9 +91,8 @@ ThreeTensors run(const Call& call, const Arguments& a) {
     if (a.training && running->defined()) at::assert_no_internal_overlap(*running);
   }
   if (a.input.scalar_type() == at::kDouble) return composed_batch_norm(a);
-  const at::MemoryFormat format = a.input.suggest_memory_format();
-  const Tensor x = a.input.contiguous(format);
-  const Tensor y = empty_like(call, x, format);
+  const Tensor x = a.input.contiguous();
+  const Tensor y = call.empty_like(x);
   const Tensor mean = call.empty({x.size(1)}, a.training ? at::kFloat : x.scalar_type());
   const Tensor variance = call.empty({x.size(1)}, mean.scalar_type());
   if (!a.training) {
@@ -132,7 +104,7 @@ ThreeTensors run(const Call& call, const Arguments& a) {
 
   const Float32Array weight(a.weight);
   const Float32Array bias(a.bias);
-  kernels::BatchNorm norm = problem_of(x, format, a.eps);
+  kernels::BatchNorm norm = problem_of(x, a.eps);
   norm.weight = weight.data();
   norm.bias = bias.data();
   if (a.training) {
@@ -169,14 +141,13 @@ ThreeOuts forward_out(const Arguments& a, Tensor& out, Tensor& save_mean, Tensor
 ThreeTensors backward(const BackwardArguments& a) {
   const Call call = checked(a);
   if (a.input.scalar_type() == at::kDouble) return composed_batch_norm_backward(a);
-  const at::MemoryFormat format = a.input.suggest_memory_format();
-  const Tensor x = a.input.contiguous(format);
-  const Gradients gradients(call, x, format, x.size(1), a.mask);
+  const Tensor x = a.input.contiguous();
+  const Gradients gradients(call, x, at::MemoryFormat::Contiguous, x.size(1), a.mask);
   if (x.numel() != 0) {
     const Float32Array weight(a.weight);
-    kernels::BatchNorm norm = problem_of(x, format, a.eps);
+    kernels::BatchNorm norm = problem_of(x, a.eps);
     norm.weight = weight.data();
-    kernels::batch_norm_backward(norm, read(a.grad_out.contiguous(format)), read(x),
+    kernels::batch_norm_backward(norm, read(a.grad_out.contiguous()), read(x),
                                  Float32Array(a.mean).data(), Float32Array(a.variance).data(),
                                  a.training, gradients.buffers(), torch_threads());
   }

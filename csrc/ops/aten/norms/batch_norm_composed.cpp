@@ -44,11 +44,7 @@ class Channels {
   }
 
   Tensor like_input(const Tensor& result) const {
-    // Arithmetic has kept the input's order in memory, which the fused kernel keeps only if that
-    // is channels-last.
-    const Tensor rounded = result.to(input_.scalar_type());
-    return input_.suggest_memory_format() == at::MemoryFormat::Contiguous ? rounded.contiguous()
-                                                                          : rounded;
+    return result.to(input_.scalar_type()).contiguous();
   }
 
  private:
@@ -104,7 +100,7 @@ ThreeTensors composed_batch_norm_backward(const BatchNormBackwardArguments& a) {
   if (a.mask[0]) {
     const Tensor direct =
         a.training ? g - channels.average(g) - normal * channels.average(products) : g;
-    grad_input = (direct * channels.weighted(rstd, a.weight)).to(a.input.scalar_type());
+    grad_input = channels.like_input(direct * channels.weighted(rstd, a.weight));
   }
   return {grad_input, a.mask[1] ? channels.sum(products) : Tensor(),
           a.mask[2] ? channels.sum(g) : Tensor()};

@@ -7,41 +7,31 @@
 #include <torch/library.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
+#include "chips/rules/layers.h"
 #include "delegate/delegate.h"
 #include "ops/framework/aten_rule.h"
-#include "runtime/report/findings.h"
 #include "runtime/torch_versions.h"
 
 namespace foothill::ops {
 namespace {
 
 void group_norm_rule(std::string_view op, const AtenArguments& arguments) {
-  const Call call = arguments.call(op);
-  call.choose(Kernels::kBoth);
-  refuse_unless_positive_eps(call, arguments["eps"].toDouble());
+  refuse_unless_positive_eps(arguments.call(op), arguments["eps"].toDouble());
 }
 
-void group_norm_backward_rule(std::string_view op, const AtenArguments& arguments) {
-  constexpr auto kDefect = runtime::FindingKind::kUpstreamDefect;
-  const Call call = arguments.call(op);
-  const Generation generation = call.choose(Kernels::kBoth);
-  const c10::List<bool> mask = arguments["output_mask"].toBoolList();
-  if (mask.size() != 3) return;
-  if (generation == Generation::kAclop && !mask[0]) {
-    call.record(kDefect, "the aclop kernel fails unless the input needs a gradient",
-                "Call requires_grad_() on the input.");
-  } else if (generation == Generation::kAclnn && !arguments.tensor("weight").defined() &&
-             (mask[1] || mask[2])) {
-    call.record(kDefect, "the aclnn kernel cannot give parameter gradients without a weight",
-                "Pass a weight of ones.");
+const dispatch::RuleFor kGroupNormRule{"native_group_norm", aten_rule<group_norm_rule>};
+
+// The older kernel stores the variance in the input's dtype, and then derives rstd from it.
+void report_variance_overflow(const Call& call, const Tensor& rstd) {
+  constexpr double kLargestHalf = 65504;
+  if (rstd.scalar_type() == at::kHalf && call.generation() == Generation::kAclop &&
+      rstd.lt(1 / std::sqrt(kLargestHalf)).any().item<bool>()) {
+    call.record(chips::rules::kGroupNormHalfVariance);
   }
 }
-
-const dispatch::RuleFor kGroupNormRules[] = {
-    {"native_group_norm", aten_rule<group_norm_rule>},
-    {"native_group_norm_backward", aten_rule<group_norm_backward_rule>}};
 
 GroupLayout checked_layout(const Call& call, const Tensor& input, int64_t batch, int64_t channels,
                            int64_t positions, int64_t groups, const OptionalTensor& weight,
@@ -70,6 +60,7 @@ ThreeTensors group_norm(const Tensor& input, const OptionalTensor& weight,
                                                         dense(weight), dense(bias), batch, channels,
                                                         positions, groups, eps)
           : normalize_groups(call, layout, input, weight, bias, eps, input.scalar_type());
+  report_variance_overflow(call, rstd);
   return {runtime::kGroupNormKeepsLayout ? y : y.contiguous(), mean, rstd};
 }
 

@@ -1,5 +1,5 @@
 // The steps of SyncBatchNorm, which the card has and the CPU lacks, with CUDA's meanings. Half
-// precision is computed in float32, and statistics stay float32.
+// precision is computed in float32.
 #include <ATen/MemoryOverlap.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/var_mean.h>
@@ -62,6 +62,12 @@ Tensor inverse_deviation(const Tensor& variance, double eps) {
   return padded.rsqrt().masked_fill_(padded == 0, 0);
 }
 
+// The card narrows its results only when both the input and the mean are float16.
+Tensor as_statistic(const Tensor& values, const Tensor& input, const Tensor& mean) {
+  const bool narrow = input.scalar_type() == at::kHalf && mean.scalar_type() == at::kHalf;
+  return narrow ? values.to(at::kHalf) : values;
+}
+
 constexpr std::array<int64_t, 2> kBatchAndSpace = {0, 2};
 
 TwoTensors batch_norm_stats(const Tensor& input, double eps) {
@@ -108,7 +114,8 @@ TwoTensors gather_stats(const Tensor& input, const Tensor& mean, const Tensor& i
   };
   update(running_mean, whole_mean);
   update(running_var, variance * total / (total - 1));
-  return {whole_mean, inverse_deviation(variance, eps)};
+  return {as_statistic(whole_mean, input, mean),
+          as_statistic(inverse_deviation(variance, eps), input, mean)};
 }
 
 Tensor batch_norm_elemt(const Tensor& input, const OptionalTensor& weight,
@@ -146,12 +153,11 @@ FourTensors backward_reduce(const Tensor& grad_out, const Tensor& input, const T
   const Tensor gradient = channels.values("grad_out", grad_out);
   const Tensor sum = gradient.sum(kBatchAndSpace);
   const Tensor centred_sum = channels.centred(mean).mul_(gradient).sum(kBatchAndSpace);
-  const at::ScalarType dtype =
-      given(weight) ? or_undefined(weight).scalar_type() : sum.scalar_type();
-  return {for_input ? sum : Tensor(), for_input ? centred_sum : Tensor(),
-          for_weight ? (centred_sum * channels.vector("invstd", invstd).squeeze(1)).to(dtype)
-                     : Tensor(),
-          for_bias ? sum.to(dtype, /*non_blocking=*/false, /*copy=*/true) : Tensor()};
+  const auto result = [&](const Tensor& values) { return as_statistic(values, input, mean); };
+  return {
+      for_input ? result(sum) : Tensor(), for_input ? result(centred_sum) : Tensor(),
+      for_weight ? result(centred_sum * channels.vector("invstd", invstd).squeeze(1)) : Tensor(),
+      for_bias ? result(sum.clone()) : Tensor()};
 }
 
 // (g - mean(g) - (x - mean) invstd^2 mean(g (x - mean))) invstd weight, with means over all ranks.

@@ -1,5 +1,6 @@
 // The fused kernel behind scaled_dot_product_attention. PyTorch chooses it as on the CPU, and its
 // rules are the CPU's: a call that is not plainly valid is delegated.
+#include <ATen/Context.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/native/transformers/attention.h>
@@ -169,6 +170,26 @@ std::tuple<Tensor, Tensor, Tensor> attention_backward(const Tensor& grad_out, co
   return {grad_query, grad_key, grad_value};
 }
 
+// The card runs a call whichever backends sdpa_kernel leaves on. Without the composition to fall
+// back on, the CPU's choice could fail, so then only the plainest calls are fused.
+int64_t choose_backend(const Tensor& query, const Tensor& key, const Tensor& value,
+                       const OptionalTensor& attn_mask, double dropout_p, bool is_causal,
+                       std::optional<double> scale, bool enable_gqa) {
+  if (at::globalContext().userEnabledMathSDP()) {
+    return at::cpu::_fused_sdp_choice(query, key, value, attn_mask, dropout_p, is_causal, scale,
+                                      enable_gqa);
+  }
+  const auto suits = [&](const Tensor& each) {
+    return !each.is_nested() && each.dim() == 4 && each.sym_numel() != 0 &&
+           each.sym_size(0) == query.sym_size(0) && each.sym_size(3) == query.sym_size(3) &&
+           each.sym_stride(3) == 1;
+  };
+  const bool fusable = dropout_p == 0 && !given(attn_mask) && suits(query) && suits(key) &&
+                       suits(value) && key.sym_size(1) == value.sym_size(1) &&
+                       (enable_gqa || key.sym_size(1) == query.sym_size(1));
+  return static_cast<int64_t>(fusable ? at::SDPBackend::flash_attention : at::SDPBackend::math);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
@@ -178,7 +199,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_nested_tensor_from_mask_left_aligned",
          [](const Tensor& /*input*/, const Tensor& /*mask*/) { return false; });
   // Lets attention choose the CPU's fused kernel over the composition that stores every score.
-  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(at::cpu::_fused_sdp_choice);
+  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_backend);
 }
 
 }  // namespace foothill::ops
