@@ -207,29 +207,15 @@ def test_missing_derivatives_raise():
 
 
 @pytest.mark.parametrize(
-    ("chip", "has_swish", "silu_statistics"),
-    [
-        ("A2", True, torch.float16),
-        ("A3", True, None),
-        ("310P", False, torch.float16),
-        ("950", False, torch.float32),
-        ("910A", False, None),
-    ],
+    ("chip", "silu_statistics"),
+    [("A2", torch.float16), ("A3", torch.float16), ("310P", torch.float16), ("950", torch.float32)],
 )
-def test_chips(chip, has_swish, silu_statistics):
+def test_chips(chip, silu_statistics):
     x, w = rand(2, 6, 5, dtype=torch.float16), rand(6)
     use_chip(chip)
     assert_close(F.group_norm(x, 3), F.group_norm(exact(x), 3))
-    if has_swish:
-        assert torch_npu.npu_group_norm_swish(x, 3, w.half(), w.half())[1].dtype == torch.float16
-    else:
-        with pytest.raises(RuntimeError, match="A2 and A3"):
-            torch_npu.npu_group_norm_swish(x, 3, w.half(), w.half())
-    if silu_statistics:
-        assert torch_npu.npu_group_norm_silu(x, None, w, 3)[2].dtype == silu_statistics
-    else:
-        with pytest.raises(RuntimeError, match="npu_group_norm_silu"):
-            torch_npu.npu_group_norm_silu(x, None, w, 3)
+    assert torch_npu.npu_group_norm_swish(x, 3, w.half(), w.half())[1].dtype == torch.float16
+    assert torch_npu.npu_group_norm_silu(x, None, w, 3)[2].dtype == silu_statistics
 
 
 def test_opcheck():

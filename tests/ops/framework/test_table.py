@@ -124,6 +124,11 @@ def test_other_chips_refuse_it(call):
     lacking = [chip for chip in CHIPS if chip not in entry.chips]
     for chip in lacking + ["950"] * (entry.generations == ["aclop"] and "950" in entry.chips):
         use_chip(chip)
+        if entry.evidence == "inferred" and chip in lacking:
+            with findings() as found, contextlib.suppress(RuntimeError):  # Another rule may refuse.
+                invoke(operator, arguments)
+            assert any(it.kind.value == "doubt" and "chips that do" in it.detail for it in found)
+            continue
         with pytest.raises(RuntimeError, match=r"does not support .*; chips that do: "):
             invoke(operator, arguments)
     use_chip(call.chip, lenient=call.lenient)

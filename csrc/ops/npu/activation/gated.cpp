@@ -14,7 +14,8 @@ class Halves {
   Halves(const Call& call, const Tensor& x, int64_t dim, Activation f, bool gate_first)
       : call_(call), x_(x), f_(f), gate_first_(gate_first) {
     call.check(x.dim() > 0, kOpsParam, "self must have at least 1 dimension, but got 0");
-    call.check(dim >= -x.dim() && dim < x.dim(), kOpsValue, "dim must be from ", -x.dim(), " to ",
+    const ErrorCode code = f == Activation::kSilu ? kOpsParam : kOpsValue;
+    call.check(dim >= -x.dim() && dim < x.dim(), code, "dim must be from ", -x.dim(), " to ",
                x.dim() - 1, ", but got ", dim);
     dim_ = dim < 0 ? dim + x.dim() : dim;
     sizes_.assign(x.sym_sizes().begin(), x.sym_sizes().end());

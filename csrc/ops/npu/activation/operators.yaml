@@ -1,18 +1,22 @@
+# A manual's list of chips is known to be incomplete, so another chip is only a doubt. That is all
+# that `evidence: inferred` covers here.
+
 - schema: npu_gelu(Tensor self, *, str approximate='none') -> Tensor
   doc: GELU, exact or in its tanh form, whatever the options say of torch's own.
   <<: &pointwise
     source: "manual: npu_gelu, npu_fast_gelu, npu_silu"
+    evidence: inferred
     chips: [910A, 310P, A2, A3, 950]
     feature: the fused norms, rotary embedding and activations
     dtypes: {self: floats}
-    limits: {self: {rank: {max: 8}}}
+    limits: {self: {rank: {max: 8}, evidence: manual}}
   generations: [aclnn]
   choices: {approximate: [none, tanh]}
   backward: {self: "npu_gelu_backward(grad, self, approximate=approximate)"}
   sample: h(3, 5, 32)
 
 - schema: npu_gelu_backward(Tensor grad_output, Tensor self, *, str approximate='none') -> Tensor
-  doc: The gradient of npu_gelu.
+  doc: The gradient of npu_gelu. Its two tensors are broadcast and promoted.
   <<: *pointwise
   generations: [aclnn]
   choices: {approximate: [none, tanh]}
@@ -29,7 +33,6 @@
   doc: The older name of npu_fast_gelu.
   <<: *pointwise
   generations: [aclop, aclnn]
-  limits: {self: {dtype: [float32, float16], rank: {max: 8}}}
   backward: {self: "npu_fast_gelu_backward(grad, self)"}
   sample: h(3, 5, 32)
 
@@ -43,7 +46,7 @@
   doc: x * sigmoid(x).
   <<: *pointwise
   generations: [aclop]
-  limits: {self: {dtype: [float32, float16], rank: {max: 8}}}
+  limits: {self: {dtype: [float32, float16], rank: {max: 8}, evidence: manual}}
   backward: {self: "npu_silu_backward(grad, self, result)"}
   sample: h(3, 5, 32)
 
@@ -56,13 +59,14 @@
   <<: *pointwise
   generations: [aclop]
   dtypes: {x0: floats}
-  limits: {x0: {dtype: [float32, float16], rank: {max: 8}}}
+  limits: {x0: {dtype: [float32, float16], rank: {max: 8}, evidence: manual}}
   sample: h(3, 5, 32), h(3, 5, 32), h(3, 5, 32)
 
 - schema: npu_mish(Tensor self) -> Tensor
   doc: x * tanh(softplus(x)).
   source: "manual: npu_mish"
   generations: [aclop]
+  limits: {self: {dtype: [float32, float16]}}
   backward: {self: "npu_mish_backward(grad, self)"}
   sample: h(3, 5, 32)
 
@@ -75,20 +79,21 @@
 - schema: npu_swiglu(Tensor self, int dim=-1) -> Tensor
   doc: silu(a) * b, where a and b are the halves of self along dim.
   <<: &gated
-    source: "manual: npu_swiglu; _op_plugin_docs.py"
+    source: "manual: npu_swiglu; _op_plugin_docs.py; vllm-ascend: _310p/ops/activation.py"
+    evidence: inferred
     chips: [A2, A3, 950]
-    feature: npu_swiglu and npu_geglu
+    feature: npu_geglu and the gradient of npu_swiglu
     generations: [aclnn]
     dtypes: {self: floats}
-    limits: {self: {rank: {max: 8}}}
-  limits: {self: {rank: {max: 8}, empty: false}}
+    limits: {self: {rank: {max: 8}, evidence: manual}}
+  chips: [310P, A2, A3, 950]
+  feature: npu_swiglu
   backward: {self: "npu_swiglu_backward(grad, self, dim)"}
   sample: h(3, 5, 32)
 
 - schema: npu_swiglu_backward(Tensor grad_output, Tensor self, int dim=-1) -> Tensor
   doc: The gradient of npu_swiglu.
   <<: *gated
-  limits: {self: {rank: {max: 8}, empty: false}}
   sample: h(3, 5, 16), h(3, 5, 32)
 
 - schema: >-

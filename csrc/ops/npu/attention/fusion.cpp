@@ -153,8 +153,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> fusion_attention_grad(
     if (a.sink.defined()) gradients.grad_sinks = grad_sink.mutable_data_ptr<float>();
     kernels::attend_backward(f.describe(given_seed(call, a)), gradients, torch_threads());
   }
-  const at::ScalarType pse_dtype = (a.pse.defined() ? a.pse : a.query).scalar_type();
-  return {grad_query, grad_key, grad_value, grad_pse.to(pse_dtype), grad_sink};
+  return {grad_query, grad_key, grad_value,
+          a.pse.defined() ? grad_pse.to(a.pse.scalar_type()) : Tensor(), grad_sink};
 }
 
 }  // namespace foothill::ops::attention

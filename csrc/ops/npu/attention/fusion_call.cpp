@@ -88,8 +88,7 @@ kernels::ByteHeads FusionCall::read_mask() {
   for (int64_t row = 0; row < concrete(most_queries_) && keys > 0; ++row) {
     const uint8_t* first = flags.row(0, 0, row);
     if (std::find(first, first + keys, 0) != first + keys) continue;
-    call_.refuse(kOpsValue, "in layout TND, atten_mask must leave every query a key, but row ", row,
-                 " excludes them all");
+    call_.refuse(rules::kFusionAttentionMaskedRow, "a mask whose row ", row, " excludes them all");
     break;
   }
   return flags;
@@ -143,19 +142,18 @@ void FusionCall::check_tensors() {
   call_.check_shape(a_.key, layout.sizes({q.batch, k.heads, k.rows, q.features}));
   call_.check_shape(a_.value, layout.sizes({q.batch, k.heads, k.rows, v.features}));
 
-  refuse_above(call_, "the head size of value", v.features, k.features);
-  refuse_above(call_, "the head size", q.features, 768);
-  refuse_above(call_, "the number of queries", q.rows, 1 << 20);
-  refuse_above(call_, "the number of keys", k.rows, 1 << 20);
-  refuse_above(call_, "the batch size", q.batch, 2 << 20);
+  call_.refuse_unless(q.features <= 768 && v.features <= k.features,
+                      rules::kFusionAttentionHeadSize, k.features, " for key and ", v.features,
+                      " for value");
+  refuse_above(call_, rules::kFusionAttentionSizes, q.rows, 1 << 20, "queries");
+  refuse_above(call_, rules::kFusionAttentionSizes, k.rows, 1 << 20, "keys");
+  refuse_above(call_, rules::kFusionAttentionSizes, q.batch, 2 << 20, "sequences");
   if (a_.sink.defined()) call_.check_shape(a_.sink, {q.heads});
 }
 
 void FusionCall::repeat_sequence() {
-  for (const auto* totals : {&a_.actual_seq_qlen, &a_.actual_seq_kvlen}) {
-    call_.refuse_unless(totals->empty(), kOpsParam, totals->name,
-                        " needs input_layout TND, but got ", layout.name());
-  }
+  call_.refuse_unless(a_.actual_seq_qlen.empty() || a_.actual_seq_kvlen.empty(),
+                      rules::kFusionAttentionLengthsOutsideTnd, layout.name());
   batch_ = q.batch;
   most_queries_ = q.rows;
   most_keys_ = k.rows;
@@ -179,7 +177,7 @@ void FusionCall::unpack_sequences() {
   // Trailing zeros mark unused sequences.
   while (count > 1 && query_totals[count - 1] == 0 && key_totals[count - 1] == 0) --count;
   batch_ = static_cast<int64_t>(count);
-  refuse_above(call_, "the number of sequences", batch_, 2048);
+  refuse_above(call_, rules::kFusionAttentionSizes, batch_, 2048, "packed sequences");
 
   const auto lengths = [&](const Named<at::IntArrayRef>& totals, const c10::SymInt& tokens) {
     return lengths_from_totals<at::IntArrayRef>(call_, {totals.slice(0, count), totals.name},
@@ -189,8 +187,8 @@ void FusionCall::unpack_sequences() {
   const std::vector<int64_t> keys = lengths(key_totals, k.rows);
   kernels::Sequence next;
   for (size_t i = 0; i < count; ++i) {
-    call_.refuse_unless(!a_.pse.defined() || (queries[i] > 0 && keys[i] > 0), kOpsParam,
-                        "pse needs sequences that are not empty, but sequence ", i, " is");
+    call_.refuse_unless(!a_.pse.defined() || (queries[i] > 0 && keys[i] > 0),
+                        rules::kFusionAttentionPseUse, "the empty sequence ", i);
     next.queries = queries[i];
     next.keys = keys[i];
     sequences_.push_back(next);
@@ -202,6 +200,9 @@ void FusionCall::unpack_sequences() {
   most_queries_ = longest(sequences_).queries;
   most_keys_ = longest(sequences_).keys;
   has_spare_tokens_ = !call_.is_meta() && (q.rows != next.first_query || k.rows != next.first_key);
+  if (has_spare_tokens_ && count == query_totals.size()) {
+    call_.record(rules::kFusionAttentionSpareTokens);
+  }
 }
 
 // Without a mask the card pays no heed to sparse_mode, so neither does this.
@@ -214,9 +215,8 @@ void FusionCall::check_mask() {
     kernels::Sequence& sequence = sequences_[i];
     sequence.band = sparsity_.band(sequence, i, count);
     if (sparsity_.mode < kLastInBand || !sparsity_.is_in_band(i, count)) continue;
-    call_.refuse_unless(sparsity_.pre >= sequence.keys, kOpsParam, "in sparse_mode ",
-                        sparsity_.mode, ", pre_tockens must be at least the ", sequence.keys,
-                        " keys of sequence ", i, ", but got ", sparsity_.pre);
+    call_.refuse_unless(sparsity_.pre >= sequence.keys, rules::kFusionAttentionSplitBand,
+                        sparsity_.pre, " for the ", sequence.keys, " keys of sequence ", i);
   }
   if (sparsity_.mode == kPrefix || sparsity_.mode == kPrefixWithFullMask) add_prefixes();
 }
@@ -231,25 +231,25 @@ void FusionCall::check_full_mask() const {
                        : by_batch
                            ? "[B, 1, Sq, Skv] or [B, N, Sq, Skv] in sparse_mode 5"
                            : "[Sq, Skv], [1, 1, Sq, Skv], [B, 1, Sq, Skv] or [B, N, Sq, Skv]";
-  const auto reason = [&] {
-    return c10::str("atten_mask must have shape ", shapes, ", where [B, N, Sq, Skv] is ",
-                    c10::SymIntArrayRef(full), ", but got ", mask.sym_sizes());
-  };
   const bool computable = mask.dim() >= 2 && mask.dim() <= 4 && (is_one(0) || is_full(0)) &&
                           (is_one(1) || is_full(1)) &&
                           (is_one(2) || size_of_mask(mask, 2) >= full[2]) &&
                           size_of_mask(mask, 3) >= full[3];
-  if (!computable) call_.fail(kOpsParam, reason());
+  const c10::SymIntArrayRef sizes(full);
+  call_.check(computable, kOpsParam, "atten_mask must have shape ", shapes,
+              ", where [B, N, Sq, Skv] is ", sizes, ", but got ", mask.sym_sizes());
   const bool shared = !by_batch && is_one(0) && is_one(1);
   const bool accepted =
       is_full(2) && is_full(3) &&
       (mask.dim() == 2 ? !by_batch : mask.dim() == 4 && !layout.packed() && (shared || is_full(0)));
-  if (!accepted) call_.refuse(kOpsParam, reason());
+  const chips::Rule& rule = layout.packed() || by_batch ? rules::kFusionAttentionSpecialMaskShape
+                                                        : rules::kFusionAttentionMaskShape;
+  call_.refuse_unless(accepted, rule, mask.sym_sizes(), " where [B, N, Sq, Skv] is ", sizes);
 }
 
 void FusionCall::add_prefixes() {
   const at::IntArrayRef prefixes = a_.prefix;
-  refuse_above(call_, "with prefix, the batch size", batch_, 32);
+  refuse_above(call_, rules::kFusionAttentionSizes, batch_, 32, "sequences with prefix");
   if (is_symbolic_) return;
   // A packed batch may have entries for its unused sequences.
   call_.check(
@@ -259,20 +259,18 @@ void FusionCall::add_prefixes() {
   for (size_t i = 0; i < sequences_.size(); ++i) {
     kernels::Sequence& sequence = sequences_[i];
     const int64_t least = std::max<int64_t>(sequence.keys - sequence.queries, 0);
-    if (prefixes[i] < least || prefixes[i] > sequence.keys) {
-      const std::string reason = c10::str("prefix[", i, "] must be from ", least, " to ",
-                                          sequence.keys, ", but got ", prefixes[i]);
-      call_.check(prefixes[i] >= 0 && prefixes[i] <= sequence.keys, kOpsValue, reason);
-      call_.refuse(kOpsValue, reason);
-    }
+    call_.check(prefixes[i] >= 0 && prefixes[i] <= sequence.keys, kOpsValue, "prefix[", i,
+                "] must be from ", least, " to ", sequence.keys, ", but got ", prefixes[i]);
+    call_.refuse_unless(prefixes[i] >= least, rules::kFusionAttentionShortPrefix, prefixes[i],
+                        " for the ", least, " of sequence ", i);
     sequence.band.prefix = prefixes[i];
   }
 }
 
 void FusionCall::check_pse() {
   const Tensor& bias = a_.pse;
-  call_.refuse_unless(!a_.atten_mask.defined() || sparsity_.mode < kLastInBand, kOpsParam,
-                      "pse is not supported in sparse_mode ", sparsity_.mode);
+  call_.refuse_unless(!a_.atten_mask.defined() || sparsity_.mode < kLastInBand,
+                      rules::kFusionAttentionPseUse, "sparse_mode ", sparsity_.mode);
   const auto reason = [&] {
     return c10::str("pse must have shape [B, N, Sq, Skv], [B, N, 1, Skv] or [1, N, Sq, Skv], ",
                     "where [B, N, Sq, Skv] is [", batch_, ", ", q.heads, ", ", most_queries_, ", ",
@@ -285,7 +283,8 @@ void FusionCall::check_pse() {
   const c10::SymInt rows = bias.sym_size(2);
   if (rows == most_queries_) return;
   if (rows == 1) {
-    if (bias.sym_size(0) != batch_) call_.refuse(kOpsParam, reason());
+    call_.refuse_unless(bias.sym_size(0) == batch_, rules::kFusionAttentionPseRow, bias.sym_sizes(),
+                        " for a batch of ", batch_);
     return;
   }
   if (rows != kStoredAlibiRows || most_queries_ < rows) call_.fail(kOpsParam, reason());

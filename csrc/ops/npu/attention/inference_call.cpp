@@ -113,13 +113,13 @@ void InferenceCall::check_by_channel(const Argument& tensor, const CacheArgument
               kOpsParam, tensor.name, " must have ",
               copies == 2 ? "a first size of 2, and then " : "", "one value, or ", features,
               " for each of ", heads, " heads, but got shape ", tensor.sizes());
-  if (copies == 1 || tensor.numel() == 2 || packed_) return;
+  if (family_ != Family::kDecoding || tensor.numel() == 2) return;
   const Layout& layout = shape_.input;
   c10::SymDimVector sizes = layout.sizes({2, heads, 1, features});
   if (layout.name() != "BNSD") sizes.erase(sizes.begin() + 1);
-  call_.refuse_unless(tensor.sym_sizes() == c10::SymIntArrayRef(sizes), kOpsParam, tensor.name,
-                      " must have shape ", c10::SymIntArrayRef(sizes), " in layout ", layout.name(),
-                      ", but got ", tensor.sizes());
+  call_.refuse_unless(tensor.sym_sizes() == c10::SymIntArrayRef(sizes),
+                      rules::kDecodingAttentionScaleShape, tensor.sizes(), " in layout ",
+                      layout.name());
 }
 
 void InferenceCall::check_rope() {
@@ -166,10 +166,12 @@ void InferenceCall::check_shared_prefix() {
 void InferenceCall::find_sequences() {
   const Lengths& query_list = a_.actual_seq_lengths;
   const Lengths& key_list = a_.actual_seq_lengths_kv;
-  call_.check(!packed_ || (!query_list.empty() && query_list.size() == key_list.size()), kOpsParam,
-              "in layout ", shape_.name, ", ", query_list.name, " and ", key_list.name,
-              " must be given and equally long, but have ", query_list.size(), " and ",
-              key_list.size(), " values");
+  // The lengths in a paged cache are not totals, so they are counted as in the other layouts.
+  call_.check(
+      !packed_ || (!query_list.empty() && (shape_.paged || query_list.size() == key_list.size())),
+      kOpsParam, "in layout ", shape_.name, ", ", query_list.name, " and ", key_list.name,
+      " must be given and equally long, but have ", query_list.size(), " and ", key_list.size(),
+      " values");
   call_.check(!shape_.paged || !key_list.empty(), kOpsParam, "block_table needs ", key_list.name);
   batch_ = packed_ ? std::ssize(query_list) : concrete(shape_.q.batch);
 
@@ -213,8 +215,8 @@ std::vector<int64_t> InferenceCall::lengths_by_batch(const Lengths& list, int64_
   if (count > 1) {
     call_.check(count >= batch_, kOpsParam, list.name, " must have one value, or one for each of ",
                 batch_, " sequences, but has ", count);
-    call_.refuse_unless(count == batch_ || family_ != Family::kDecoding, kOpsParam, list.name,
-                        " must have 1 or ", batch_, " values, but has ", count);
+    call_.refuse_unless(count == batch_ || family_ != Family::kDecoding,
+                        rules::kDecodingAttentionLengths, count, " for ", batch_);
     std::ranges::transform(list.slice(0, batch_), lengths.begin(), concrete);
   }
   for (const int64_t length : lengths) {
@@ -272,16 +274,29 @@ void InferenceCall::check_pages() {
 
 // Scores.
 
+int64_t InferenceCall::sparse_mode() const {
+  constexpr int64_t kTree = 9;
+  constexpr int64_t kPrecise = 10;  // Added to a mode, it asks for what Foothill does anyway.
+  const int64_t mode = a_.sparse_mode;
+  if (family_ == Family::kPrompt && mode >= kPrecise && mode <= kPrecise + kBandFromBottom) {
+    return mode - kPrecise;
+  }
+  if (family_ == Family::kFused && mode == kTree && shape_.has_rope) {
+    runtime::not_implemented(c10::str("sparse_mode 9, the tree mask, of ", call_.op()));
+  }
+  call_.check(mode >= 0 && mode <= kBandFromBottom, kOpsParam,
+              "sparse_mode must be from 0 to 4, but got ", mode);
+  return mode;
+}
+
 void InferenceCall::check_mask() {
   const Argument& mask = a_.atten_mask;
-  const Sparsity sparsity(a_.sparse_mode, a_.pre_tokens, a_.next_tokens);
-  call_.check(sparsity.mode >= 0 && sparsity.mode <= kBandFromBottom, kOpsParam,
-              "sparse_mode must be from 0 to 4, but got ", sparsity.mode);
+  const Sparsity sparsity(sparse_mode(), a_.pre_tokens, a_.next_tokens);
   // Never so in npu_incre_flash_attention, whose absent pre_tokens and next_tokens read as 0.
   const bool heeds_mode = !decoding_ || shape_.has_rope;
   if (heeds_mode && sparsity.has_compressed_mask()) {
-    call_.refuse_unless(mask.defined(), kOpsParam, "sparse_mode ", sparsity.mode,
-                        " needs an atten_mask of shape [2048, 2048]");
+    call_.refuse_unless(mask.defined(), rules::kInferenceAttentionNeedsMask, "None in sparse_mode ",
+                        sparsity.mode);
     if (mask.defined()) check_compressed_mask(call_, mask, sparsity.mode);
   } else if (!mask.defined() || (sparsity.has_compressed_mask() && has_compressed_shape(mask))) {
     return;
@@ -304,18 +319,20 @@ void InferenceCall::check_full_mask() const {
   call_.check(fits, kOpsParam, "atten_mask must have shape ", decoding_ ? "[B, Skv]" : "[Sq, Skv]",
               ", [B or 1, Sq, Skv] or [B or 1, 1, Sq, Skv], where B is ", batch_, " and Sq is ",
               mask_rows_, ", but got ", mask.sizes());
-  call_.refuse_unless(packed_ || (decoding_ && mask.dim() == 2) || mask.size(-2) == mask_rows_,
-                      kOpsParam, "atten_mask must have ", mask_rows_, " rows, but got shape ",
-                      mask.sizes());
+  if (!packed_ && (!decoding_ || mask.dim() > 2)) {
+    call_.refuse_unless(mask.size(-2) <= kernels::divide_up(mask_rows_, 32) * 32,
+                        rules::kInferenceAttentionMaskRows, mask.sizes(), " for ", mask_rows_,
+                        " queries");
+  }
   check_key_axis(mask);
   if (family_ != Family::kFused) return;
-  call_.refuse_unless(mask.dim() > 2 || (shape_.is_plain() && !shape_.has_rope), kOpsParam,
-                      "atten_mask needs 3 or 4 dimensions with rope inputs or a layout other than "
-                      "BSH, BSND, BNSD and TND, but got shape ",
-                      mask.sizes());
-  call_.refuse_unless(mask.dim() != 3 || decoding_ || mask.size(0) == 1, kOpsParam,
-                      "an atten_mask for each sequence must have shape [B, 1, Sq, Skv], but got ",
-                      mask.sizes());
+  const bool has_rank = mask.dim() == 2 ? shape_.takes_mask_of_two_dims()
+                                        : mask.dim() == 4 || decoding_ || mask.size(0) == 1;
+  call_.refuse_unless(has_rank, rules::kFusedAttentionMaskRank, mask.sizes(), " in layout ",
+                      shape_.name);
+  if (!shape_.paged || !decoding_ || mask.size(0) != 1) return;
+  call_.refuse_unless(mask.dim() > 2, rules::kFusedAttentionPagedMaskRank, mask.sizes());
+  if (mask.dim() == 4 && mask_columns_ > 512) call_.record(rules::kFusedAttentionPagedMaskLost);
 }
 
 void InferenceCall::check_key_axis(const Argument& tensor) const {
@@ -323,15 +340,13 @@ void InferenceCall::check_key_axis(const Argument& tensor) const {
   call_.check(columns >= mask_columns_, kOpsParam, tensor.name, " must cover ", mask_columns_,
               " keys, but got shape ", tensor.sizes());
   const int64_t span = attention_.pages.stride * attention_.pages.size;
-  call_.refuse_unless(family_ != Family::kFused || columns >= span, kOpsParam, tensor.name,
-                      " must cover the ", span, " keys that block_table can hold, but got shape ",
-                      tensor.sizes());
+  call_.refuse_unless(family_ != Family::kFused || columns >= span, rules::kFusedAttentionMaskSpan,
+                      tensor.name, " of shape ", tensor.sizes(), " for ", span, " keys");
 }
 
 void InferenceCall::check_shift() const {
   const Argument& shift = a_.pse_shift;
   if (!shift.defined()) return;
-  call_.require(chips::kAttentionShift);
   refuse_unless_like_query(call_, shift, a_.query);
   call_.check(shift.dim() == 4 && (shift.size(0) == 1 || shift.size(0) == batch_) &&
                   shift.size(1) == attention_.heads && shift.size(2) >= mask_rows_,
@@ -339,9 +354,8 @@ void InferenceCall::check_shift() const {
               ", at least ", mask_rows_, ", at least ", mask_columns_, "], but got ",
               shift.sizes());
   check_key_axis(shift);
-  call_.refuse_unless(!decoding_ || attention_.features % 16 == 0, kOpsParam,
-                      "in decoding, pse_shift needs a head size that is a multiple of 16, but got ",
-                      attention_.features);
+  call_.refuse_unless(!decoding_ || attention_.features % 16 == 0,
+                      rules::kInferenceAttentionShiftHeadSize, attention_.features);
 }
 
 void InferenceCall::check_quantisation() const {

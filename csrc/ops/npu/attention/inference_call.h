@@ -48,6 +48,7 @@ class InferenceCall {
   void place_after_padding(const Argument& padding, int64_t rows,
                            int64_t kernels::Sequence::* length, int64_t kernels::Sequence::* first);
   void check_pages();
+  int64_t sparse_mode() const;
   void check_mask();
   void check_full_mask() const;
   void check_key_axis(const Argument& tensor) const;

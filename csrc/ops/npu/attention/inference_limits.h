@@ -1,4 +1,4 @@
-// The documented limits of attention for inference. Foothill's kernel has none of them.
+// The card's limits on attention for inference. Foothill's kernel has none of them.
 #pragma once
 
 #include "kernels/attention/attention.h"

@@ -33,12 +33,15 @@ InferenceShape::InferenceShape(const Call& call, const args::Inference& a)
   if (a.query.scalar_type() == at::kChar) {
     runtime::not_implemented(c10::str("an int8 query of ", call.op()));
   }
+  if (a.value.scalar_type() == at::kInt) {
+    runtime::not_implemented(c10::str("an int4 key and value, packed in int32, of ", call.op()));
+  }
   if (paged && a.value.dim() == 5) {
     runtime::not_implemented(c10::str("a five-dimensional key and value of ", call.op()));
   }
   const int64_t heads = a.num_heads;
   const int64_t key_heads = a.num_key_value_heads == 0 ? heads : a.num_key_value_heads;
-  call.check(heads > 0, kOpsParam, "the number of query heads must be positive, but got ", heads);
+  call.check(heads > 0, kOpsValue, "the number of query heads must be positive, but got ", heads);
   call.check(key_heads > 0 && heads % key_heads == 0, kOpsParam, "num_key_value_heads (", key_heads,
              ") must divide the number of query heads (", heads, ")");
   q = input.extent(call, a.query, heads);

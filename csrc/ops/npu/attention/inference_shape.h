@@ -24,8 +24,9 @@ struct InferenceShape {
   bool is_decoding(Family family) const {
     return family != Family::kPrompt && !input.packed() && q.rows == 1;
   }
-  bool is_plain() const { return name == input.name() && name != "NTD"; }
-  bool needs_rope() const { return name == "NTD" || name.ends_with("_BNSD"); }
+  bool takes_mask_of_two_dims() const {
+    return !has_rope && (name == "BNSD_BSND" || (name == input.name() && name != "NTD"));
+  }
 
   const std::string_view name;
   const Layout input;

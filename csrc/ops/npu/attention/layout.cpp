@@ -4,15 +4,15 @@
 
 namespace foothill::ops::attention {
 
-void refuse_above(const Call& call, std::string_view what, const c10::SymInt& size, int64_t limit) {
-  call.refuse_unless(size.maybe_as_int().value_or(0) <= limit, kOpsParam, what, " may be at most ",
-                     limit, ", but got ", size);
+void refuse_above(const Call& call, const chips::Rule& rule, const c10::SymInt& count,
+                  int64_t limit, std::string_view unit) {
+  call.refuse_unless(count.maybe_as_int().value_or(0) <= limit, rule, count, " ", unit);
 }
 
 void refuse_unless_like_query(const Call& call, const Argument& tensor, const Tensor& query) {
   if (!tensor.defined() || tensor.scalar_type() == query.scalar_type()) return;
-  call.refuse(kOpsType, tensor.name, " must have the dtype of query, ",
-              dtype_name(query.scalar_type()), ", but got ", dtype_name(tensor.scalar_type()));
+  call.refuse(rules::kAttentionOneDtype, tensor.name, " in ", dtype_name(tensor.scalar_type()),
+              " and query in ", dtype_name(query.scalar_type()));
 }
 
 Tensor with_dense_rows(const Tensor& tensor) {
@@ -20,7 +20,7 @@ Tensor with_dense_rows(const Tensor& tensor) {
 }
 
 void Layout::check_rank(const Call& call, const Argument& tensor) const {
-  call.check(tensor.dim() == rank(), kOpsParam, tensor.name, " must have ", rank(),
+  call.check(tensor.dim() == rank(), kOpsValue, tensor.name, " must have ", rank(),
              " dimensions in layout ", axes_, ", but got shape ", tensor.sym_sizes());
 }
 

@@ -5,10 +5,14 @@
 #include <string>
 #include <string_view>
 
+#include "chips/rules/fusion_attention.h"
+#include "chips/rules/inference_attention.h"
 #include "kernels/attention/attention.h"
 #include "ops/framework/call.h"
 
 namespace foothill::ops::attention {
+
+namespace rules = chips::rules;
 
 // A packed tensor has a batch of 1.
 struct Extent {
@@ -23,7 +27,8 @@ inline int64_t concrete(const c10::SymInt& size) {
 }
 
 // A traced size is left for the real call to check, since a bound here would narrow its range.
-void refuse_above(const Call& call, std::string_view what, const c10::SymInt& size, int64_t limit);
+void refuse_above(const Call& call, const chips::Rule& rule, const c10::SymInt& count,
+                  int64_t limit, std::string_view unit);
 
 // The kernel takes any mixture of precisions, but the card does not. `tensor` may be absent.
 void refuse_unless_like_query(const Call& call, const Argument& tensor, const Tensor& query);

@@ -56,7 +56,7 @@
     int[]? prefix=None, int[]? actual_seq_qlen=None, int[]? actual_seq_kvlen=None,
     int sparse_mode=0, bool gen_mask_parallel=True, bool sync=False, str softmax_layout="",
     Tensor? sink=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor)
-  doc: The gradients of npu_fusion_attention's query, key, value, pse and sink.
+  doc: The gradients of npu_fusion_attention's query, key, value, pse (or None) and sink.
   <<: *fusion
   dtypes: &fusion_grad_dtypes
     <<: *fusion_inputs
@@ -115,7 +115,9 @@
     Tensor? quant_scale2=None, Tensor? quant_offset2=None, int num_heads=1, float scale_value=1.0,
     int pre_tokens=2147483647, int next_tokens=0, str input_layout="BSH", int num_key_value_heads=0,
     int[]? actual_seq_lengths_kv=None, int sparse_mode=0) -> Tensor
-  doc: Attention over whole prompts. With the default next_tokens, any mask makes it causal.
+  doc: >-
+    Attention over whole prompts. With the default next_tokens, any mask makes it causal. The 950
+    refuses it by a rule.
   <<: &flash
     source: "manual: npu_prompt_flash_attention, npu_incre_flash_attention"
     chips: [310P, A2, A3, 950]
@@ -148,7 +150,9 @@
     Tensor? quant_scale2=None, Tensor? quant_offset2=None, Tensor? kv_padding_size=None,
     int num_heads=1, float scale_value=1.0, str input_layout="BSH", int num_key_value_heads=0,
     int block_size=0, int inner_precise=1) -> Tensor
-  doc: Attention of one query for each sequence, over a cache that may be paged or int8.
+  doc: >-
+    Attention of one query for each sequence, over a cache that may be paged or int8. The 950 refuses
+    it by a rule.
   <<: *flash
   dtypes: &decoding_dtypes
     <<: *inference_inputs
@@ -198,9 +202,10 @@
       chips: [A2, A3, 950]
       feature: npu_fused_infer_attention_score
       generations: [aclnn]
+      format_aware: true
       choices:
         input_layout: [BSH, BSND, BNSD, BNSD_BSND, TND, BSH_NBSD, BSND_NBSD, BNSD_NBSD, TND_NTD,
-                       NTD_TND, NTD, BSH_BNSD, BSND_BNSD]
+                       NTD_TND, NTD, BSH_BNSD, BSND_BNSD, NSD]
       arguments: Inference
     dtypes:
       <<: *decoding_dtypes
@@ -350,9 +355,14 @@
       dequant_offset_value: value_antiquant_offset
       quant_offset_out: quant_offset2
   function: fused_infer_attention_score
-  sample: >-
-    h(2, 4, 5, 16), h(2, 1, 7, 16), h(2, 1, 7, 16), num_query_heads=4, num_key_value_heads=1,
-    input_layout="BNSD", actual_seq_kvlen=[6, 7], learnable_sink=h(4)
+  sample:
+    - >-
+      h(2, 4, 5, 16), h(2, 1, 7, 16), h(2, 1, 7, 16), num_query_heads=4, num_key_value_heads=1,
+      input_layout="BNSD", actual_seq_kvlen=[6, 7]
+    - >-
+      f(5, 4, 64, dtype=bfloat16), f(7, 1, 64, dtype=bfloat16), f(7, 1, 64, dtype=bfloat16),
+      num_query_heads=4, num_key_value_heads=1, input_layout="TND", actual_seq_qlen=[2, 5],
+      actual_seq_kvlen=[3, 7], learnable_sink=f(4, dtype=bfloat16)
 
 - schema: >-
     npu_fused_infer_attention_score_v2.out(Tensor query, Tensor key, Tensor value, *,

@@ -52,8 +52,8 @@ Sparsity::Sparsity(int64_t mode, int64_t pre, int64_t next)
 
 void Sparsity::check_counts(const Call& call) const {
   if (mode != kMaskInBand && mode != kBandFromBottom && mode < kLastInBand) return;
-  call.refuse_unless(pre + next >= 0, kOpsParam, "the band of sparse_mode ", mode,
-                     " must not be empty, but it has ", pre, " tokens before and ", next, " after");
+  call.refuse_unless(pre + next >= 0, rules::kAttentionEmptyBand, pre, " before and ", next,
+                     " after in sparse_mode ", mode);
 }
 
 kernels::Band Sparsity::band(const kernels::Sequence& sequence, int64_t index,
@@ -87,16 +87,16 @@ bool has_compressed_shape(const Tensor& mask, int64_t rows) {
 void check_compressed_mask(const Call& call, const Tensor& mask, int64_t mode) {
   const int64_t rows = mode == kPrefix ? kCompressedSize + kCompressedSize / 2 : kCompressedSize;
   const bool fits = has_compressed_shape(mask, rows);
-  call.refuse_unless(fits, kOpsParam, "atten_mask must have shape [", rows, ", ", kCompressedSize,
-                     "] in sparse_mode ", mode, ", but got ", mask.sym_sizes());
+  call.refuse_unless(fits, rules::kAttentionSquareMaskShape, mask.sym_sizes(), " in sparse_mode ",
+                     mode);
   if (!fits || mask.is_meta()) return;
   // Reading 4 MiB costs more than a decoding step does, so the verdict lasts until a write.
   const std::optional<MaskFlaw> flaw =
       *runtime::prepacked(mask, {}, sizeof(MaskFlaw), [&] { return first_flaw(mask); });
   if (!flaw) return;
-  call.refuse(kOpsValue, "in sparse_mode ", mode, ", row ", flaw->row,
-              " of atten_mask must be False in its first ", kept_columns(flaw->row),
-              " columns and True in the others, but column ", flaw->column, " is not");
+  call.refuse(rules::kAttentionSquareMaskPattern,
+              flaw->column < kept_columns(flaw->row) ? "True" : "False", " at [", flaw->row, ", ",
+              flaw->column, "]");
 }
 
 }  // namespace foothill::ops::attention

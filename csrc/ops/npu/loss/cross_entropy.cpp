@@ -3,12 +3,14 @@
 
 #include <algorithm>
 
+#include "chips/rules/fused_layers.h"
 #include "ops/framework/tensors.h"
 #include "ops/npu/loss/operators.h"
-#include "runtime/report/findings.h"
 
 namespace foothill::ops::loss {
 namespace {
+
+namespace rules = chips::rules;
 
 constexpr int64_t kDefaultIgnoreIndex = -100;
 
@@ -24,20 +26,16 @@ void check_criterion(const Call& call, const args::CrossEntropy& a, const Argume
              "z-loss is not supported, so lse_square_scale_for_zloss must be 0, but got ",
              a.lse_square_scale_for_zloss);
   if (!call.has_known_sizes()) return;
-  call.refuse_unless(x.size(0) > 0 && x.size(0) <= 200000, kOpsParam,
-                     "N must be from 1 to 200000, but got ", x.size(0));
-  call.refuse_unless(a.ignore_index < x.size(1), kOpsValue, "ignore_index must be below the ",
-                     x.size(1), " classes, but got ", a.ignore_index);
+  call.refuse_unless(a.ignore_index < x.size(1), rules::kFusedCrossEntropyIgnoreIndex,
+                     a.ignore_index, " for ", x.size(1));
 }
 
 void refuse_without_gradient(const Call& call, const args::CrossEntropy& a) {
-  call.refuse_unless(a.label_smoothing == 0, kOpsNotSupport,
-                     "label_smoothing must be 0 when a gradient is needed, but got ",
-                     a.label_smoothing);
-  call.refuse_unless(
-      a.reduction != "mean" || (!a.weight.defined() && a.ignore_index == kDefaultIgnoreIndex),
-      kOpsNotSupport,
-      "weight and ignore_index must keep their defaults when the gradient of a mean is needed");
+  call.refuse_unless(a.label_smoothing == 0, rules::kFusedCrossEntropySmoothing, a.label_smoothing);
+  if (a.reduction != "mean") return;
+  call.refuse_unless(!a.weight.defined(), rules::kFusedCrossEntropyMean, "a weight");
+  call.refuse_unless(a.ignore_index == kDefaultIgnoreIndex, rules::kFusedCrossEntropyMean,
+                     "ignore_index=", a.ignore_index);
 }
 
 c10::SymInt loss_count(const args::CrossEntropy& a) {
@@ -54,19 +52,12 @@ struct Targets {
                  "target must be from 0 to ", count - 1, ", but got ", value);
       negative = negative || value < 0;
     }
-    if (negative) {
-      call.record(
-          runtime::FindingKind::kUpstreamDefect,
-          "the card ignores nothing for a negative ignore_index, so these targets are out of range",
-          "Drop those rows, or use F.cross_entropy.");
-    }
+    if (negative) call.record(rules::kFusedCrossEntropyNegativeTarget);
     class_weights =
         a.weight.defined() ? a.weight.contiguous() : call.empty({count}, at::kFloat).fill_(1);
     const c10::ArrayRef values(class_weights.const_data_ptr<float>(), count);
     const auto* odd = std::ranges::find_if_not(values, [](float w) { return w > 0 && w <= 1; });
-    if (odd != values.end()) {
-      call.refuse(kOpsValue, "weight must be in (0, 1], but got ", *odd);
-    }
+    if (odd != values.end()) call.refuse(rules::kFusedCrossEntropyWeight, *odd);
     ignored = (target == a.ignore_index).unsqueeze(1);
     classes = target.unsqueeze(1).masked_fill(ignored, 0);
     weights = class_weights.take(classes).masked_fill_(ignored, 0);
@@ -88,7 +79,7 @@ FourTensors cross_entropy_loss(const Call& call, const args::CrossEntropy& a) {
   if (needs_gradient(input)) refuse_without_gradient(call, a);
   const at::ScalarType dtype = input.scalar_type();
   const Tensor loss = call.empty(c10::SymIntArrayRef(loss_count(a)), dtype);
-  const Tensor zloss = call.empty({0}, dtype);
+  const Tensor zloss = a.return_zloss ? call.empty_like(loss).zero_() : call.empty({0}, dtype);
   const Tensor lse = call.empty({0}, dtype);
   if (call.is_meta()) return {loss, call.empty_like(input), zloss, lse};
 
@@ -111,7 +102,7 @@ Tensor cross_entropy_loss_backward(const Call& call, const args::CrossEntropy& a
   refuse_without_gradient(call, a);
   call.check(grad_loss.dim() <= 1 && grad_loss.sym_numel() == loss_count(a), kOpsParam,
              "grad_loss must have shape [", loss_count(a), "], but got ", grad_loss.sym_sizes());
-  if (call.is_meta()) return call.empty_like(log_prob);
+  if (call.is_meta()) return call.empty(log_prob.sym_sizes(), grad_loss.scalar_type());
 
   const Targets targets(call, a, log_prob.size(1));
   Tensor scale = grad_loss.to(at::kFloat).reshape({-1, 1});
@@ -122,7 +113,7 @@ Tensor cross_entropy_loss_backward(const Call& call, const args::CrossEntropy& a
   const Tensor dx = log_prob.to(at::kFloat).exp().mul_(at_target + everywhere.sum());
   if (a.label_smoothing != 0) dx.sub_(everywhere);
   dx.scatter_add_(1, targets.classes, -at_target).mul_(scale).masked_fill_(targets.ignored, 0);
-  return rounded_like(dx, log_prob);
+  return rounded_like(dx, grad_loss);
 }
 
 }  // namespace foothill::ops::loss

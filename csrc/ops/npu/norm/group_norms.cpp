@@ -2,6 +2,7 @@
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/zeros_like.h>
 
+#include "chips/rules/fused_layers.h"
 #include "ops/framework/group_norm.h"
 #include "ops/npu/norm/operators.h"
 #include "runtime/machine.h"
@@ -17,8 +18,11 @@ void check_grouped(const Call& call, const Tensor& input, int64_t groups, const 
 
 void check_swish(const Call& call, const args::GroupNormSwish& a) {
   check_grouped(call, a.input, a.num_groups, a.weight, a.bias);
-  call.refuse_unless_inputs_dtype(a.weight, a.input.scalar_type());
-  call.refuse_unless_inputs_dtype(a.bias, a.input.scalar_type());
+  for (const Argument* parameter : {&a.weight, &a.bias}) {
+    if (parameter->scalar_type() == a.input.scalar_type()) continue;
+    call.refuse(chips::rules::kGroupNormSwishDtypes, parameter->name, " in ",
+                dtype_name(parameter->scalar_type()), " for ", dtype_name(a.input.scalar_type()));
+  }
 }
 
 Tensor meta_like(const Tensor& input) {
@@ -52,8 +56,7 @@ ThreeTensors group_norm_swish_grad(const Call& call, const args::GroupNormSwish&
   call.check(mask.size() == 3, kOpsParam, "grad_input_mask must have 3 entries, but has ",
              mask.size());
   const c10::SymInt channels = a.input.sym_size(1) / a.num_groups;
-  call.refuse_unless(channels <= 4000, kOpsParam,
-                     "a group may have at most 4000 channels, but got ", channels);
+  call.refuse_unless(channels <= 4000, chips::rules::kGroupNormSwishWideGroup, channels);
   if (call.is_meta()) return {meta_like(a.input), meta_like(a.weight), meta_like(a.bias)};
   const Gradients gradients =
       group_gradients(call, GroupLayout(a.input, a.num_groups, a.swish_scale.value_or(1)), a.grad,
@@ -66,20 +69,11 @@ ThreeTensors group_norm_swish_grad(const Call& call, const args::GroupNormSwish&
 
 ThreeTensors group_norm_silu(const Call& call, const args::GroupNormSilu& a) {
   check_grouped(call, a.input, a.group, a.weight, a.bias);
-  refuse_unless_positive_eps(call, a.eps);
-  call.refuse_unless(a.input.sym_numel() != 0, kOpsParam,
-                     "input must have no empty dimension, but got shape ", a.input.sym_sizes());
   const auto dtype_or = [](const Tensor& tensor, at::ScalarType absent) {
     return tensor.defined() ? tensor.scalar_type() : absent;
   };
   const at::ScalarType dtype = a.input.scalar_type();
   const at::ScalarType parameters = dtype_or(a.weight, dtype_or(a.bias, dtype));
-  const at::ScalarType bias_dtype = dtype_or(a.bias, parameters);
-  call.refuse_unless(parameters == dtype || parameters == at::kFloat, kOpsType,
-                     "weight and bias must be float32 or have the input's dtype, ",
-                     dtype_name(dtype), ", but got ", dtype_name(parameters));
-  call.refuse_unless(bias_dtype == parameters, kOpsType, "bias must have the weight's dtype, ",
-                     dtype_name(parameters), ", but got ", dtype_name(bias_dtype));
   const bool promotes = runtime::supports(chips::kPromotedSiluStatistics);
   return run_fused(call, a.input, a.group, a.weight, a.bias, a.eps, 1,
                    promotes ? at::promote_types(dtype, parameters) : dtype);

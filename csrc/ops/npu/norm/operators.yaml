@@ -1,14 +1,18 @@
+# A manual's list of chips is known to be incomplete, so another chip is only a doubt. That is all
+# that `evidence: inferred` covers here.
+
 - schema: npu_rms_norm(Tensor self, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)
   doc: >-
     x * rstd * gamma, and rstd = rsqrt(mean(x * x) + epsilon) in float32, over the last dimensions,
     which gamma has.
   <<: &rms_norm
     source: "manual: npu_rms_norm"
+    evidence: inferred
     chips: [910A, 310P, A2, A3, 950]
     feature: the fused norms, rotary embedding and activations
     generations: [aclop, aclnn]
     dtypes: {self: floats, gamma: floats}
-    limits: {self: {rank: {max: 8}}}
+    limits: {self: {rank: {max: 8}, evidence: manual}}
   backward: {"self, gamma": "npu_rms_norm_backward(grad, self, gamma, result1)"}
   sample: h(3, 5, 32), h(32)
 
@@ -22,19 +26,21 @@
     -> (Tensor, Tensor, Tensor)
   doc: npu_rms_norm of x1 + x2, and that sum.
   source: "manual: npu_add_rms_norm"
+  evidence: inferred
   chips: [310P, A2, A3, 950]
   generations: [aclop, aclnn]
   dtypes: {x1: floats, gamma: floats}
-  limits: {x1: {rank: {max: 8}, empty: false}}
+  limits: {x1: {rank: {max: 8}, empty: false, evidence: manual}}
   sample: h(3, 5, 32), h(3, 5, 32), h(32)
 
 - schema: npu_gemma_rms_norm(Tensor self, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)
   doc: npu_rms_norm with 1 + gamma.
   source: _op_plugin_docs.py
+  evidence: inferred
   chips: [A2, A3, 950]
   generations: [aclnn]
   dtypes: {self: floats, gamma: floats}
-  limits: {self: {rank: {max: 8}, empty: false}}
+  limits: {self: {rank: {max: 8}, empty: false, evidence: manual}}
   sample: h(3, 5, 32), h(32)
 
 - schema: >-
@@ -44,10 +50,11 @@
     Layer norm of x1 + x2, its mean and rstd, and that sum. The card allocates the sum whatever
     additional_output says, so it is always filled.
   <<: &add_layer_norm
-    source: "manual: npu_add_layer_norm"
+    source: AddLayerNormKernelNpuOpApi.cpp
+    evidence: source
     generations: [aclop, aclnn]
     dtypes: {x1: floats, x2: floats, gamma: floats}
-    limits: {x1: {rank: {max: 8}}}
+    limits: {x1: {rank: {max: 8}, evidence: manual, source: "manual: npu_add_rms_norm"}}
   tuning_only: [additional_output]
   backward:
     x1|x2, gamma, beta: >-
@@ -76,11 +83,12 @@
     Tensor? bias=None, float eps=1e-05) -> Tensor
   doc: Layer norm for inference.
   source: "manual: npu_layer_norm_eval"
+  evidence: inferred
   chips: [910A, 310P, A2, A3, 950]
   feature: the fused norms, rotary embedding and activations
   generations: [aclop]
   dtypes: {input: floats, weight: floats, bias: floats}
-  limits: {input: {rank: {max: 8}}}
+  limits: {input: {rank: {max: 8}, evidence: manual}}
   sample: h(3, 5, 32), [32], h(32), h(32)
 
 - schema: >-
@@ -89,11 +97,12 @@
   doc: y * sigmoid(swish_scale * y) for y the group norm of input, and each group's mean and rstd.
   <<: &group_norm_swish
     source: "manual: npu_group_norm_swish"
-    chips: [A2, A3]
+    evidence: inferred
+    chips: [A2, A3, 950]
     feature: npu_group_norm_swish
     generations: [aclnn]
     dtypes: {input: floats}
-    limits: {input: {rank: {max: 8}}}
+    limits: {input: {rank: {max: 8}, evidence: manual}}
     arguments: GroupNormSwish
   backward:
     input, weight, bias: >-
@@ -116,8 +125,9 @@
     -> (Tensor, Tensor, Tensor)
   doc: SiLU of the group norm of input, and each group's mean and rstd.
   source: "manual and tests: npu_group_norm_silu"
-  chips: [310P, A2, 950]
+  evidence: inferred
+  chips: [310P, A2, A3, 950]
   generations: [aclnn]
   dtypes: {input: floats}
-  limits: {input: {rank: {max: 8}}}
+  limits: {input: {rank: {max: 8}, evidence: manual}}
   sample: f(3, 4, 5), f(4), f(4), 2

@@ -77,19 +77,6 @@ ThreeTensors run_rms_norm(const Call& call, const Tensor& x, const Tensor& adden
   return {y, rstd, sum};
 }
 
-int64_t check_rms_norm(const Call& call, const Tensor& x, const Argument& gamma) {
-  const int64_t first = check_gamma(call, gamma, x);
-  if (gamma.scalar_type() == at::kFloat && x.scalar_type() != at::kFloat) {
-    call.require(chips::kFloat32Gamma);
-  } else {
-    call.refuse_unless_inputs_dtype(gamma, x.scalar_type());
-  }
-  if (call.has_known_sizes() && x.size(-1) * x.element_size() < 32) {
-    call.require(chips::kShortNormRows);
-  }
-  return first;
-}
-
 // Returns the dtype of the results.
 at::ScalarType check_add_layer_norm(const Call& call, const Tensor& x1, const Argument& x2,
                                     const Tensor& gamma) {
@@ -101,13 +88,13 @@ at::ScalarType check_add_layer_norm(const Call& call, const Tensor& x1, const Ar
 }  // namespace
 
 TwoTensors rms_norm(const Call& call, const args::RmsNorm& a) {
-  check_rms_norm(call, a.self, a.gamma);
+  check_gamma(call, a.gamma, a.self);
   const auto [y, rstd, sum] = run_rms_norm(call, a.self, {}, a.gamma, a.epsilon);
   return {y, rstd};
 }
 
 TwoTensors rms_norm_backward(const Call& call, const args::RmsNormBackward& a) {
-  const int64_t first = check_rms_norm(call, a.self, a.gamma);
+  const int64_t first = check_gamma(call, a.gamma, a.self);
   call.check_like(a.dy, a.self);
   check_per_row(call, a.rstd, a.self, first);
   const Tensor dx = call.empty_like(a.self);
@@ -125,17 +112,11 @@ TwoTensors rms_norm_backward(const Call& call, const args::RmsNormBackward& a) {
 ThreeTensors add_rms_norm(const Call& call, const args::AddRmsNorm& a) {
   call.check_like(a.x2, a.x1);
   check_gamma(call, a.gamma, a.x1);
-  call.refuse_unless_inputs_dtype(a.gamma, a.x1.scalar_type());
   return run_rms_norm(call, a.x1, a.x2, a.gamma, a.epsilon);
 }
 
 TwoTensors gemma_rms_norm(const Call& call, const args::GemmaRmsNorm& a) {
   check_gamma(call, a.gamma, a.self);
-  call.refuse_unless_inputs_dtype(a.gamma, a.self.scalar_type());
-  for (const Argument& input : call.inputs()) {
-    call.refuse_unless(!call.has_known_sizes() || input.is_contiguous(), kOpsParam, input.name,
-                       " must be contiguous, but got strides ", input.sym_strides());
-  }
   const auto [y, rstd, sum] =
       run_rms_norm(call, a.self, {}, a.gamma, a.epsilon, /*gamma_offset=*/1);
   return {y, rstd};
@@ -193,11 +174,15 @@ Tensor layer_norm_eval(const Call& call, const args::LayerNormEval& a) {
              kOpsParam, "normalized_shape cannot be negative, but got ", a.normalized_shape);
   const c10::SymIntArrayRef shape = c10::fromIntArrayRefSlow(a.normalized_shape);
   const int64_t first = check_trailing(call, "normalized_shape", shape, a.input);
-  for (const Argument& values : call.inputs().slice(1)) call.check_shape(values, shape);
+  for (const Argument& values : call.inputs().slice(1)) {
+    // The card takes parameters of any shape, by their elements.
+    if (values.sym_numel() != c10::multiply_integers(shape)) call.check_shape(values, shape);
+  }
   Tensor y = call.empty_like(a.input);
   if (call.is_meta()) return y;
   const auto or_filled = [&](const Tensor& values, float fill) {
-    return values.defined() ? values : call.empty(a.normalized_shape, at::kFloat).fill_(fill);
+    return values.defined() ? values.reshape(a.normalized_shape)
+                            : call.empty(a.normalized_shape, at::kFloat).fill_(fill);
   };
   const Tensor mean = per_row(call, a.input, first, 0);
   const Tensor rstd = call.empty_like(mean);

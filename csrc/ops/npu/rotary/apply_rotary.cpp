@@ -3,7 +3,6 @@
 
 #include "ops/npu/rotary/operators.h"
 #include "ops/npu/rotary/rotation.h"
-#include "runtime/machine.h"
 
 namespace foothill::ops::rotary {
 namespace {
@@ -15,7 +14,6 @@ Layout layout_named(std::string_view name) {
 void check_shapes(const Call& call, const args::ApplyRotaryPosEmb& a) {
   const Layout layout = layout_named(a.layout);
   for (const Argument& input : call.inputs()) {
-    call.refuse_unless_inputs_dtype(input, a.query.scalar_type());
     call.check(input.dim() == layout.dims, kOpsParam, input.name, " must have ", layout.dims,
                " dimensions in the layout ", a.layout, ", but got shape ", input.sym_sizes());
   }
@@ -46,32 +44,6 @@ void check_writable(const Call& call, const Argument& written) {
   }
 }
 
-void refuse_beyond_basic_rotation(const Call& call, const Tensor& query, const Tensor& key,
-                                  const Tensor& cos, std::string_view layout,
-                                  std::string_view mode) {
-  const c10::SymInt head_size = query.sym_size(-1);
-  if (runtime::supports(chips::kGeneralRotary)) {
-    call.refuse_unless(head_size <= 1024, kOpsParam, "the head size must be at most 1024, but got ",
-                       head_size);
-    return;
-  }
-  const auto require_unless = [&](bool holds, const auto&... what) {
-    if (holds) return;
-    const std::string description = c10::str(what...);
-    call.require({description, chips::kGeneralRotary.families, chips::kGeneralRotary.basis});
-  };
-  require_unless(layout != "BNSD" && layout != "SBND", "the layout ", layout);
-  require_unless(mode == "half", "the rotary_mode ", mode);
-  require_unless(head_size == 64 || head_size == 128, "a head size of ", head_size,
-                 ", only 64 or 128");
-  require_unless(cos.sym_size(0) == query.sym_size(0) && cos.sym_size(-1) == head_size, "a cos of ",
-                 cos.sym_sizes(), " with another batch or head size than a query of ",
-                 query.sym_sizes());
-  for (const Tensor& tensor : {query, key}) {
-    require_unless(TORCH_GUARD_OR_TRUE(tensor.sym_numel().sym_ne(0)), "an empty query or key");
-  }
-}
-
 }  // namespace
 
 void apply_rotary_pos_emb(const Call& call, const args::ApplyRotaryPosEmb& a) {
@@ -80,12 +52,9 @@ void apply_rotary_pos_emb(const Call& call, const args::ApplyRotaryPosEmb& a) {
   call.check(mode == "half" || mode == "quarter" || mode == "interleave", kOpsParam,
              "The layout should be half/quarter/interleave, but got ", mode);
   check_shapes(call, a);
-  if (!call.is_meta()) {
-    check_writable(call, a.query);
-    check_writable(call, a.key);
-  }
-  refuse_beyond_basic_rotation(call, a.query, a.key, a.cos, a.layout, mode);
   if (call.is_meta()) return;
+  check_writable(call, a.query);
+  check_writable(call, a.key);
 
   for (const Tensor* whole : {&a.query, &a.key}) {
     const int64_t covered = a.cos.size(-1);

@@ -1,3 +1,6 @@
+# A manual's list of chips is known to be incomplete, so another chip is only a doubt. That is all
+# that `evidence: inferred` covers here.
+
 - schema: >-
     npu_rotary_mul(Tensor self, Tensor r1, Tensor r2, str rotary_mode='half', Tensor? rotate=None)
     -> Tensor
@@ -6,6 +9,7 @@
     lie half a head apart, or with "interleave" side by side.
   <<: &rotary_mul
     source: "manual: npu_rotary_mul"
+    evidence: inferred
     chips: [910A, 310P, A2, A3, 950]
     feature: the fused norms, rotary embedding and activations
     generations: [aclop, aclnn]
@@ -35,7 +39,8 @@
     npu_apply_rotary_pos_emb(Tensor query, Tensor key, Tensor cos, Tensor sin, str layout='BSND',
     str rotary_mode='half') -> (Tensor, Tensor)
   doc: npu_rotary_mul of query and key, in place, on the channels that cos covers.
-  source: _op_plugin_docs.py
+  source: "manual: npu_apply_rotary_pos_emb"
+  evidence: inferred
   chips: [310P, A2, A3, 950]
   generations: [aclnn]
   dtypes: {query: floats, key: floats, cos: floats, sin: floats}

@@ -5,12 +5,15 @@
 #include <algorithm>
 #include <array>
 
+#include "chips/rules/rotary.h"
 #include "ops/npu/rotary/operators.h"
 #include "ops/npu/rotary/rotation.h"
 #include "runtime/machine.h"
 
 namespace foothill::ops::rotary {
 namespace {
+
+namespace rules = chips::rules;
 
 // npu_rotary_mul is not told the layout, so a call passes if it is valid in any of them.
 template <class Valid>
@@ -22,8 +25,6 @@ bool in_some_layout(const Tensor& x, const Valid& valid) {
 
 void refuse_beyond_aclnn(const Call& call, const Tensor& x, const Tensor& r1, const Tensor& r2,
                          bool half) {
-  call.refuse_unless(x.size(-1) < 896, kOpsParam, "the head size must be below 896, but got ",
-                     x.size(-1));
   const auto tables_fit = [&](const Layout& layout) {
     if (r1.dim() != x.dim() || r1.sizes() != r2.sizes()) return false;
     if (r1.size(layout.positions) != x.size(layout.positions)) return false;
@@ -31,11 +32,7 @@ void refuse_beyond_aclnn(const Call& call, const Tensor& x, const Tensor& r1, co
     return shared || (half && layout.batch_size(r1) == layout.batch_size(x));
   };
   if (!in_some_layout(x, tables_fit)) {
-    call.refuse(
-        kOpsParam, "r1 and r2 must both be ",
-        half ? "11SD, B1SD or BNSD for a BNSD input (likewise for BSND and SBND), or T1D or TND"
-             : "11SD for a BNSD input (likewise for BSND and SBND), or T1D",
-        ", but got ", r1.sizes(), " and ", r2.sizes(), " for ", x.sizes());
+    call.refuse(rules::kRotaryMulTables, r1.sizes(), " and ", r2.sizes(), " for ", x.sizes());
     return;
   }
   const bool learned = needs_gradient(r1) || needs_gradient(r2);
@@ -46,28 +43,34 @@ void refuse_beyond_aclnn(const Call& call, const Tensor& x, const Tensor& r1, co
            (half ? batch < 1000 && heads < 1000 && (!learned || batch * heads <= 1024)
                  : batch * heads < 1000);
   };
-  call.refuse_unless(
-      in_some_layout(x, small_enough), kOpsParam,
-      half ? "B and N must be below 1000, and B * N at most 1024 if r1 or r2 needs a gradient"
-           : "B * N must be below 1000 with interleave",
-      ", but got shape ", x.sizes());
+  call.refuse_unless(in_some_layout(x, small_enough), rules::kRotaryMulBatch, "shape ", x.sizes());
+  const bool is_bnsd = x.dim() == 4 && x.size(1) > r1.size(1) && r1.size(2) > 1;
+  if (!half || !is_bnsd) return;
+  call.refuse_unless(x.size(0) * x.size(1) <= 1024 && x.size(3) * x.element_size() % 64 == 0,
+                     rules::kRotaryMulHeadsFirst, "shape ", x.sizes());
 }
 
-void refuse_beyond_aclop(const Call& call, const Tensor& x, const Tensor& r1, const Tensor& r2,
-                         std::string_view mode) {
-  constexpr std::string_view kWhen = "with jit_compile, ";
-  call.refuse_unless(mode == "half", kOpsParam, kWhen, "rotary_mode must be half, but got ", mode);
+void refuse_beyond_aclop(const Call& call, const Tensor& x, const Tensor& r1, const Tensor& r2) {
+  if (x.dim() != 4 || x.size(-1) % 64 != 0) return;
   const auto small_enough = [&](const Layout& layout) {
     return layout.batch_size(x) <= 1000 && x.size(layout.heads) <= 1000;
   };
-  call.refuse_unless(x.dim() == 4 && x.size(-1) == 128 && in_some_layout(x, small_enough),
-                     kOpsParam, kWhen,
-                     "self must have 4 dimensions, a head size of 128, and B and N of at most "
-                     "1000, but got shape ",
-                     x.sizes());
-  call.refuse_unless(x.numel() <= 1024 * std::min(r1.numel(), r2.numel()), kOpsParam, kWhen,
-                     "r1 and r2 may be broadcast at most 1024 times, but got ", r1.sizes(), " and ",
-                     r2.sizes(), " for ", x.sizes());
+  call.refuse_unless(
+      in_some_layout(x, small_enough) && x.numel() <= 1024 * std::min(r1.numel(), r2.numel()),
+      rules::kRotaryMulAclopBatch, r1.sizes(), " and ", r2.sizes(), " for ", x.sizes());
+}
+
+// Only the aclnn kernel casts r1 and r2, and chips before A2 never take it.
+bool casts_tables(const Call& call) {
+  return call.generation() == Generation::kAclnn && runtime::supports(chips::kRotaryCasts);
+}
+
+// aclop composes most head sizes from mul and add, which promote.
+at::ScalarType result_dtype(const Call& call, const args::RotaryMul& a) {
+  const at::ScalarType own = a.self.scalar_type();
+  const at::ScalarType promoted =
+      at::promote_types(own, at::promote_types(a.r1.scalar_type(), a.r2.scalar_type()));
+  return promoted == own || casts_tables(call) || a.self.sym_size(-1) % 64 == 0 ? own : promoted;
 }
 
 void check_tables(const Call& call, const Argument& x, const Argument& r1, const Argument& r2,
@@ -76,8 +79,8 @@ void check_tables(const Call& call, const Argument& x, const Argument& r1, const
     if (runtime::supports(chips::kGeneralRotary)) {
       runtime::not_implemented(c10::str(call.op(), " with rotary_mode ", mode));
     }
-    call.fail(kOpsParam, "The rotary_mode of npu_rotary_mul should be half or interleave, but got ",
-              mode);
+    call.fail(kOpsParam, "The rotary_mode of ", call.op(),
+              " should be half or interleave, but got ", mode);
   }
   for (const Argument* tensor : {&x, &r1, &r2}) {
     call.check(tensor->dim() > 0 && tensor->sym_size(-1) == x.sym_size(-1), kOpsParam, tensor->name,
@@ -86,16 +89,6 @@ void check_tables(const Call& call, const Argument& x, const Argument& r1, const
     call.check_broadcasts(*tensor, x.sym_sizes());
   }
   check_pairs_up(call, x, mode);
-}
-
-void check_rotary_mul(const Call& call, const Argument& x, const Argument& r1, const Argument& r2,
-                      std::string_view mode) {
-  check_tables(call, x, r1, r2, mode);
-  call.refuse_unless(x.dim() == 3 || x.dim() == 4, kOpsParam,
-                     "self must have 3 or 4 dimensions, but got ", x.dim());
-  if (r1.scalar_type() != x.scalar_type() || r2.scalar_type() != x.scalar_type()) {
-    call.require(chips::kRotaryCasts);
-  }
 }
 
 // r1 and r2 are rounded to the input's dtype before they are used.
@@ -112,12 +105,13 @@ Tensor turned(const Tensor& x, std::string_view mode) {
 
 ThreeTensors gradients(const Call& call, const Argument& grad, const Tensor& x, const Tensor& r1,
                        const Tensor& r2, std::string_view mode, bool of_tables) {
-  call.check_like(grad, x);
+  call.check_shape(grad, x.sym_sizes());
+  call.check_float(grad);
   const Tensor dx = call.empty_like(x);
-  if (!call.is_meta()) rotate(grad, r1, r2, dx, mode, /*transposed=*/true);
+  if (!call.is_meta()) rotate(grad.to(x.scalar_type()), r1, r2, dx, mode, /*transposed=*/true);
   if (!of_tables) return {dx, {}, {}};
-  const Tensor dr1 = call.empty(r1.sym_sizes(), x.scalar_type());
-  const Tensor dr2 = call.empty(r2.sym_sizes(), x.scalar_type());
+  const Tensor dr1 = call.empty(r1.sym_sizes(), (casts_tables(call) ? x : r1).scalar_type());
+  const Tensor dr2 = call.empty(r2.sym_sizes(), (casts_tables(call) ? x : r2).scalar_type());
   if (x.is_meta()) return {dx, dr1, dr2};
   if (x.numel() == 0) return {dx, dr1.zero_(), dr2.zero_()};
   const Tensor g = grad.to(at::kFloat);
@@ -129,13 +123,14 @@ ThreeTensors gradients(const Call& call, const Argument& grad, const Tensor& x, 
 }  // namespace
 
 Tensor rotary_mul(const Call& call, const args::RotaryMul& a) {
-  const Tensor& x = a.self;
-  check_rotary_mul(call, a.self, a.r1, a.r2, a.rotary_mode);
-  if (call.has_known_sizes() && !runtime::supports(chips::kGeneralRotary)) {
+  check_tables(call, a.self, a.r1, a.r2, a.rotary_mode);
+  if (call.has_known_sizes()) {
     call.generation() == Generation::kAclop
-        ? refuse_beyond_aclop(call, x, a.r1, a.r2, a.rotary_mode)
-        : refuse_beyond_aclnn(call, x, a.r1, a.r2, a.rotary_mode == "half");
+        ? refuse_beyond_aclop(call, a.self, a.r1, a.r2)
+        : refuse_beyond_aclnn(call, a.self, a.r1, a.r2, a.rotary_mode == "half");
   }
+  const at::ScalarType dtype = result_dtype(call, a);
+  const Tensor x = dtype == a.self.scalar_type() ? Tensor(a.self) : a.self.to(dtype);
   if (a.rotate.defined()) {
     call.check_float(a.rotate);
     call.check_shape(a.rotate, {x.sym_size(-1), x.sym_size(-1)});
@@ -152,7 +147,7 @@ Tensor rotary_mul(const Call& call, const args::RotaryMul& a) {
 }
 
 ThreeTensors rotary_mul_backward(const Call& call, const args::RotaryMulBackward& a) {
-  check_rotary_mul(call, a.self, a.r1, a.r2, a.rotary_mode);
+  check_tables(call, a.self, a.r1, a.r2, a.rotary_mode);
   return gradients(call, a.grad, a.self, a.r1, a.r2, a.rotary_mode, /*of_tables=*/true);
 }
 

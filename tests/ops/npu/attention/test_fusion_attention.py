@@ -15,7 +15,7 @@ from ops.npu.attention_support import (
     pack,
     to_layout,
 )
-from support import FLOATS, on_npu, use_chip
+from support import FLOATS, findings, on_npu, use_chip
 from torch.testing import assert_close
 
 from foothill import _C
@@ -349,26 +349,25 @@ CARD_LIMITS = [
     ({"atten_mask": flags(2, 3, 5)}, "atten_mask must have shape"),
     ({"atten_mask": flags(1, 4, 3, 5)}, "atten_mask must have shape"),
     (TND | {"atten_mask": flags(6, 6)}, "for the longest sequences"),
-    ({"atten_mask": flags(3, 5), "sparse_mode": 2}, r"shape \[2048, 2048\] in sparse_mode 2"),
-    ({"atten_mask": SQUARE, "sparse_mode": 6, "prefix": [2, 2]}, r"shape \[3072, 2048\]"),
+    ({"atten_mask": flags(3, 5), "sparse_mode": 2}, r"\[2048, 2048\].* in sparse_mode 2"),
+    (
+        {"atten_mask": SQUARE, "sparse_mode": 6, "prefix": [2, 2]},
+        "in sparse_mode 6",
+    ),
     ({"atten_mask": flags(3, 5), "pre_tockens": 1, "next_tockens": -2}, "must not be empty"),
-    (PREFIXED | {"prefix": [1, 2]}, r"prefix\[0\] must be from 2 to 5"),
+    (PREFIXED | {"prefix": [1, 2]}, "a prefix must cover"),
     (PREFIXED | {"prefix": [2, 2], "atten_mask": flags(3, 5)}, "in sparse_mode 5"),
-    (TND | {"atten_mask": SQUARE, "sparse_mode": 7, "pre_tockens": 3}, "at least the 4 keys"),
+    (TND | {"atten_mask": SQUARE, "sparse_mode": 7, "pre_tockens": 3}, "3 for the 4 keys"),
     (TND | {"atten_mask": SQUARE, "sparse_mode": 8, "pse": ones(2, 4, 4, 4)}, "pse is not"),
-    (TND | {"actual_seq_qlen": [0, 4], "pse": ones(2, 4, 4, 4)}, "sequence 0 is"),
-    ({"actual_seq_qlen": [3, 6]}, "actual_seq_qlen needs input_layout TND"),
-    ({"key": ones(2, 2, 5, 8, dtype=torch.float16)}, "key must have the dtype of query"),
-    ({"pse": ones(1, 4, 1, 5)}, "pse must have shape"),
-    ({"value": ones(2, 2, 5, 9)}, "head size of value may be at most 8"),
+    (TND | {"actual_seq_qlen": [0, 4], "pse": ones(2, 4, 4, 4)}, "empty sequence 0"),
+    ({"key": ones(2, 2, 5, 8, dtype=torch.float16)}, "dtype of query, but got key"),
+    ({"pse": ones(1, 4, 1, 5)}, "pse of one row"),
+    ({"value": ones(2, 2, 5, 9)}, "8 for key and 9 for value"),
     (every(1, 4, 1, 769), "head size may be at most 768"),
     (every(1, 257, 1, 1) | {"head_num": 257}, "head_num must be at most 256"),
     ({"inner_precise": 3}, "inner_precise must be from 0 to 2"),
 ]
-REFUSED_VALUES = [
-    (TND | {"atten_mask": ~flags(4, 4)}, "row 0 excludes them all"),
-    ({"atten_mask": ~SQUARE, "sparse_mode": 3}, "must be False in its first 1 columns"),
-]
+REFUSED_VALUES = [(TND | {"atten_mask": ~flags(4, 4)}, "row 0 excludes them all")]
 
 
 @pytest.mark.parametrize(("changes", "message"), BAD_INPUT)
@@ -397,12 +396,18 @@ def test_every_flag_of_the_square_mask_is_checked(mode, by_columns):
     last, rng = len(mask) - 1, random.Random(mode)
     places = [(1, 0), (1, 1), (1, 2), (2046, 2047), (last - 1, 1023), (last - 1, 1024)]
     places += [(rng.randint(0, last), rng.randrange(2048)) for _ in range(4)]
+
+    def doubts():
+        with findings() as found:
+            fusion(**arguments)
+        return [finding.detail for finding in found if finding.kind.value == "doubt"]
+
     for row, column in places:
-        fusion(**arguments)
+        assert not doubts()
         mask[row, column].logical_not_()
         for _ in range(2):
-            with pytest.raises(RuntimeError, match=f"row {row} of .* column {column} is not"):
-                fusion(**arguments)
+            [doubt] = doubts()
+            assert doubt.endswith(f" at [{row}, {column}]")
         mask[row, column].logical_not_()
 
 
@@ -443,3 +448,10 @@ def test_the_gradient_checks_what_was_saved(changes, message):
     saved = dict.fromkeys(["dy", "attention_in", "softmax_max", "softmax_sum"], ones(2, 4, 3, 8))
     with pytest.raises(RuntimeError, match=message):
         torch_npu.npu_fusion_attention_grad(**on_npu(PLAIN | saved | changes))
+
+
+def test_the_gradient_of_an_absent_pse_is_none():
+    saved = dict.fromkeys(["dy", "attention_in", "softmax_max", "softmax_sum"], ones(2, 4, 3, 8))
+    *_, grad_pse, grad_sink = torch_npu.npu_fusion_attention_grad(**on_npu(PLAIN | saved))
+    assert grad_pse is None
+    assert grad_sink.shape == (0,)

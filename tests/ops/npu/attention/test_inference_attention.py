@@ -14,7 +14,7 @@ from ops.npu.attention_support import (
     pack,
     to_layout,
 )
-from support import on_npu
+from support import on_npu, use_chip
 from torch.testing import assert_close
 
 prompt = torch_npu.npu_prompt_flash_attention
@@ -96,11 +96,11 @@ def check_case(rng, op, layout, *, decoding=False, paged=False, rope=False, feat
     pre, after = rng.randint(0, keys), rng.randint(0, 5)
     if op is not decode:
         options |= {"sparse_mode": mode or 0, "pre_tokens": pre, "next_tokens": after}
-    if rng.random() < 0.3:
+    if rng.random() < 0.3 and not (is_fused and (packed or rope)):
         shift = half(rng.choice([1, batch]), heads, queries + 1, keys + 2, dtype=dtype)
         options["pse_shift"] = shift
     sink = None
-    if op is fused_v2 and rng.random() < 0.5:
+    if op is fused_v2 and packed and rng.random() < 0.8:
         sink = options["learnable_sink"] = half(heads, dtype=dtype)
 
     exact = torch.zeros(batch, heads, queries, value_features, dtype=torch.float64)
@@ -131,6 +131,8 @@ def check_case(rng, op, layout, *, decoding=False, paged=False, rope=False, feat
         options |= {"block_table": table.masked_fill(unused, -1), "block_size": size}
     else:
         options |= {name: arrange(x, key_lengths, source) for name, x in by_key.items()}
+        if packed and rope:
+            options |= {name: options[name].contiguous() for name in by_key}
     if is_fused:
         options["softmax_lse_flag"] = True
 
@@ -196,6 +198,23 @@ def test_a_mask_makes_only_the_prompt_operator_causal_by_default():
     assert_rounded(call(prompt, arguments)[0], causal)
     assert_rounded(call(fused, arguments)[0], attention(q, k, v, 1)[0])
     assert_rounded(call(prompt, heads_first(q, k, v))[0], attention(q, k, v, 1)[0])
+
+
+@pytest.mark.parametrize(("mode", "last"), [(12, 0), (13, 2)])
+def test_prompt_modes_from_10_are_the_same_modes(mode, last):
+    q, k = half(2, 2, 4, 16), half(2, 2, 6, 16)
+    arguments = heads_first(q, k, k) | {"atten_mask": compressed_mask(), "sparse_mode": mode}
+    exact = attention(q, k, k, 1, excluded=outside_band(4, 6, -FAR, last))[0]
+    assert_rounded(call(prompt, arguments)[0], exact)
+
+
+@pytest.mark.parametrize("layout", ["NSD", "NTD"])
+def test_layouts_without_a_batch(layout):
+    q, k, v = half(4, 3, 64), half(2, 7, 64), half(2, 7, 64)
+    arguments = heads_first(q, k, v) | {"num_heads": 4, "num_key_value_heads": 2}
+    arguments |= {"actual_seq_lengths": [3], "actual_seq_lengths_kv": [7], "scale": 0.125}
+    output, _ = call(fused, arguments | {"input_layout": layout})
+    assert_rounded(output, attention(q, k, v, 0.125)[0])
 
 
 @pytest.mark.parametrize("op", [decode, fused])
@@ -265,6 +284,7 @@ def test_int8_keys_and_values(isa, paged):
             )
     apart = {"key_antiquant_scale": scales[0], "key_antiquant_offset": offsets[0]}
     apart["value_antiquant_scale"] = torch.tensor([2.0**-6])
+    use_chip("A2", lenient=True)  # The card wants an offset for both or for neither.
     for op in (fused, fused_v2):
         assert_rounded(call(op, arguments | apart)[0], attention(q, k, codes[1] / 64, 1)[0])
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch_npu
 from ops.npu.attention_support import on_meta
-from support import on_npu, use_chip
+from support import findings, on_npu, use_chip
 
 prompt = torch_npu.npu_prompt_flash_attention
 decode = torch_npu.npu_incre_flash_attention
@@ -51,6 +51,7 @@ TND = every(6, 2, 128) | {"input_layout": "TND"}
 TND |= {"actual_seq_lengths": [2, 6], "actual_seq_lengths_kv": [2, 6]}
 PREFIX = dict.fromkeys(["key_shared_prefix", "value_shared_prefix"], ones(1, 2, 4, 16))
 INT8 = cache(2, 2, 5, 16, dtype=torch.int8)
+LONGER_LIST = {"actual_seq_lengths_kv": [9, 9, 0]}
 PADDING = {"kv_padding_size": torch.tensor([1])}
 
 BAD_INPUT = [
@@ -109,27 +110,25 @@ BAD_VALUES = [
 ]
 CARD_LIMITS = [
     (prompt, every(2, 2, 3, 16, dtype=torch.float32), "float16 or bfloat16, but got float32"),
-    (fused, cache(2, 2, 5, 16, dtype=torch.bfloat16), "key must have the dtype of query"),
-    (prompt, {"sparse_mode": 2}, "sparse_mode 2 needs an atten_mask"),
+    (fused, cache(2, 2, 5, 16, dtype=torch.bfloat16), "dtype of query, but got key"),
+    (prompt, {"sparse_mode": 2}, "None in sparse_mode 2"),
     (fused, {"sparse_mode": 3, "atten_mask": flags(3, 5)}, r"must have shape \[2048, 2048\]"),
-    (fused, {"atten_mask": flags(2, 3, 5)}, r"must have shape \[B, 1, Sq, Skv\]"),
-    (fused, {"atten_mask": flags(4, 5)}, "must have 3 rows"),
-    (fused, {"atten_mask": flags(3, 5), "input_layout": "BNSD_BSND"}, "needs 3 or 4 dimensions"),
+    (fused, {"atten_mask": flags(2, 3, 5)}, r"\[B or 1, 1, Sq, Skv\]"),
     (prompt, {"atten_mask": flags(3, 5), "pre_tokens": -1}, "must not be empty"),
     (prompt, {"value": ones(2, 2, 5, 8)}, "value must have the head size of key"),
-    (prompt, every(1, 2, 1, 513), "head size may be at most 512"),
-    (prompt, every(129, 2, 1, 8), "batch size may be at most 128"),
-    (fused, every(1, 257, 1, 1) | {"num_heads": 257}, "query heads may be at most 256"),
+    (prompt, every(1, 2, 1, 513), "513 features"),
+    (prompt, every(129, 2, 1, 8), "129 sequences"),
+    (fused, every(1, 257, 1, 1) | {"num_heads": 257}, "257 query heads"),
     (
         fused,
         cache(1, 1, 1, 1) | {"query": ones(1, 65, 1, 1), "num_heads": 65, "num_key_value_heads": 1},
-        "for each key head may be at most 64",
+        "65 for each key head",
     ),
-    (decode, cache(1, 2, 262145, 1) | {"query": ones(1, 2, 1, 1)}, "may be at most 262144"),
-    (decode, {"actual_seq_lengths": [1, 1, 1]}, "must have 1 or 2 values"),
+    (decode, cache(1, 2, 262145, 1) | {"query": ones(1, 2, 1, 1)}, "262145 tokens"),
+    (decode, {"actual_seq_lengths": [1, 1, 1]}, "but got 3 for 2"),
     (decode, every(2, 2, 1, 8) | {"pse_shift": ones(1, 2, 1, 1)}, "multiple of 16"),
-    (decode, INT8 | {"antiquant_scale": ones(2, 32)}, r"must have shape \[2, 2, 1, 16\]"),
-    (fused, PAGED | {"query": ones(2, 2, 3, 16)}, "block_size must be a multiple of 128"),
+    (decode, INT8 | {"antiquant_scale": ones(2, 32)}, r"but got \[2, 32\] in layout BNSD"),
+    (fused, PAGED | {"query": ones(2, 2, 3, 16)}, "128 for prompts.* got 16"),
     (fused, PAGED | cache(4, 24, 32) | {"block_size": 24}, "must be a multiple of 16"),
     (fused, PAGED | cache(4, 528, 32) | {"block_size": 528}, "block_size may be at most 512"),
     (
@@ -140,14 +139,13 @@ CARD_LIMITS = [
     (
         fused,
         BLOCKS | {"actual_seq_lengths_kv": [20], "atten_mask": flags(2, 20)},
-        "must cover the 32 keys",
+        "for 32 keys",
     ),
-    (fused, TND | every(6, 2, 64), "must be 128 and 128"),
-    (fused, TND | every(2, 6, 128) | {"input_layout": "NTD"}, "NTD needs rope inputs"),
+    (fused, TND | every(6, 2, 80), "but got 80 and 80"),
     (fused, STEP | {"input_layout": "BNSD_BSND"}, "needs more than one query"),
     (fused, rope(64), "query one of 128 or 512"),
     (fused, rope(512), "need one key head"),
-    (fused, rope(512, 1) | {"sparse_mode": 1}, "need sparse_mode 0, 3 or 4"),
+    (fused, rope(512, 1) | {"sparse_mode": 1}, "sparse_mode 0, 3 or 4, but got 1, 1 and 1"),
     (fused, {"inner_precise": 4}, "inner_precise must be from 0 to 3"),
 ]
 
@@ -176,12 +174,12 @@ def test_meta_tensors_meet_the_same_checks(op, changes, message):
 @pytest.mark.parametrize(
     ("op", "changes", "message"),
     [
-        (fused, {}, "npu_fused_infer_attention_score"),
+        (fused, {}, "does not support npu_fused_infer_attention_score"),
         (prompt, every(2, 2, 3, 16, dtype=torch.bfloat16), "bfloat16"),
         (prompt, {"pre_tokens": 3}, "pre_tokens"),
         (prompt, {"actual_seq_lengths": [2]}, "with lengths"),
-        (prompt, every(129, 2, 1, 16), "a batch above 128"),
-        (decode, every(257, 2, 1, 16), "a batch above 256"),
+        (prompt, every(129, 2, 1, 16), "129 sequences"),
+        (decode, every(257, 2, 1, 16), "257 sequences"),
         (decode, {"pse_shift": ones(1, 2, 1, 5)}, "pse_shift"),
     ],
 )
@@ -190,8 +188,42 @@ def test_the_310p_has_only_plain_prompts_and_decoding(op, changes, message):
     use_chip("310P")
     assert run(prompt, {}).eq(1).all()
     assert run(decode, {}).eq(1).all()
-    with pytest.raises(RuntimeError, match=f"does not support .*{message}"):
+    with pytest.raises(RuntimeError, match=f"{op.__name__}: .*{message}"):
         run(op, changes)
+
+
+@pytest.mark.parametrize(
+    ("chip", "changes"),
+    [
+        ("A2", TND | every(6, 2, 64)),
+        ("A2", TND | every(2, 6, 128) | {"input_layout": "NTD"}),
+        ("A2", TND | cache(4, 16, 256) | table([0], [1]) | {"block_size": 16} | LONGER_LIST),
+        ("A2", {"atten_mask": flags(3, 5), "input_layout": "BNSD_BSND"}),
+        ("A2", {"atten_mask": flags(16, 16)}),
+        ("A2", INT8 | STEP | {"antiquant_scale": ones(2, 32)}),
+        ("950", STEP | {"input_layout": "BNSD_BSND"}),
+        ("950", TND | every(6, 2, 80)),
+    ],
+)
+def test_these_are_no_finding(chip, changes):
+    use_chip(chip)
+    with findings() as found:
+        output = run(fused, changes)
+    assert not found
+    assert output.eq(1).all()
+
+
+def test_the_fused_operator_takes_private_formats():
+    torch.npu.config.allow_internal_format = True
+    key = torch_npu.npu_format_cast(ones(2, 2, 5, 16).npu(), torch_npu.Format.FRACTAL_NZ)
+    assert run(fused, {"key": key}).eq(1).all()
+
+
+def test_tree_masks_and_int4_caches_are_gaps():
+    with pytest.raises(NotImplementedError, match="tree mask"):
+        run(fused_v2, rope(128) | {"sparse_mode": 9})
+    with pytest.raises(NotImplementedError, match="an int4 key"):
+        run(fused, cache(2, 2, 5, 2, dtype=torch.int32))
 
 
 NOT_IMPLEMENTED = {

@@ -111,3 +111,9 @@ def test_silu_in_place_writes_through_a_view():
     view = x[:, ::2]
     assert torch_npu.npu_silu_(view) is view
     assert_close(x, expected)
+
+
+def test_gelu_backward_broadcasts_and_promotes():
+    grad, x = torch.randn(3, 1), torch.randn(40).half()
+    expected = torch.ops.aten.gelu_backward(grad.expand(3, 40), x.float().expand(3, 40))
+    torch.testing.assert_close(torch_npu.npu_gelu_backward(grad.npu(), x.npu()).cpu(), expected)

@@ -68,3 +68,17 @@ def test_forbidden_classes_and_ignored_rows_add_nothing(reduction):
     inputs = [x.requires_grad_(), torch.tensor([1, -100, 4]).npu(), None, reduction]
     gradient = rand(3 if reduction == "none" else 1)
     compare(torch_npu.npu_cross_entropy_loss, cross_entropy, inputs, [gradient])
+
+
+def test_zloss_has_the_shape_of_the_loss_on_request():
+    x, target = rand(3, 5), torch.tensor([1, 0, 4]).npu()
+    _, _, zloss, lse = torch_npu.npu_cross_entropy_loss(x, target, None, "none", return_zloss=True)
+    assert (zloss.tolist(), lse.tolist()) == ([0, 0, 0], [])
+
+
+def test_the_gradient_has_the_dtype_of_grad_loss():
+    log_prob, target = torch.randn(3, 5).log_softmax(1).half(), torch.tensor([1, 0, 4])
+    dx = torch_npu.npu_cross_entropy_loss_backward(
+        torch.ones(1).npu(), log_prob.npu(), target.npu(), reduction="sum"
+    )
+    torch.testing.assert_close(dx.cpu(), log_prob.float().exp() - torch.eye(5)[target])

@@ -160,3 +160,10 @@ def test_gradients_repeat_bit_for_bit():
     rstd = torch_npu.npu_rms_norm(x, gamma)[1]
     first, *others = (torch_npu.npu_rms_norm_backward(dy, x, gamma, rstd)[1] for _ in range(4))
     assert all(torch.equal(first, other) for other in others)
+
+
+def test_layer_norm_eval_reshapes_its_parameters():
+    x, weight, bias = torch.randn(3, 4, 8), torch.randn(32), torch.randn(1, 4, 8)
+    expected = torch.nn.functional.layer_norm(x, [4, 8], weight.view(4, 8), bias[0])
+    actual = torch_npu.npu_layer_norm_eval(x.npu(), [4, 8], weight.npu(), bias.npu())
+    torch.testing.assert_close(actual.cpu(), expected)

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 import torch_npu
-from support import use_chip
+from support import findings, use_chip
 
 f16, bf16 = torch.float16, torch.bfloat16
 X, GAMMA = (4, 16), (16,)
@@ -71,7 +71,8 @@ BAD_INPUT = [
     ("npu_geglu", [X, -1, 2], "approximate must be 0 (erf) or 1 (tanh), but got 2"),
     ("npu_geglu_grad", [(4, 8), X, X], "gelu must have shape [4, 8]"),
     ("npu_gelu", [(4, torch.long)], "but got int64"),
-    ("npu_gelu_backward", [GAMMA, X], "grad_output must have shape"),
+    ("npu_gelu_backward", [(3,), X], "must match the size"),
+    ("npu_fast_gelu_backward", [GAMMA, X], "grad must have shape"),
     ("npu_fast_gelu_backward", [None, X], "must be a tensor"),
     ("npu_silu_backward", [X, X, GAMMA], "x1 must have shape"),
     ("npu_scaled_masked_softmax", [SCORES, (32, 64)], "mask must be bool"),
@@ -94,56 +95,46 @@ NINE = (1,) * 8 + (16,)
 MANY = (40, 40, 40, 2)
 CARD_LIMITS = [
     ("A2", "npu_rms_norm", [NINE, GAMMA], "at most 8 dimensions, but got 9"),
-    ("A2", "npu_rms_norm", [X, (16, bf16)], "gamma must have the input's dtype, float32"),
+    ("A2", "npu_rms_norm", [X, (16, bf16)], "gamma must have the input's dtype, or be"),
     ("910A", "npu_rms_norm", [(*X, f16), GAMMA], "a float32 gamma"),
     ("910A", "npu_rms_norm", [(*X, bf16), (16, bf16)], "(?i)bfloat16"),
-    ("310P", "npu_rms_norm", [(4, 7), (7,)], "less than 32 bytes"),
-    ("310B", "npu_rms_norm", [X, GAMMA], "does not support the fused norms"),
-    ("910A", "npu_add_rms_norm", [X, X, GAMMA], "does not support npu_add_rms_norm"),
+    ("310P", "npu_rms_norm", [(4, 7), (7,)], "at least 32 bytes"),
     ("A2", "npu_add_rms_norm", [(*X, f16), (*X, f16), GAMMA], "gamma must have the input's"),
     ("A2", "npu_add_rms_norm", [(0, 16), (0, 16), GAMMA], "must not be empty"),
-    ("310P", "npu_gemma_rms_norm", [X, GAMMA], "does not support npu_gemma_rms_norm"),
     ("A2", "npu_gemma_rms_norm", [(*X, f16), GAMMA], "gamma must have the input's"),
     ("A2", "npu_gemma_rms_norm", [(0, 16), GAMMA], "must not be empty"),
-    ("A2", "npu_gemma_rms_norm", [torch.ones(16, 4).T, GAMMA], "self must be contiguous"),
+    ("A2", "npu_gemma_rms_norm", [torch.ones(16, 4).T, GAMMA], "must be contiguous"),
     ("950", "npu_layer_norm_eval", [X, [16]], "aclop kernels"),
-    ("950", "npu_rotary_mul", [X, X, X], "3 or 4 dimensions, but got 2"),
-    ("A2", "npu_rotary_mul", [(1, 1, 896)] * 3, "below 896, but got 896"),
-    ("A2", "npu_rotary_mul", [Q, (5, 64), (5, 64)], "11SD, B1SD or BNSD"),
-    ("A2", "npu_rotary_mul", [Q, (1, 3, 5, 64), (1, 3, 5, 64)], "11SD, B1SD or BNSD"),
+    ("950", "npu_rotary_mul", [X, X, X], "3 or 4 dimensions"),
+    ("A2", "npu_rotary_mul", [(1, 1, 896)] * 3, "below 896"),
+    ("A2", "npu_rotary_mul", [Q, (5, 64), (5, 64)], "B1SD or BNSD"),
+    ("A2", "npu_rotary_mul", [Q, (1, 3, 5, 64), (1, 3, 5, 64)], "B1SD or BNSD"),
     ("A2", "npu_rotary_mul", [Q, COS, (2, 1, 5, 64)], "must both be"),
     ("A2", "npu_rotary_mul", [Q, Q, Q, "interleave"], "11SD for a BNSD input"),
     ("A2", "npu_rotary_mul", [(2, 1000, 2), (2, 1, 2), (2, 1, 2)], "below 1000"),
     ("A2", "npu_rotary_mul", [MANY, learned(*MANY), MANY], "at most 1024 if r1 or r2 needs"),
     ("A2", "npu_rotary_mul", [MANY, *[(1, 1, 40, 2)] * 2, "interleave"], "1000 with interleave"),
-    ("910A", "npu_rotary_mul", [Q, COS, COS], "a head size of 128"),
     ("910A", "npu_rotary_mul", [(1, 1, 1, 128)] * 3 + ["interleave"], "must be half"),
     ("910A", "npu_rotary_mul", [(33, 32, 1, 128), *[(1, 1, 1, 128)] * 2], "at most 1024 times"),
-    ("310P", "npu_rotary_mul", [(1, 1, 1, 128, f16), *[(1, 1, 1, 128)] * 2], "another dtype"),
-    ("910A", "npu_apply_rotary_pos_emb", ROTATED, "does not support npu_apply_rotary_pos_emb"),
-    ("A2", "npu_apply_rotary_pos_emb", [COS] * 4 + ["BNSD"], "the layout BNSD; chips that do"),
-    ("A2", "npu_apply_rotary_pos_emb", [*ROTATED, "BSND", "quarter"], "the rotary_mode quarter"),
-    ("A2", "npu_apply_rotary_pos_emb", [(1, 2, 1, 96)] * 4, "a head size of 96"),
-    ("A2", "npu_apply_rotary_pos_emb", ROTATED[:2] + [(1, 5, 1, 64)] * 2, "another batch"),
-    ("A2", "npu_apply_rotary_pos_emb", ROTATED[:2] + [(2, 5, 1, 32)] * 2, "or head size"),
-    ("A2", "npu_apply_rotary_pos_emb", [(1, 0, 1, 64)] * 4, "an empty query"),
-    ("A2", "npu_apply_rotary_pos_emb", [*ROTATED[:3], (2, 5, 1, 64, f16)], "sin must have the"),
+    ("A2", "npu_apply_rotary_pos_emb", [COS] * 4 + ["BNSD"], "layout must be BSND or TND"),
+    ("A2", "npu_apply_rotary_pos_emb", [*ROTATED, "BSND", "quarter"], "must not be quarter"),
+    ("A2", "npu_apply_rotary_pos_emb", [(1, 2, 1, 96)] * 4, "must be 64 or 128"),
+    ("A2", "npu_apply_rotary_pos_emb", ROTATED[:2] + [(1, 5, 1, 64)] * 2, "must have the batch"),
+    ("A2", "npu_apply_rotary_pos_emb", ROTATED[:2] + [(2, 5, 1, 32)] * 2, "and the head size of"),
+    ("A2", "npu_apply_rotary_pos_emb", [(1, 0, 1, 64)] * 4, "must not be empty"),
+    ("A2", "npu_apply_rotary_pos_emb", [*ROTATED[:3], (2, 5, 1, 64, f16)], "must have one dtype"),
     ("950", "npu_apply_rotary_pos_emb", [(1, 1, 1, 1026)] * 4, "at most 1024"),
-    ("310P", "npu_swiglu", [X], "does not support npu_swiglu"),
-    ("A2", "npu_swiglu", [(0, 16)], "must not be empty"),
     ("A2", "npu_geglu", [NINE], "at most 8 dimensions"),
     ("A2", "npu_gelu", [NINE], "at most 8 dimensions"),
-    ("A2", "fast_gelu", [(4, bf16)], "float32 or float16, but got bfloat16"),
     ("A2", "npu_silu_", [(4, bf16)], "float32 or float16, but got bfloat16"),
     ("950", "npu_silu", [X], "aclop kernels"),
     ("A2", "npu_scaled_masked_softmax", [SCORES, MASK, 1, True], "must be False"),
     ("A2", "npu_scaled_masked_softmax", [(33, 64), (64, torch.bool)], "multiples of 32"),
     ("A2", "npu_scaled_masked_softmax", [(32, 4128), (1, torch.bool)], "from 32 to 4096"),
-    ("310P", "npu_cross_entropy_loss", [X, LABELS], "does not support npu_cross_entropy_loss"),
     ("A2", "npu_cross_entropy_loss", [(0, 2), (0, torch.long)], "from 1 to 200000"),
     ("A2", "npu_cross_entropy_loss", [(200001, 2), (200001, torch.long)], "from 1 to 200000"),
     ("A2", "npu_cross_entropy_loss", [X, LABELS, torch.full(GAMMA, 2.0)], r"in \(0, 1\]"),
-    ("A2", "npu_cross_entropy_loss", [X, LABELS, None, "sum", 16], "below the 16 classes"),
+    ("A2", "npu_cross_entropy_loss", [X, LABELS, None, "sum", 16], "but got 16 for 16"),
     ("A2", "npu_cross_entropy_loss", [learned(*X), LABELS, GAMMA], "keep their defaults"),
     ("A2", "npu_cross_entropy_loss", [learned(*X), LABELS, None, "sum", 0, 0.1], "must be 0 when"),
 ]
@@ -163,6 +154,24 @@ def test_the_cards_limits_yield_to_lenient_mode(chip, name, arguments, message):
         call(name, arguments)
     use_chip(chip, lenient=True)
     assert call(name, arguments) is not None
+
+
+@pytest.mark.parametrize(
+    ("chip", "name", "arguments"),
+    [
+        ("310P", "npu_swiglu", [(4, 64, f16)]),
+        ("310P", "npu_rotary_mul", [(1, 2, 4, 80), *[(1, 1, 4, 80)] * 2]),
+        ("910A", "npu_rotary_mul", [Q, COS, COS]),
+        ("910A", "npu_rotary_mul", [(33, 32, 1, 16), *[(1, 1, 1, 16)] * 2]),
+        ("310P", "npu_apply_rotary_pos_emb", [*ROTATED, "BSND", "interleave"]),
+        ("A2", "fast_gelu", [(4, bf16)]),
+    ],
+)
+def test_what_runs_on_cards_despite_the_manual_is_no_finding(chip, name, arguments):
+    use_chip(chip)
+    with findings() as found:
+        call(name, arguments)
+    assert not found
 
 
 @pytest.mark.parametrize("mode", ["half", "interleave"])

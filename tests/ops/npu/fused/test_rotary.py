@@ -51,6 +51,22 @@ def test_tables_are_cast_to_the_inputs_dtype():
     assert [g.dtype for g in torch_npu.npu_rotary_mul_backward(x, x, cos, sin)] == [x.dtype] * 3
 
 
+@pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.parametrize(("size", "dtype"), [(80, torch.float32), (64, torch.float16)])
+def test_aclop_promotes_the_head_sizes_that_it_composes(jit_compile, size, dtype):
+    use_chip("310P")
+    torch.npu.set_compile_mode(jit_compile=jit_compile)
+    x = rand(2, 3, 5, size, dtype=torch.float16, grad=True)
+    cos, sin = rand(1, 1, 5, size).half().float(), rand(1, 1, 5, size).half().float()
+    y = torch_npu.npu_rotary_mul(x, cos, sin)
+    assert_close(y, rotary(exact(x), exact(cos), exact(sin)), dtype)
+    assert y.dtype == dtype
+    y.sum().backward()
+    assert_close(x.grad, (exact(cos) - turned(exact(sin), "half")).expand(x.shape))
+    dtypes = [g.dtype for g in torch_npu.npu_rotary_mul_backward(y, x, cos, sin)]
+    assert dtypes == [torch.float16, torch.float32, torch.float32]
+
+
 def test_rotation_matrix():
     inputs = [rand(2, 3, 5, 16, grad=True), rand(1, 1, 5, 16), rand(1, 1, 5, 16), rand(16, 16)]
     with torch.autocast("npu"):
