@@ -33,8 +33,8 @@ class Int8Conv(nn.Module):
         super().__init__()
         step = (high - low) / 255
         zero = round(-low / step) - 128
-        self.register_buffer("step", torch.tensor([step]))
-        self.register_buffer("zero", torch.tensor([zero], dtype=torch.int32))
+        self.register_buffer("step", torch.full((conv.in_channels,), step))
+        self.register_buffer("zero", torch.full((conv.in_channels,), zero, dtype=torch.int32))
         weight, steps, bias = filters_of(conv, 127)
         weight = weight.round()
         scale = steps * step
@@ -46,7 +46,7 @@ class Int8Conv(nn.Module):
         self.conv.scale.data = scale
 
     def forward(self, x):
-        return self.conv(torch_npu.npu_quantize(x, self.step, self.zero, torch.int8)).to(x.dtype)
+        return self.conv(torch_npu.npu_quantize(x, self.step, self.zero, torch.qint8)).to(x.dtype)
 
 
 class HiFloat8Conv(nn.Module):

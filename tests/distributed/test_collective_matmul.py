@@ -72,16 +72,18 @@ def test_quantised(rank, size):
     )
     assert_near(result, (a @ b).sum(0) / 1024, half)
 
-    scales = {"x1_scale": rows, "x2_scale": scale}
+    scales = {"x1_scale": rows, "x2_scale": scale, "comm_mode": "aiv"}
     result = torch_npu.npu_mm_reduce_scatter_base(x1, x2, hcom(), size, **scales, output_dtype=half)
     assert_near(result, (a @ b * s * r).sum(0).chunk(size)[rank], half)
     result, _ = torch_npu.npu_all_gather_base_mm(x1, x2, hcom(), size, **scales)
     assert_near(result, (a @ b[rank] * s[rank] * r).flatten(0, 1), torch.bfloat16)
 
+    use_chip("A2", lenient=True)
     result = torch_npu.npu_mm_all_reduce_base(
         x1[:, :0], x2[:0], hcom(), bias=bias, dequant_scale=scale
     )
     assert_near(result, (c[:, None] * s).sum(0).expand(M, N), half)
+    use_chip("A2")
 
     a, x1 = each_rank(M, K, dtype=half)
     for group_size, shape in [(0, (1, 1)), (0, (1, N)), (96, (3, N))]:
@@ -128,10 +130,9 @@ def test_errors_and_refusals(rank, size):
         (lambda: reduce(x1, x2, name, comm_quant_scale_1=x2), "Foothill does not implement"),
         (lambda: reduce(x1[: 1 + rank], x2, name), "ranks disagree on the size"),
         (lambda: scatter(x1, x2, name, 4), "world_size is 4, but the group .* has 2 ranks"),
-        (lambda: scatter(x1, x2, name, 16), "world_size must be from 2 to 8, but got 16"),
-        (lambda: scatter(x1, x2, name, 6), "world_size must be a power of two, but got 6"),
+        (lambda: scatter(x1, x2, name, 16), "world_size must be at most 8, but got 16"),
+        (lambda: scatter(x1, x2, name, 6), "must be 2, 4, 8, 16 or 32, but got world_size=6"),
         (lambda: scatter(x1[1:], x2, name, 2), r"must divide the rows of self \(7\)"),
-        (lambda: scatter(x1, x2, name, 2, bias=x2[0]), "bias must be zero"),
         (lambda: scatter(x1[:, :5], x2[:5], name, 2), "size 0 of x2 must be from 256 to 65534"),
         (lambda: reduce(x1.clone().requires_grad_(), x2, name).sum().backward(), "not implemented"),
     ]:

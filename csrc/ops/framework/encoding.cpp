@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "chips/rules/quantize.h"
+
 namespace foothill::ops {
 
 Code Encoding::quantized_code() const {
@@ -77,6 +79,7 @@ Encoding encoding_in(const Call& call, const Tensor& tensor, std::string_view na
 void require_encoding(const Call& call, const Encoding& encoding) {
   call.require_arithmetic(encoding.storage);
   if (encoding.is_float8() || encoding.is_float4()) call.require(chips::kNarrowFloats);
+  call.refuse_unless(!encoding.is(Code::kInt4), chips::rules::kInt4NeedsA2);
 }
 
 c10::SymDimVector packed_sizes(const Call& call, c10::SymIntArrayRef sizes,

@@ -3,6 +3,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/accumulate.h>
 
+#include "chips/rules/quant_matmul.h"
 #include "kernels/qgemm/matmul.h"
 #include "ops/framework/buffers.h"
 #include "runtime/memory/prepack.h"
@@ -18,7 +19,6 @@ Encoding operand_encoding(const Call& call, const Argument& tensor, std::string_
       kOpsType, tensor.name, " must be int8, int4 packed in int32, or a narrow float, but is ",
       encoding.name());
   require_encoding(call, encoding);
-  if (encoding == kPackedInt4) call.require(chips::kFullQuantisation);
   return encoding;
 }
 
@@ -37,7 +37,7 @@ QuantizedWeight::QuantizedWeight(const Call& call, const Argument& tensor, const
              k, " values");
   if (!packed_along_k_) n_ *= per;
   call.refuse_unless(!packed_along_k_ || tensor.sym_size(-2) == 1 || tensor.sym_stride(-2) == 1,
-                     kPtaAcl, tensor.name, " is packed along k, so it must be a transposed view");
+                     chips::rules::kInt4PackedAlongK, "strides ", tensor.sym_strides());
 }
 
 std::shared_ptr<const QuantizedWeight::Packed> QuantizedWeight::packed(Use use) const {

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit.script|performance 
 
 def composed(x, weight):
     """Both kinds of derived gradient, an absent tensor, integer results, an argument twice."""
-    y = torch_npu.npu_linear(torch_npu.npu_slice(x, [1, 0], [3, -1]), weight)
+    y = torch_npu.npu_linear(torch_npu.npu_slice(x, [1, 0], [3, x.shape[1]]), weight)
     y = torch_npu.npu_linear(y, y)
     return torch_npu.npu_max(torch_npu.npu_broadcast(y.sin(), [2, 3, 3]), 2)[0]
 
@@ -181,7 +181,7 @@ def test_hooks_see_only_what_backward_needs(inputs):
     x, weight = leaves(x.npu() for x in inputs)
     saved = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
-        rows = torch_npu.npu_slice(x, [0, 0], [2, -1])
+        rows = torch_npu.npu_slice(x, [0, 0], [2, x.shape[1]])
         torch_npu.npu_linear(rows, weight).sum().backward()
     assert [t.data_ptr() for t in saved] == [rows.data_ptr(), weight.data_ptr()]
 
@@ -221,7 +221,7 @@ def test_products_meet_no_rule_of_their_steps(jit_compile):
         products = torch_npu.npu_bmmV2(x, x, []), torch_npu.npu_linear(x[0], x[1])
         result = torch_npu.npu_bmmV2(left, right, [])
         gradient, _ = torch.autograd.grad(result, (left, right), result.detach())
-    assert not found
+    assert [finding.operator for finding in found] == ([] if jit_compile else ["npu_linear"])
     assert_close(products, (whole @ whole, whole[0] @ whole[1].T), check_device=False)
     assert gradient.unique().tolist() == [18]
 
@@ -229,8 +229,8 @@ def test_products_meet_no_rule_of_their_steps(jit_compile):
 def test_a_finding_is_not_repeated_in_backward():
     x = torch.randn(3, 4, device="npu", requires_grad=True)
     with findings() as found:
-        torch_npu.npu_sort_v2(x, 0).sum().backward()
-    assert [(finding.operator, finding.count) for finding in found] == [("npu_sort_v2", 1)]
+        torch_npu.npu_indexing(x, [0], [2], [1]).sum().backward()
+    assert [(finding.operator, finding.count) for finding in found] == [("npu_indexing", 1)]
 
 
 def test_only_a_gradient_that_overflows_sets_the_flag():

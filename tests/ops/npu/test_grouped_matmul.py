@@ -81,11 +81,11 @@ def test_a_list_of_weights(split_item, group_list):
 
 
 def test_lists_of_both():
-    x = [torch.randn(2, 3, 8), torch.randn(5, 4)]
+    x = [torch.randn(2, 3, 8), torch.randn(1, 5, 4)]
     weights = [torch.randn(8, 6), torch.randn(4, 7)]
     for y, left, right in zip(grouped(x, weights, group_type=-1), x, weights, strict=True):
         assert_close(y, left.double() @ right.double())
-    x, weights = [x[0][0], x[1]], [weights[0], weights[1][:, :6]]
+    x, weights = [x[0][0], x[1][0]], [weights[0], weights[1][:, :6]]
     (y,) = grouped(x, weights, group_type=0, split_item=3)
     assert_close(y, torch.cat([a.double() @ b.double() for a, b in zip(x, weights, strict=True)]))
 
@@ -197,14 +197,14 @@ def test_quantised_weights(dtype, bits, blocks, stacked):
         ({"sizes": [5, -1, 17, 1]}, "none negative, but entry 1 is -1"),
         ({"group_list_type": 0}, "running totals that never fall, but entry 1 is 0"),
         ({"sizes": [5, 18]}, "an entry for each of the 4 groups, but has 2"),
-        ({"sizes": [[0, 23]], "group_list_type": 2}, "needs int8 x, but got bfloat16"),
-        ({"bias": [torch.zeros(4, 8).bfloat16()]}, "bias must be float32, but got bfloat16"),
+        ({"sizes": [[0, 23]], "group_list_type": 2}, "group_list_type 2 needs int8 x"),
+        ({"bias": [torch.zeros(4, 8).bfloat16()]}, "float32 for bfloat16 or float32 x"),
         ({"bias": [torch.zeros(8)]}, r"bias must have shape \[4, 8\], but got \[8\]"),
         ({"scale": [torch.ones(4, 8)]}, "need int8 x"),
         ({"offset": [torch.ones(4, 8)]}, "offset must be None"),
         ({"antiquant_scale": [torch.ones(4, 8)]}, "need float x and a quantised weight"),
         ({"act_type": 1}, "act_type 1 needs per_token_scale"),
-        ({"output_dtype": torch.float32}, "output_dtype must be bfloat16"),
+        ({"output_dtype": torch.float32}, "output_dtype must be that of a floating-point x"),
         ({"x_dtype": 290}, "Foothill does not implement"),
     ],
 )
@@ -215,7 +215,7 @@ def test_refusals(options, message):
 
 def test_refusals_of_int8():
     x, weight = integers(23, 6), integers(4, 6, 8)
-    with pytest.raises(RuntimeError, match="with float32 scale, output_dtype must be float16"):
+    with pytest.raises(RuntimeError, match=r"scale must be .*, but got float32 for bfloat16"):
         by_rows(x, weight, scale=[torch.ones(4, 8)], output_dtype=torch.bfloat16)
     with pytest.raises(RuntimeError, match="names group 4, but there are 4"):
         by_rows(x, weight, [[4, 23]], group_list_type=2, output_dtype=torch.int32)

@@ -15,7 +15,7 @@ SHAPE = (2, 3, 4)
 
 # Each helper's arguments after the tensor, and what it means.
 MEANINGS = {
-    "npu_slice": (([0, 1, 1], [1, -1, 2]), lambda x: x[:1, 1:, 1:3]),
+    "npu_slice": (([0, 1, 1], [1, 2, 2]), lambda x: x[:1, 1:, 1:3]),
     "npu_indexing": (([0, 0], [2, 9], [1, 2]), lambda x: x[:, ::2]),
     "npu_transpose": (([2, 0, 1],), lambda x: x.permute(2, 0, 1)),
     "npu_broadcast": (([2, *SHAPE],), lambda x: torch.stack([x, x])),
@@ -86,6 +86,20 @@ def test_one_hot():
     assert torch_npu.npu_one_hot(classes, 0, 1, 0.5, -1).tolist() == [[-1, -1, 0.5]]
 
 
+def test_one_hot_on_950_takes_the_type_of_its_values():
+    use_chip("950")
+    classes = torch.tensor([2, 4, 0])
+    actual = torch_npu.npu_one_hot(classes.npu(), depth=-1)
+    torch.testing.assert_close(actual.cpu(), F.one_hot(classes))
+    actual = torch_npu.npu_one_hot(classes.npu(), -1, 6, 1.0, 0.0)
+    torch.testing.assert_close(actual.cpu(), F.one_hot(classes, 6).float())
+
+
+def test_missing_paddings_are_zero():
+    x = torch.randn(SHAPE)
+    assert torch.equal(torch_npu.npu_pad(x.npu(), [1, 2, 3]).cpu(), F.pad(x, (0, 0, 3, 0, 1, 2)))
+
+
 @pytest.mark.parametrize("name", ["max", "min"])
 def test_extremes_have_int32_indices(name):
     x = torch.randn(SHAPE)
@@ -124,9 +138,8 @@ def test_batch_norm_reduce_sums_in_float32():
         ("npu_indexing", ([0], [1], [0]), "stride cannot be 0"),
         ("npu_indexing", ([0] * 4, [1] * 4, [1] * 4), "4 dimensions are indexed"),
         ("npu_indexing", ([0, 0], [1, 1], [1, 1], 0, 0, 3), "one bit set"),
-        ("npu_pad", ([1, 1],), "two entries"),
         ("npu_pad", ([0, 0, 0, 0, 0, -1],), "cannot be negative"),
-        ("npu_one_hot", (), "self must be int64, .* or uint8, but got float32"),
+        ("npu_one_hot", (-1, -1), "depth cannot be negative"),
     ],
 )
 def test_bad_input(name, arguments, message):
@@ -134,7 +147,7 @@ def test_bad_input(name, arguments, message):
         getattr(torch_npu, name)(torch.ones(SHAPE).npu(), *arguments)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_linear_and_its_gradients(dtype):
     values = [torch.randn(sizes).to(dtype) for sizes in ((5, 7), (3, 7), (3,))]
     actual = [value.npu().requires_grad_() for value in values]

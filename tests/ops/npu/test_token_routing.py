@@ -106,11 +106,19 @@ def test_a_place_that_cannot_be_right_is_bad_input(index, width):
 def test_an_expert_that_cannot_be_right_is_bad_input():
     use_chip("A2", lenient=True)
     x = torch.randn(2, 8)
-    with pytest.raises(RuntimeError, match="indices must not be negative, but one is -1"):
-        permute(x.npu(), torch.tensor([0, -1]).npu())
     for expert in (-2, 5, 2**30):
         with pytest.raises(RuntimeError, match=f"expert_idx .* -1 to 4, but entry 1 is {expert}"):
             init_routing(x, torch.tensor([[0], [expert]]), expert_num=4)
+
+
+def test_int8_tokens_and_negative_experts_are_sorted():
+    tokens, indices = torch.arange(6, dtype=torch.int8).view(3, 2), torch.tensor([1, -1, 0])
+    assert torch.equal(permute(tokens.npu(), indices.npu())[0].cpu(), tokens[indices.argsort()])
+
+
+def test_gating_may_choose_no_expert():
+    results = torch_npu.npu_moe_gating_top_k_softmax(torch.randn(3, 4).npu(), None, 0)
+    assert [result.shape for result in results] == [(3, 0)] * 3
 
 
 def test_finished_tokens_go_to_no_expert():
@@ -245,7 +253,8 @@ def test_init_routing_on_310p_has_one_mode():
     )
     assert torch.equal(expanded, x[[1, 0, 2]])
     assert (totals.tolist(), counts.tolist()) == ([1, 1, 3], [1, 0, 2])
-    with pytest.raises(RuntimeError, match="does not support routing with quantisation"):
+    assert totals.dtype == counts.dtype == torch.int32
+    with pytest.raises(RuntimeError, match="quant_mode -1"):
         init_routing(x, experts, expert_num=3, quant_mode=1)
 
 

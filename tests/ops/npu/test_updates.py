@@ -40,7 +40,7 @@ def test_scatter_reads_a_view_of_itself_first():
     ("indices", "sizes", "message"),
     [
         ([[0], [3]], (2, 4), "index 3 is out of range for dimension 0 of size 3"),
-        ([[0, -1]], (1,), "index -1 is out of range for dimension 1"),
+        ([[0, -2]], (1,), "index -2 is out of range for dimension 1"),
         ([0, 1], (2, 4), "at least 2 dimensions"),
         ([[0], [1]], (2, 1), r"updates must have shape \[2, 4\], but got \[2, 1\]"),
     ],
@@ -50,6 +50,11 @@ def test_a_refused_scatter_changes_nothing(indices, sizes, message):
     with pytest.raises(RuntimeError, match=message):
         scatter_(x, torch.tensor(indices).npu(), torch.ones(sizes).npu())
     assert not x.any()
+
+
+def test_scatter_skips_padded_rows():
+    x, indices = torch.zeros(2, 2).npu(), torch.tensor([[1, 0], [-1, 1], [1, -1]]).npu()
+    assert scatter_(x, indices, torch.tensor([1.0, 2, 3]).npu()).tolist() == [[0, 0], [1, 0]]
 
 
 def test_old_chips_scatter_fewer_dtypes():

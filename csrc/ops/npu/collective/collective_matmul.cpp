@@ -4,7 +4,6 @@
 #include <ATen/ops/mm.h>
 
 #include <algorithm>
-#include <bit>
 #include <vector>
 
 #include "distributed/groups.h"
@@ -149,25 +148,16 @@ Tensor dequantized_x2(const args::MmAllReduceBase& a) {
 
 LocalProduct sharded_product(const Call& call, const args::ShardedMatmul& a) {
   call.check(a.world_size > 0, kOpsValue, "world_size must be positive, but got ", a.world_size);
-  call.refuse_unless(std::has_single_bit(static_cast<uint64_t>(a.world_size)), kOpsValue,
-                     "world_size must be a power of two, but got ", a.world_size);
   check_operands(call, a.self, a.x2, 2, a.bias);
   call.check_dtype(a.x2, {a.self.scalar_type()});
 
   LocalProduct product{a.self, a.x2, a.bias, a.x1_scale, a.x2_scale, a.self.scalar_type()};
   check_scales(call, product, a.x1_scale, a.x2_scale);
   if (a.x2_scale.defined()) {
-    const bool packed = !a.x2_scale.is_floating_point();
-    product.dtype = a.output_dtype.value_or(packed ? at::kHalf : at::kBFloat16);
+    const bool packed = a.x2_scale.scalar_type() == at::kLong;
+    product.dtype = packed ? at::kHalf : a.output_dtype.value_or(at::kBFloat16);
     call.check(product.dtype == at::kHalf || product.dtype == at::kBFloat16, kOpsType,
                "output_dtype must be float16 or bfloat16, but got ", dtype_name(product.dtype));
-  }
-  call.check(a.output_dtype.value_or(product.dtype) == product.dtype, kOpsType,
-             "output_dtype must be that of the inputs unless they are int8, but got ",
-             dtype_name(a.output_dtype.value_or(product.dtype)));
-  if (a.bias.defined() && !call.is_meta()) {
-    call.refuse_unless(!a.bias.any().item<bool>(), kPtaAcl,
-                       "bias must be zero or None: add it to the result instead");
   }
   return product;
 }

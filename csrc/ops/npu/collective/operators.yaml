@@ -44,9 +44,7 @@
     limits:
       comm_turn: *one_turn
       x2: {size: {dims: [0], min: 256, max: 65534}, code: acl}
-      world_size:
-        - {value: {min: 2, max: 8}, chips: [910A, 310P, A2, 310B], code: value}
-        - {value: {min: 2, max: 32}, chips: [A3, 950], code: value}
+      world_size: {value: {max: 8}, chips: [A2], code: acl}
     arguments: ShardedMatmul
     sample: {call: "h(4, 256), h(256, 3), GROUP, 1", lenient: true}
   choices: {gather_index: [0]}

@@ -2,6 +2,7 @@
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/silu.h>
 
+#include "chips/rules/experts.h"
 #include "kernels/qgemm/matmul.h"
 #include "ops/framework/packed_weight.h"
 #include "ops/framework/scales.h"
@@ -22,7 +23,7 @@ void check_given_lists(const Call& call, const args::GroupedMatmul& a) {
              "x and weight must not be empty, but hold ", a.x.size(), " and ", a.weight.size(),
              " tensors");
   for (const auto* list :
-       {&a.offset, &a.activation_input, &a.activation_quant_scale, &a.activation_quant_offset}) {
+       {&a.activation_input, &a.activation_quant_scale, &a.activation_quant_offset}) {
     check_none(call, *list);
   }
 }
@@ -145,19 +146,18 @@ Tensor joined_output(const Call& call, const Operands& o, const Grouping& groupi
 Tensors multiply(const Call& call, const Operands& o, const Grouping::Arguments& division,
                  const std::optional<Indices>& list) {
   check_operands(call, o);
+  check_none(call, o.offset);  // Only int8 by int4 takes one, and that is a gap.
   const Grouping grouping(call, division);
   call.check(!grouping.by_depth() || o.arithmetic() == Arithmetic::kFloat, kOpsType,
              "group_type 2 needs floating-point operands, but weight is ",
              dtype_name(o.weight[0].scalar_type()));
-  call.refuse_unless(division.list_type != kIndexedSizes || o.arithmetic() == Arithmetic::kInteger,
-                     kPtaAcl, "group_list_type 2 needs int8 x, but got ",
-                     dtype_name(o.x[0].scalar_type()));
   std::vector<c10::SymInt> columns;
   columns.reserve(o.weight.size());
   for (size_t i = 0; i < o.weight.size(); ++i)
     columns.push_back(check_weight(call, o, grouping, i));
   if (o.weight[0].scalar_type() != at::kHalf || !grouping.stacked() || columns[0] % 16 != 0) {
-    call.require(chips::kGeneralGroupedMatmul);
+    call.refuse(chips::rules::kGroupedMatmulOneCase, dtype_name(o.weight[0].scalar_type()), " ",
+                o.weight[0].sym_sizes());
   }
 
   const bool meta = call.is_meta();
@@ -224,8 +224,6 @@ Tensors grouped_matmul_list(const Call& call, const args::GroupedMatmul& a) {
                                kByRows, kTotals,  std::nullopt};
   std::optional<Indices> list;
   if (const at::IntArrayRef ends = a.group_ends; !ends.empty()) {
-    call.refuse_unless(ends.size() >= 2, kPtaAcl,
-                       "a group_list of ints needs at least two, but got ", ends);
     list = ends.vec();
     division.entries = std::ssize(ends);
   }

@@ -1,5 +1,6 @@
 #include "ops/npu/experts/grouped_operands.h"
 
+#include "chips/rules/experts.h"
 #include "ops/framework/buffers.h"
 
 namespace foothill::ops::experts {
@@ -30,23 +31,15 @@ void check_float_dtypes(const Call& call, const Operands& o) {
              "scale and per_token_scale need int8 x, but x is ", dtype_name(dtype));
   call.check(is_kernel_float(o.output), kOpsType, dtype_name(dtype), " x cannot give ",
              dtype_name(o.output), " output");
-  call.refuse_other_dtypes("output_dtype", o.output, {dtype});
-  if (!o.bias.empty()) {
-    call.check_float(first_of(o.bias));
-    call.refuse_other_dtypes("bias", o.bias[0].scalar_type(),
-                             {dtype == at::kHalf ? at::kHalf : at::kFloat});
-  }
-  if (o.arithmetic() == Arithmetic::kFloat) {
-    call.check_float(first_of(o.weight));
-    return call.refuse_other_dtypes("weight", o.weight[0].scalar_type(), {dtype});
-  }
+  call.require_arithmetic(o.output);
+  call.refuse_unless(o.output == dtype, chips::rules::kGroupedMatmulFloatOutput,
+                     dtype_name(o.output), " for ", dtype_name(dtype));
+  if (!o.bias.empty()) call.check_float(first_of(o.bias));
+  if (o.arithmetic() == Arithmetic::kFloat) return call.check_float(first_of(o.weight));
   call.check_dtype(first_of(o.weight), {at::kChar, at::kInt});
-  call.refuse_other_dtypes("x", dtype, {at::kHalf, at::kBFloat16});
   call.check(!o.antiquant_scale.empty(), kOpsParam, "a quantised weight needs antiquant_scale");
   for (const NamedList* list : {&o.antiquant_scale, &o.antiquant_offset}) {
-    if (list->empty()) continue;
-    call.check_float(first_of(*list));
-    call.refuse_other_dtypes(list->name, list->front().scalar_type(), {dtype});
+    if (!list->empty()) call.check_float(first_of(*list));
   }
 }
 
@@ -67,13 +60,13 @@ void check_integer_dtypes(const Call& call, const Operands& o) {
              dtype_name(o.output), " output");
   call.check(!o.scale.empty(), kOpsParam, dtype_name(o.output), " output from int8 x needs scale");
   call.check_dtype(first_of(o.scale), {at::kLong, at::kFloat, at::kBFloat16, at::kHalf});
-  call.refuse_other_dtypes("scale", o.scale[0].scalar_type(),
-                           {at::kLong, at::kFloat, at::kBFloat16});
+  call.require_arithmetic(o.output);
   const at::ScalarType scale = o.scale[0].scalar_type();
-  call.refuse_other_dtypes(c10::str("with ", dtype_name(scale), " scale, output_dtype"), o.output,
-                           {scale == at::kLong    ? at::kChar
-                            : scale == at::kFloat ? at::kHalf
-                                                  : at::kBFloat16});
+  const bool suits = (scale == at::kLong && o.output == at::kChar) ||
+                     (scale == at::kFloat && o.output == at::kHalf) ||
+                     (scale == at::kBFloat16 && o.output == at::kBFloat16);
+  call.refuse_unless(suits, chips::rules::kGroupedMatmulScaleDtype, dtype_name(scale), " for ",
+                     dtype_name(o.output));
   if (!o.per_token_scale.empty()) {
     call.check_dtype(first_of(o.per_token_scale), {at::kFloat});
   }
@@ -111,8 +104,8 @@ void check_parameter_shapes(const Call& call, const Operands& o, const Grouping&
     const c10::SymInt blocks = o.antiquant_scale[index].sym_size(-2);
     call.check(blocks > 0 && x.sym_size(-1) % blocks == 0, kOpsParam, "antiquant_scale has ",
                blocks, " rows for a weight, which do not divide K (", x.sym_size(-1), ")");
-    call.refuse_unless(o.weight[index].scalar_type() == at::kInt, kPtaAcl,
-                       "scales for blocks of rows need an int4 weight, but it is int8");
+    call.refuse_unless(o.weight[index].scalar_type() == at::kInt,
+                       chips::rules::kGroupedMatmulInt8Blocks, "int8");
     antiquant.insert(antiquant.begin(), blocks);
   }
   check(o.antiquant_scale, antiquant);
@@ -145,9 +138,7 @@ c10::SymInt check_weight(const Call& call, const Operands& o, const Grouping& gr
   c10::SymInt n = floats ? weight.sym_size(-1) : quantized_weight(call, o, index).n();
   for (const Tensor* operand : {&x, &weight}) {
     const c10::SymInt last = last_size_in_memory(*operand);
-    call.refuse_unless(last < 65536, kPtaAcl,
-                       "the last size in memory of x and weight must be below 65536, but is ",
-                       last);
+    call.refuse_unless(last < 65536, chips::rules::kGroupedMatmulRowLength, last);
   }
   check_parameter_shapes(call, o, grouping, index, n);
   return n;

@@ -2,6 +2,8 @@
 
 #include <c10/util/accumulate.h>
 
+#include "chips/rules/experts.h"
+
 namespace foothill::ops::experts {
 
 Grouping::Grouping(const Call& call, const Arguments& arguments) : call_(call), a_(arguments) {
@@ -94,12 +96,8 @@ void Grouping::check_ranks() const {
 }
 
 void Grouping::check_limits() const {
-  call_.refuse_unless(a_.group_type != kPairs || (!a_.entries && !joins_outputs()), kPtaAcl,
-                      "group_type -1 takes no group_list, and split_item 0 or 1, but got ",
-                      a_.entries ? "a group_list" : c10::str("split_item ", a_.split_item));
   const int64_t most = a_.weight.size() == 1 ? 1024 : 128;
-  call_.refuse_unless(count() <= most, kPtaAcl, "there may be at most ", most,
-                      " groups, but there are ", count());
+  call_.refuse_unless(count() <= most, chips::rules::kGroupedMatmulGroups, count());
 }
 
 }  // namespace foothill::ops::experts

@@ -5,11 +5,10 @@
     A copy of each token for each expert in its row of indices, sorted stably by expert, and the row
     to which each copy went. num_out_tokens keeps only the first rows, or if negative drops the last.
   <<: &routing
-    source: "manual: npu_moe_token_permute, npu_moe_token_unpermute, npu_moe_gating_top_k_softmax"
+    source: "_op_plugin_docs.py: npu_moe_token_permute, npu_moe_token_unpermute"
     chips: [A2, A3, 950]
-    feature: the token routing operators
     generations: [aclnn]
-  dtypes: {tokens: floats, indices: [int64, int32]}
+  dtypes: {tokens: [floats, int8], indices: [int64, int32]}
   limits: {indices: {size: {dims: [1], max: 512}, code: acl}}
   backward:
     tokens: foothill::npu_moe_token_permute_backward(grad, indices, num_out_tokens, result1)
@@ -41,6 +40,8 @@
     probs those rows themselves. A dropped copy adds 0. Its index is -1, or beyond the rows but below
     the length of sorted_indices.
   <<: *routing
+  source: "_op_plugin_docs.py: npu_moe_token_unpermute; vllm-ascend's 310P code"
+  chips: [310P, A2, A3, 950]
   dtypes: &unpermute_dtypes {permuted_tokens: floats, sorted_indices: [int32, int64], probs: floats}
   tuning_only: [restore_shape]
   arguments: Unpermute
@@ -67,6 +68,8 @@
     The k largest of softmax(x), not renormalised, their experts, and their numbers by columns. A
     finished token gets the number of experts as its expert.
   <<: *routing
+  source: "manual: npu_moe_gating_top_k_softmax; vllm-ascend's 310P code"
+  chips: [310P, A2, A3, 950]
   dtypes: {x: floats, finished: bool}
   limits: {k: {value: {max: 1024}, code: acl}}
   sample: f(5, 8, dtype=bfloat16), mask(5), 2

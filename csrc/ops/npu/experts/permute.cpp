@@ -1,6 +1,7 @@
 // Sorts copies of tokens by expert, and sums the experts' rows back into tokens.
 #include <algorithm>
 
+#include "chips/rules/experts.h"
 #include "kernels/elementwise/convert.h"
 #include "ops/framework/scales.h"
 #include "ops/npu/experts/operators.h"
@@ -39,9 +40,7 @@ Indices read_experts(const Call& call, const Tensor& indices) {
   Indices experts = read_indices(indices);
   if (experts.empty()) return experts;
   const auto [least, most] = std::ranges::minmax(experts);
-  call.check(least >= 0, kOpsValue, "indices must not be negative, but one is ", least);
-  call.refuse_unless(most < kIndexLimit, kPtaAcl, "indices must be below ", kIndexLimit,
-                     ", but one is ", most);
+  if (least < 0 || most >= kIndexLimit) call.record(chips::rules::kTokenPermuteIndexRange);
   return experts;
 }
 
@@ -112,8 +111,6 @@ TwoTensors moe_token_permute(const Call& call, const args::MoeTokenPermute& a) {
   check_row_for_each_token(call, a.tokens, a.indices);
   const c10::SymInt total = a.indices.sym_numel();
   call.check(total <= INT32_MAX, kOpsParam, "int32 cannot number ", total, " indices");
-  call.refuse_unless(total < kIndexLimit, kPtaAcl, "indices must have fewer than ", kIndexLimit,
-                     " elements, but has shape ", a.indices.sym_sizes());
   Tensor permuted = call.empty({rows_kept(total, a.num_out_tokens), a.tokens.sym_size(1)},
                                a.tokens.scalar_type());
   Tensor sorted_indices = call.empty({total}, at::kInt);
@@ -134,7 +131,6 @@ Tensor moe_token_permute_grad(const Call& call, const args::MoeTokenPermuteGrad&
   check_matrix(call, grad);
   call.check_like(grad, {grad.sym_size(0), a.tokens.sym_size(1)}, a.tokens.scalar_type());
   check_row_for_each_token(call, a.tokens, a.indices);
-  if (!call.is_meta()) read_experts(call, a.indices);
   return sum_of_copies(call, grad, a.indices, a.sorted_indices);
 }
 

@@ -18,7 +18,8 @@ constexpr int64_t kMostExperts = 1 << 20;  // Far above any card's limit.
 
 // The arguments, and the modes that they come to on this chip.
 struct Routing : args::InitRouting {
-  bool reduced;  // The 310P's kernel has one mode, and gives counts in the place of scales.
+  bool reduced;  // The 310P's kernel has one mode, and gives int32 counts, also in the place of
+                 // scales.
   bool pads;
   int64_t count_type;
   int64_t first;  // The active experts are those from `first` up to `last`.
@@ -61,9 +62,6 @@ void check_experts(const Call& call, const Routing& r) {
              r.expert_num, "), but is [", r.first, ", ", r.last, ")");
   call.check(counted || r.count_type != kExpertsAndCounts, kOpsValue,
              "expert_tokens_num_type 2 needs a positive expert_num, but got ", r.expert_num);
-  const int64_t most = r.count_type == kExpertsAndCounts ? 5120 : 10240;
-  call.refuse_unless(std::max(r.expert_num, r.last) <= most, kPtaAcl, "there may be at most ", most,
-                     " experts, but there are ", std::max(r.expert_num, r.last));
   if (!r.pads) return;
   call.check(r.active() == r.expert_num && r.row_idx_type == 0, kOpsValue,
              "drop_pad_mode 1 needs all ", r.expert_num,
@@ -71,16 +69,10 @@ void check_experts(const Call& call, const Routing& r) {
   call.check(r.expert_capacity > 0 && r.expert_capacity <= INT32_MAX / r.expert_num, kOpsValue,
              "expert_capacity must be positive, and int32 must number all its rows, but got ",
              r.expert_capacity);
-  call.refuse_unless(r.expert_capacity < r.x.sym_size(0), kPtaAcl,
-                     "expert_capacity must be below the ", r.x.sym_size(0), " rows of x, but got ",
-                     r.expert_capacity);
 }
 
 void check_scales(const Call& call, const Routing& r) {
   if (r.quant_mode != kUnquantised) call.check_float(r.x);
-  if (r.quant_mode != kUnquantised || r.x.scalar_type() == at::kChar) {
-    call.require(chips::kFullExpertRouting);
-  }
   if (r.quant_mode == kStatic) {
     call.check(r.scale.defined() && r.offset.defined(), kOpsParam,
                "quant_mode 0 needs both scale and offset");
@@ -192,15 +184,19 @@ FourTensors moe_init_routing_v2(const Call& call, const args::InitRouting& a) {
   Tensor counts = r.count_type == kExpertsAndCounts
                       ? call.empty({r.expert_num, int64_t{2}}, at::kLong)
                       : call.empty({r.active()}, at::kLong);
-  Tensor scales = r.reduced ? call.empty({std::max(r.expert_num, r.last)}, at::kFloat)
+  Tensor scales = r.reduced ? call.empty({std::max(r.expert_num, r.last)}, at::kInt)
                             : call.empty({rows}, at::kFloat);
-  if (call.is_meta()) return {expanded, row_idx, counts, scales};
+  const at::ScalarType count_dtype = r.reduced ? at::kInt : at::kLong;
+  if (call.is_meta()) return {expanded, row_idx, counts.to(count_dtype), scales};
 
   const Plan plan = plan_rows(call, r, rows.expect_int(), row_idx);
   write_counts(r, plan.counts, counts);
   expand_rows(call, r, plan, expanded, scales.zero_());
-  if (r.reduced) std::ranges::copy(plan.counts, scales.mutable_data_ptr<float>() + r.first);
-  return {expanded, row_idx, counts, scales};
+  if (r.reduced) {
+    std::ranges::transform(plan.counts, scales.mutable_data_ptr<int32_t>() + r.first,
+                           [](int64_t count) { return static_cast<int32_t>(count); });
+  }
+  return {expanded, row_idx, counts.to(count_dtype), scales};
 }
 
 }  // namespace foothill::ops::experts

@@ -3,24 +3,31 @@
 
 #include <algorithm>
 
+#include "chips/rules/small_operators.h"
 #include "ops/framework/indices.h"
 #include "ops/npu/indexing/operators.h"
 
 namespace foothill::ops::indexing {
 namespace {
 
-// The rows of `indices` that no later row repeats. Fails if one is out of range.
+// The rows of `indices` that no later row repeats, but for those that hold -1. Fails if any other
+// index is out of range.
 Indices last_writers(const Call& call, const Tensor& self, const Tensor& indices) {
   const Indices values = read_indices(indices);
   const int64_t axes = indices.size(-1);
+  constexpr int64_t kSkipped = -1;
   Indices slices(values.size() / axes);
   for (int64_t i = 0; i < std::ssize(values); ++i) {
     const int64_t size = self.size(i % axes);
-    call.check(values[i] >= 0 && values[i] < size, kOpsValue, "index ", values[i],
+    call.check(values[i] >= kSkipped && values[i] < size, kOpsValue, "index ", values[i],
                " is out of range for dimension ", i % axes, " of size ", size);
-    if (self.numel() != 0) slices[i / axes] = slices[i / axes] * size + values[i];
+    int64_t& slice = slices[i / axes];
+    if (values[i] == kSkipped) slice = kSkipped;
+    if (slice != kSkipped && self.numel() != 0) slice = slice * size + values[i];
   }
   Indices order = stable_order(slices);
+  const size_t skipped = std::erase_if(order, [&](int64_t row) { return slices[row] == kSkipped; });
+  call.refuse_unless(skipped == 0, chips::rules::kScatterNdUpdatePadding);
   const auto kept = std::unique(order.rbegin(), order.rend(),
                                 [&](int64_t a, int64_t b) { return slices[a] == slices[b]; });
   order.erase(order.begin(), kept.base());

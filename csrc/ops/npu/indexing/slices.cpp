@@ -1,8 +1,10 @@
 // Copies of parts of a tensor.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <optional>
 
+#include "chips/rules/small_operators.h"
 #include "ops/npu/indexing/operators.h"
 
 namespace foothill::ops::indexing {
@@ -20,6 +22,19 @@ Tensor python_slice(const Tensor& view, int64_t dim, std::optional<int64_t> star
   const auto mirrored = [](std::optional<int64_t> i) { return i ? std::optional(~*i) : i; };
   const int64_t forward = -std::max(step, -std::numeric_limits<int64_t>::max());
   return view.flip(dim).slice(dim, mirrored(start), mirrored(stop), forward);
+}
+
+// The aclop kernel's result is allocated from the bounds alone, taken to be rising and in range.
+bool aclop_allots(const args::Indexing& a, at::IntArrayRef sizes) {
+  if (std::ssize(sizes) != a.self.dim() || a.begin.size() < sizes.size()) return false;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    // In floating point, since the bounds may be any integers.
+    const auto step = static_cast<double>(a.strides[i]);
+    const double span = static_cast<double>(a.end[i]) - static_cast<double>(a.begin[i]);
+    if (step == 0 || std::trunc((span + step - 1) / step) != static_cast<double>(sizes[i]))
+      return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -78,6 +93,9 @@ Tensor indexing(const Call& call, const args::Indexing& a) {
       view = python_slice(view, dim++, unless(a.begin_mask, begin[i]), unless(a.end_mask, end[i]),
                           strides[i]);
     }
+  }
+  if (call.has_known_sizes() && !aclop_allots(a, view.sizes())) {
+    call.record(chips::rules::kNpuIndexingResultShape);
   }
   return view.clone(at::MemoryFormat::Contiguous);
 }

@@ -17,8 +17,6 @@ using c10::SymIntArrayRef;
 
 void check_operands(const Call& call, const Argument& left, const Argument& right) {
   for (const Argument& operand : call.inputs()) {
-    call.refuse_unless(operand.scalar_type() != at::kChar, kOpsType, operand.name,
-                       " must not be int8");
     call.check(operand.dim() >= 1, kOpsParam, operand.name,
                " must have a dimension, but is a scalar");
   }

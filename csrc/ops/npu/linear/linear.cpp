@@ -21,7 +21,8 @@ Tensor linear(const Call& call, const args::Linear& a) {
   check_weight(call, a.input, a.weight);
   if (!a.bias.defined()) return at::mm(a.input, a.weight.t());
   const at::ScalarType dtype = a.input.scalar_type();
-  call.check_like(a.bias, {a.weight.sym_size(0)}, at::isFloatingType(dtype) ? dtype : at::kInt);
+  at::isFloatingType(dtype) ? call.check_float(a.bias) : call.check_dtype(a.bias, {at::kInt});
+  call.check_broadcasts(a.bias, {a.input.sym_size(0), a.weight.sym_size(0)});
   return at::addmm(a.bias.to(dtype), a.input, a.weight.t());
 }
 

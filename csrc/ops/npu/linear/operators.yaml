@@ -3,10 +3,10 @@
     input @ weight.T + bias, for matrices. The bias of an integer product is int32, and its result
     wraps around in the input's dtype.
   <<: &linear
-    source: "manual: npu_linear"
+    source: LinearKernelNpuOpApi.cpp, LinearKernelNpu.cpp
+    evidence: source
     generations: [aclop, aclnn]
     dtypes: {input: [floats, int32, int8]}
-    limits: {input: {dtype: [float32, float16, int32, int8], code: acl}}
     backward: autograd
   sample: f(5, 7), f(3, 7), f(3)
 
@@ -20,7 +20,8 @@
     torch.matmul, summed over the batch axes that output_sizes lacks, unless that is empty. A float16
     result is in FRACTAL_NZ.
   <<: &bmm_v2
-    source: "manual: npu_bmmV2"
+    source: BmmV2KernelNpu.cpp
+    evidence: source
     generations: [aclop]
     backward: autograd
   function: bmm_v2

@@ -2,7 +2,6 @@
 #include <ATen/ops/maximum.h>
 
 #include "ops/npu/optimizer/operators.h"
-#include "runtime/report/findings.h"
 
 namespace foothill::ops::optimizer {
 namespace {
@@ -37,19 +36,12 @@ void adam_w(const Call& call, const args::AdamW& a) {
   const bool amsgrad = a.amsgrad.value_or(false);
   call.check(a.max_grad_norm.defined() || !amsgrad, kOpsParam,
              "amsgrad needs max_grad_norm, but got None");
-  call.refuse_unless(call.generation() == Generation::kAclnn || !amsgrad, kPtaAcl,
-                     "the aclop kernel needs amsgrad False, but got True");
   check_states(
       call, c10::ArrayRef<Argument>({a.var, a.m, a.v, a.max_grad_norm}).slice(0, amsgrad ? 4 : 3));
   call.check_shape(a.grad, a.var.sym_sizes());
   if (call.is_meta()) return;
 
   const at::ScalarType dtype = a.var.scalar_type();
-  if (dtype != at::kFloat) {
-    call.record(runtime::FindingKind::kPrecisionChange,
-                "the betas and epsilon are rounded to " + dtype_name(dtype),
-                "Keep a float32 copy of the parameters for the optimizer.");
-  }
   const auto held = [&](const at::Scalar& value) { return as_held(value, dtype); };
   const double beta1 = held(a.beta1);
   const double beta2 = held(a.beta2);

@@ -6,7 +6,8 @@
   doc: >-
     A step of AdamW on `out=(var, m, v)`. The powers are those of the step before. Under amsgrad,
     max_grad_norm is the largest v so far. The scalars are rounded to the dtype of var.
-  source: "manual: npu_apply_adam_w"
+  source: ApplyAdamWKernelNpu.cpp, ApplyAdamWKernelNpuOpApi.cpp
+  evidence: source
   generations: [aclop, aclnn]
   dtypes: {var: floats, m: floats, v: floats, grad: floats}
   writes: [max_grad_norm, var, m, v]
@@ -24,7 +25,8 @@
     Scalar beta1, Scalar beta2, Scalar epsilon, Tensor grad, Tensor? max_grad_norm, bool? amsgrad,
     bool? maximize) -> (Tensor, Tensor, Tensor)
   doc: Without `out` there is nothing to update, so it raises, as on the card.
-  source: "manual: npu_apply_adam_w"
+  source: ApplyAdamWKernelNpu.cpp, ApplyAdamWKernelNpuOpApi.cpp
+  evidence: source
   composite: true
   function: adam_w_without_states
   arguments: AdamW

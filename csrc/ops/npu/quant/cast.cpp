@@ -1,10 +1,10 @@
 // npu_dtype_cast: Tensor.to, and also the encodings for which PyTorch has no dtype.
 #include <ATen/ops/zeros_like.h>
 
+#include "chips/rules/quantize.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/encoding.h"
 #include "ops/npu/quant/operators.h"
-#include "runtime/report/findings.h"
 
 namespace foothill::ops::quant {
 namespace {
@@ -38,22 +38,18 @@ Cast cast_of(const args::PlainCast& a) {
 void check_cast(const Call& call, const Cast& cast) {
   const int64_t dtype = cast.dtype;
   for (const Encoding& encoding : {cast.from, cast.to}) {
-    if (encoding.is_float8() || is_foreign(encoding)) call.require(chips::kNarrowCasts);
-  }
-  if (call.generation() == Generation::kAclop) {
-    call.refuse_unless(dtype < kFirstAscendNumber, kOpsParam,
-                       "with jit_compile on, dtype must be a torch.dtype, but got ", dtype);
+    call.refuse_unless(!encoding.is_float8() && !is_foreign(encoding),
+                       chips::rules::kNpuCastNarrowFormats, encoding.name());
   }
   call.check(dtype >= kFirstAscendNumber || !c10::isQIntType(static_cast<at::ScalarType>(dtype)),
              kOpsType, "dtype cannot be one of PyTorch's quantised types");
-  call.refuse_unless(!cast.from.is(Code::kInt4), kOpsParam, "input_dtype cannot be int4");
+  call.refuse_unless(!cast.from.is(Code::kInt4), chips::rules::kNpuCastFromInt4);
   for (const auto& [narrow, partner] : {std::pair{cast.from, cast.to}, {cast.to, cast.from}}) {
     if (!is_foreign(narrow) || narrow == partner) continue;
     call.check(!c10::isComplexType(partner.storage), kOpsType, narrow.name(),
                " has no complex form");
-    call.refuse_unless(
-        narrow.is(Code::kInt4) || is_kernel_float(partner.storage), kPtaAcl, narrow.name(),
-        " converts only to and from float32, float16 and bfloat16, not ", partner.name());
+    call.refuse_unless(narrow.is(Code::kInt4) || is_kernel_float(partner.storage),
+                       chips::rules::kNpuCastNarrowPartner, partner.name());
   }
 }
 
@@ -123,11 +119,7 @@ Stack plain_cast_front(const Call& call, const args::PlainCast& a, const Next& n
 
 void dtype_cast_in_place(const Call& call, const args::DtypeCastInPlace& a) {
   call.check_shape(a.src, a.self.sym_sizes());
-  if (a.self.scalar_type() == a.src.scalar_type()) {
-    return call.record(runtime::FindingKind::kUpstreamDefect,
-                       "nothing is copied when the dtypes are equal", "Use Tensor.copy_.");
-  }
-  a.self.copy_(a.src);
+  if (a.self.scalar_type() != a.src.scalar_type()) a.self.copy_(a.src);
 }
 
 TwoTensors dtype_cast_in_place_backward(const Call& /*call*/,

@@ -5,13 +5,13 @@
 
 #include <algorithm>
 
+#include "chips/rules/quantize.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/encoding.h"
 #include "ops/framework/scales.h"
 #include "ops/npu/quant/operators.h"
 #include "runtime/machine.h"
 #include "runtime/memory/prepack.h"
-#include "runtime/report/findings.h"
 
 namespace foothill::ops::quant {
 namespace {
@@ -64,11 +64,6 @@ void check_as_aclop(const Call& call, const args::QuantConv2D& a) {
   call.check(a.weight.size(3) != 0, kNoCode, "the kernel's width must not be 0");
   for (const int axis : {0, 1}) output_size(call, a, axis, kNoCode);
   call.check(a.output_dtype.has_value(), kNoCode, "output_dtype must be given");
-  if (!outputs(a, at::kHalf)) call.require(chips::kQuantConvOutputTypes, kNoCode);
-  if (a.offset.defined() || (!names_hifloat8(a) && (a.input_dtype || a.weight_dtype))) {
-    call.record(runtime::FindingKind::kUpstreamDefect,
-                "offset, input_dtype and weight_dtype are silently ignored", "Leave them out.");
-  }
 }
 
 void check_as_aclnn(const Call& call, const args::QuantConv2D& a) {
@@ -112,13 +107,6 @@ ConvTypes check_types(const Call& call, const args::QuantConv2D& a) {
   if (a.bias.defined()) call.check_dtype(a.bias, {int8 ? at::kInt : at::kFloat});
   call.check(int8 ? outputs(a, at::kHalf) : names_hifloat8(a) || !output.is(Code::kHiFloat8),
              kOpsType, operands.name(), " input cannot give ", output.name(), " output");
-  call.check(int8 || a.offset_x == 0, kOpsValue, "offset_x must be 0 for ", operands.name(),
-             ", but got ", a.offset_x);
-  if (output.is(Code::kHiFloat8)) {
-    call.refuse_unless(a.round_mode == "round" || a.round_mode == "hybrid", kPtaAcl,
-                       "round_mode must be 'round' or 'hybrid' for hifloat8 output, but got '",
-                       a.round_mode, "'");
-  }
   return {operands, output};
 }
 
@@ -156,8 +144,8 @@ c10::SymDimVector conv_sizes(const Call& call, const args::QuantConv2D& a) {
 
 void refuse_long_steps(const Call& call, const args::QuantConv2D& a) {
   const auto limit = [&](const Named<IntArrayRef>& pair, int64_t most) {
-    call.refuse_unless(std::ranges::max(pair) <= most, kPtaAcl, pair.name, " must be at most ",
-                       most, ", but got ", std::ranges::max(pair));
+    call.refuse_unless(std::ranges::max(pair) <= most, chips::rules::kQuantConvSteps, pair.name,
+                       " ", IntArrayRef(pair));
   };
   limit(a.strides, 63);
   limit(a.pads, 255);
@@ -222,7 +210,10 @@ Tensor quant_conv2d(const Call& call, const args::QuantConv2D& a) {
   const c10::SymDimVector sizes = conv_sizes(call, a);
   if (types.operands.is_float8()) call.require(chips::kNarrowFloats, kOpsType);
   refuse_long_steps(call, a);
-  if (call.has_known_sizes() && sizes[3] == 1) call.require(chips::kQuantConvOneColumn);
+  if (call.has_known_sizes()) {
+    call.refuse_unless(sizes[3] != 1, chips::rules::kQuantConvOneColumn, "shape ",
+                       c10::SymIntArrayRef(sizes));
+  }
   if (call.is_meta()) return call.empty(sizes, types.output.storage);
 
   const kernels::QuantConvShape shape{a.input.size(0),     a.groups,

@@ -20,7 +20,6 @@ Encoding check_dynamic(const Call& call, const args::DynamicQuant& a) {
   const std::string_view mode = a.quant_mode;
   call.check(mode == "pertoken" || mode == "perchannel" || mode == "pertensor", kOpsValue,
              "quant_mode must be 'pertoken', 'perchannel' or 'pertensor', but got '", mode, "'");
-  if (mode != "pertoken") call.require(chips::kDynamicQuantModes);
   const float most = largest(to.quantized_code());
   call.check(a.dst_type_max >= 0 && a.dst_type_max <= most, kOpsValue,
              "dst_type_max must be from 0 to ", most, ", but got ", a.dst_type_max);
@@ -31,6 +30,8 @@ Encoding check_dynamic(const Call& call, const args::DynamicQuant& a) {
     call.check(a.group_index.dim() == 1, kOpsParam, "group_index must be 1-D, but has shape ",
                a.group_index.sym_sizes());
     smooth_sizes.insert(smooth_sizes.begin(), a.group_index.sym_size(0));
+  } else if (mode == "perchannel" && a.smooth_scales.defined() && a.smooth_scales.dim() == 2) {
+    smooth_sizes = {a.input.sym_size(-2), 1};
   }
   if (a.smooth_scales.defined()) call.check_shape(a.smooth_scales, smooth_sizes);
   return to;
@@ -120,6 +121,7 @@ Encoding check_microscaling(const Call& call, const args::DynamicMxQuant& a) {
   const Encoding to = encoding_named(call, "dst_type", a.dst_type);
   call.check(to.is_float4() || to.is(Code::kE4M3) || to.is(Code::kE5M2), kOpsParam,
              "dst_type must be a float4 type, float8_e4m3fn or float8_e5m2, but got ", to.name());
+  require_encoding(call, to);
   const int64_t algorithm = a.scale_alg.value_or(0);
   call.check(algorithm >= 0 && algorithm <= 2, kOpsParam, "scale_alg must be 0, 1 or 2, but got ",
              algorithm);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "chips/rules/quant_matmul.h"
 #include "kernels/qgemm/matmul.h"
 #include "kernels/quantize/packed_scale.h"
 #include "kernels/quantize/quantize.h"
@@ -56,30 +57,36 @@ struct Combination {
   unsigned bias;
   unsigned pertoken_scale;
   unsigned output;
-  const chips::Capability* needs;  // Beyond the operator itself.
 };
 
-// From the manual's table, but for the last row, which is unconfirmed.
+// From the manual's table. Upstream's tests and Meta checks add int4 with pertoken_scale, and
+// float8.
 // clang-format off
 constexpr unsigned kAnyBias = kNone | kI32 | kF16 | kBF16 | kF32;
 constexpr Combination kCombinations[] = {
-    {Operands::kInt8,        kI64 | kF32,  kNone,        kNone | kI32, kNone,        kF16,                nullptr},
-    {Operands::kInt8,        kI64 | kF32,  kNone | kF32, kNone | kI32, kNone,        kI8,                 nullptr},
-    {Operands::kInt8,        kF32 | kBF16, kNone,        kAnyBias,     kNone | kF32, kBF16,               &chips::kFullQuantisation},
-    {Operands::kInt8,        kF32,         kNone,        kAnyBias,     kF32,         kF16,                &chips::kFullQuantisation},
-    {Operands::kInt8,        kF32 | kBF16, kNone,        kNone | kI32, kNone,        kI32,                &chips::kFullQuantisation},
-    {Operands::kInt4,        kI64 | kF32,  kNone,        kNone | kI32, kNone,        kF16,                &chips::kFullQuantisation},
-    {Operands::kGroupedInt4, kF32,         kNone | kF16, kNone,        kF32,         kF16 | kBF16,        &chips::kFullQuantisation},
-    {Operands::kFloat8,      kI64 | kF32,  kNone,        kNone | kF32, kNone | kF32, kF16 | kBF16 | kF32, &chips::kNarrowFloats},
+    {Operands::kInt8,        kI64 | kF32,  kNone,        kNone | kI32,     kNone,        kF16},
+    {Operands::kInt8,        kI64 | kF32,  kNone | kF32, kNone | kI32,     kNone,        kI8},
+    {Operands::kInt8,        kF32 | kBF16, kNone,        kAnyBias & ~kF16, kNone | kF32, kBF16},
+    {Operands::kInt8,        kF32,         kNone,        kAnyBias,         kF32,         kF16},
+    {Operands::kInt8,        kF32 | kBF16, kNone,        kNone | kI32,     kNone,        kI32},
+    {Operands::kInt4,        kI64 | kF32,  kNone,        kNone | kI32,     kNone,        kF16},
+    {Operands::kInt4,        kF32 | kBF16, kNone,        kAnyBias & ~kF16, kF32,         kBF16},
+    {Operands::kInt4,        kF32,         kNone,        kAnyBias,         kF32,         kF16},
+    {Operands::kGroupedInt4, kF32,         kNone | kF16, kNone,            kF32,         kF16 | kBF16},
+    {Operands::kFloat8,      kI64 | kF32,  kNone,        kNone | kF32,     kNone | kF32, kF16 | kBF16 | kF32},
 };
 // clang-format on
 
 void check_dtypes(const Call& call, const Matmul& a) {
   const bool float8 = a.x1_encoding.is_float8();
-  call.check(!a.x1_encoding.is_float4() && !a.x2_encoding.is_float4() &&
-                 float8 == a.x2_encoding.is_float8(),
-             kOpsType, "x1 and x2 must both be integers or both 8-bit floats, but are ",
-             a.x1_encoding.name(), " and ", a.x2_encoding.name());
+  if (a.x1_encoding.is_float4() || a.x2_encoding.is_float4() ||
+      (a.x1_encoding == kInt8 && a.x2_encoding == kPackedInt4)) {
+    runtime::not_implemented(
+        c10::str(call.op(), " of ", a.x1_encoding.name(), " by ", a.x2_encoding.name()));
+  }
+  call.check(float8 == a.x2_encoding.is_float8(), kOpsType,
+             "x1 and x2 must both be integers or both 8-bit floats, but are ", a.x1_encoding.name(),
+             " and ", a.x2_encoding.name());
   call.check_dtype(a.scale, {at::kLong, at::kFloat, at::kBFloat16, at::kHalf});
   if (a.has_integer_bias() && !a.sums_integers()) call.check_float(a.bias);
   call.check(is_kernel_float(a.output) ||
@@ -92,6 +99,11 @@ void check_dtypes(const Call& call, const Matmul& a) {
       kOpsType,
       "int32 output is unscaled, so it takes no offset, pertoken_scale or floating-point bias");
   call.require_arithmetic(a.output);
+  call.refuse_unless(a.output != at::kInt, chips::rules::kQuantMatmulInt32Output, "int32");
+  if (a.bias.defined() && a.bias.scalar_type() == at::kBFloat16) {
+    call.refuse_unless(a.output == at::kBFloat16, chips::rules::kQuantMatmulBfloat16Bias,
+                       dtype_name(a.output));
+  }
 
   const Operands operands = float8                          ? Operands::kFloat8
                             : a.has_groups()                ? Operands::kGroupedInt4
@@ -104,17 +116,20 @@ void check_dtypes(const Call& call, const Matmul& a) {
     if (row.operands == operands && (float8 || a.x1_encoding == a.x2_encoding) &&
         in(row.scale, a.scale) && in(row.offset, a.offset) && in(row.bias, a.bias) &&
         in(row.pertoken_scale, a.pertoken_scale) && (row.output & bit_of(a.output)) != 0) {
-      if (row.needs != nullptr) call.require(*row.needs);
       return;
     }
   }
   const auto name = [](const Tensor& tensor) {
     return tensor.defined() ? dtype_name(tensor.scalar_type()) : "None";
   };
-  call.refuse(kPtaAcl, "no kernel takes x1 ", a.x1_encoding.name(), ", x2 ", a.x2_encoding.name(),
-              ", scale ", name(a.scale), ", offset ", name(a.offset), ", bias ", name(a.bias),
-              " and pertoken_scale ", name(a.pertoken_scale), " with output ",
-              dtype_name(a.output));
+  // No manual covers the 950.
+  for (const chips::Rule* rule :
+       {&chips::rules::kQuantMatmulDtypes, &chips::rules::kQuantMatmulDtypesOn950}) {
+    call.refuse(*rule, "x1 ", a.x1_encoding.name(), ", x2 ", a.x2_encoding.name(), ", scale ",
+                name(a.scale), ", offset ", name(a.offset), ", bias ", name(a.bias),
+                " and pertoken_scale ", name(a.pertoken_scale), " with output ",
+                dtype_name(a.output));
+  }
 }
 
 c10::SymDimVector infer_sizes(const Call& call, const Matmul& a, const c10::SymInt& n) {
@@ -144,7 +159,8 @@ c10::SymDimVector infer_sizes(const Call& call, const Matmul& a, const c10::SymI
   } else {
     check_shape(a.scale, {{n}, {1}});
     check_shape(a.offset, {{n}, {1}});
-    check_shape(a.pertoken_scale, {{m}});
+    // 8-bit floats may have one scale for all of x1.
+    check_shape(a.pertoken_scale, {{m}, {a.x1_encoding.is_float8() ? c10::SymInt(1) : m}});
   }
   const bool batched_bias = sizes.size() == 1 && a.bias.defined() && a.bias.dim() == 3;
   check_shape(a.bias, {batched_bias ? c10::SymDimVector{sizes[0], 1, n} : c10::SymDimVector{n}});
@@ -201,7 +217,7 @@ OutputStage output_stage(const Matmul& a, int64_t m, int64_t n) {
       a.output == at::kChar ? offsets_of(a.scale, a.offset, n) : floats_of(a.offset, n);
   // The card packs such a scale first, which truncates it and rounds the offset.
   if (a.scale.scalar_type() == at::kFloat && !a.pertoken_scale.defined() &&
-      (a.output == at::kChar || a.output == at::kHalf)) {
+      (a.output == at::kChar || a.output == at::kHalf || a.x1_encoding.is_float8())) {
     for (float& value : stage.scale) value = kernels::scale_of(kernels::pack_scale(value));
     for (float& value : offset) value = kernels::offset_of(kernels::pack_scale(1, value));
   }
@@ -311,9 +327,7 @@ Tensor quant_matmul(const Call& call, const args::QuantMatmul& arguments) {
     call.check(x->dim() >= 2, kOpsParam, x->name, " must have at least 2 dimensions, but has ",
                x->dim());
     const c10::SymInt last = last_size_in_memory(*x);
-    call.refuse_unless(last > 0 && last <= 65535, kPtaAcl,
-                       "the last size in memory of x1 and x2 must be from 1 to 65535, but is ",
-                       last);
+    call.refuse_unless(last <= 65535, chips::rules::kQuantMatmulRowLength, last);
   }
   const int64_t group_size = check_group_sizes(call, a);
   check_dtypes(call, a);

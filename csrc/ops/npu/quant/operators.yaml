@@ -68,7 +68,9 @@
 - schema: >-
     npu_anti_quant(Tensor x, Tensor scale, *, Tensor? offset=None, int? dst_dtype=None,
     int? src_dtype=None) -> Tensor
-  doc: (x + offset) * scale, along the last axis. An int32 x holds packed int4.
+  doc: >-
+    (x + offset) * scale, along the last axis. An int32 x holds packed int4, and a uint8
+    one HiFloat8.
   source: "manual: npu_anti_quant"
   <<: *static
   generations: [aclnn]
@@ -85,13 +87,12 @@
     The codes of input * smooth_scales, and for each row the scale that takes its largest magnitude
     to the largest code. group_index has the row at which each row of smooth_scales ends.
   <<: &dynamic
-    source: "manual: npu_dynamic_quant, npu_dynamic_quant_asymmetric"
-    chips: [A2, A3, 950]
-    feature: quantisation beyond static int8
     generations: [aclnn]
     dtypes: {input: floats, smooth_scales: floats, group_index: int32}
     limits: {input: &halves {dtype: halves, code: acl}, smooth_scales: *halves}
     arguments: DynamicQuant
+  source: "manual: npu_dynamic_quant; vllm-ascend's 310P code"
+  chips: [310P, A2, A3, 950]
   sample:
     - &grouped_rows h(5, 32), smooth_scales=h(2, 32), group_index=tensor([3, 5], int32)
     - {call: "h(5, 32), dst_type=290, quant_mode='perchannel'", chip: 950}
@@ -102,6 +103,8 @@
     -> (Tensor, Tensor, Tensor)
   doc: npu_dynamic_quant with an offset too, so that each row's range takes all the codes.
   <<: *dynamic
+  source: "manual: npu_dynamic_quant_asymmetric"
+  chips: [A2, A3, 950]
   sample: *grouped_rows
 
 - schema: >-
@@ -117,7 +120,6 @@
   feature: HiFloat8, float8 and float4 quantisation
   generations: [aclnn]
   dtypes: {input: floats}
-  limits: {input: *halves}
   unimplemented: [dst_type_max, max_low_bound]
   sample: {call: "h(5, 70)", chip: 950}
 
@@ -132,13 +134,14 @@
   sample: f(6), f(6)
 
 - schema: npu_convert_weight_to_int4pack(Tensor weight, int inner_k_tiles=0) -> Tensor
-  doc: Packs eight values from -8 to 7 into each int32 of the last axis, the first lowest.
-  source: "manual: npu_convert_weight_to_int4pack"
-  chips: [A2, A3, 950]
-  feature: quantisation beyond static int8
+  doc: >-
+    Packs eight values from -8 to 7 into each int32 of the last axis, the first lowest. A FRACTAL_NZ
+    weight stays so. Packing float32 into float4 is not implemented.
+  source: ConvertWeightToINT4PackKernelNpuOpApi.cpp
+  evidence: source
   generations: [aclnn]
   format_aware: true
-  dtypes: {weight: int32}
+  dtypes: {weight: [int32, float32]}
   tuning_only: [inner_k_tiles]
   sample: codes(5, 16, dtype=int32)
 
@@ -155,7 +158,7 @@
   generations: [aclnn]
   format_aware: true
   dtypes: {offset: floats, pertoken_scale: floats, bias: [int32, floats]}
-  limits: {x1: &operand {rank: {max: 6}, empty: false, code: acl}, x2: *operand}
+  limits: {x1: &operand {rank: {max: 6}, code: acl}, x2: *operand}
   unimplemented: [pertoken_scale_dtype, scale_dtype, y_scale]
   sample:
     - codes(2, 5, 32), codes(32, 6), positive(6) / 8, offset=f(6), bias=codes(6, dtype=int32)
@@ -182,7 +185,7 @@
     quant_offset: float32
     bias: floats
   choices: {inner_precise: [0, 1]}
-  limits: {x: {dtype: halves, empty: false, size: {dims: [1], max: 65535}, code: acl}}
+  limits: {x: {dtype: halves, empty: false, size: {dims: [-1], max: 65535}, code: acl}}
   tuning_only: [inner_precise]
   sample:
     - h(5, 64), codes(64, 6), h(2, 6), h(2, 6), bias=h(6), antiquant_group_size=32

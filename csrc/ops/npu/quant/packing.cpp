@@ -1,11 +1,13 @@
 // Scales and int4 weights, packed as the quantised products take them.
 #include <ATen/ops/aminmax.h>
 
+#include "chips/rules/quantize.h"
 #include "kernels/quantize/packed_scale.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/encoding.h"
 #include "ops/framework/scales.h"
 #include "ops/npu/quant/operators.h"
+#include "runtime/memory/layout.h"
 
 namespace foothill::ops::quant {
 namespace {
@@ -26,6 +28,13 @@ void check_scale_shapes(const Call& call, const Tensor& scale, const Tensor& off
              kOpsValue,
              "scale and offset must have equal lengths unless one is 1, but have shapes ",
              scale.sym_sizes(), " and ", offset.sym_sizes());
+}
+
+// Packing leaves the blocks of FRACTAL_NZ an eighth as many elements wide.
+runtime::Format packed_format(runtime::Format format) {
+  using enum runtime::Format;
+  if (format == kFractalNzC016) return kFractalNzC02;
+  return format == kFractalNzC032 ? kFractalNzC04 : kFractalNz;
 }
 
 }  // namespace
@@ -50,14 +59,23 @@ Tensor trans_quant_param(const Call& call, const args::TransQuantParam& a) {
 Tensor convert_weight_to_int4pack(const Call& call, const args::ConvertWeightToInt4Pack& a) {
   call.check(a.weight.dim() == 2 || a.weight.dim() == 3, kOpsParam,
              "weight must be 2-D or 3-D, but has shape ", a.weight.sym_sizes());
+  if (a.weight.is_floating_point()) {
+    call.require(chips::kNarrowFloats);
+    runtime::not_implemented("npu_convert_weight_to_int4pack for float4 values in float32");
+  }
   Tensor packed = call.empty(packed_sizes(call, a.weight.sym_sizes(), kPackedInt4), at::kInt);
   if (call.is_meta() || packed.numel() == 0) return packed;
 
   const auto [least, most] = at::aminmax(a.weight);
-  call.check(least.item<int>() >= -8 && most.item<int>() <= 7, kOpsValue,
-             "weight must hold values from -8 to 7, but ranges from ", least.item<int>(), " to ",
-             most.item<int>());
-  const Tensor values = a.weight.to(at::kBFloat16).contiguous();
+  Tensor nibbles = a.weight;
+  if (least.item<int>() < -8 || most.item<int>() > 7) {
+    call.record(chips::rules::kInt4PackRange);
+    nibbles = nibbles.bitwise_and(15).bitwise_xor(8).sub(8);
+  }
+  if (const runtime::Format format = runtime::format_of(a.weight); chips::is_nz(format)) {
+    runtime::request_format(packed, packed_format(format), /*keep=*/true);
+  }
+  const Tensor values = nibbles.to(at::kBFloat16).contiguous();
   kernels::encode(read(values), write_codes(packed, kPackedInt4), values.numel(), torch_threads());
   return packed;
 }

@@ -3,11 +3,13 @@
 
 #include <algorithm>
 
+#include "chips/rules/quantize.h"
 #include "kernels/quantize/quantize.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/scales.h"
 #include "ops/npu/quant/operators.h"
 #include "ops/npu/quant/target.h"
+#include "runtime/memory/layout.h"
 
 namespace foothill::ops::quant {
 namespace {
@@ -24,43 +26,53 @@ void check_along_axis(const Call& call, const Argument& tensor, const Tensor& x,
              " along axis ", axis, ", but has shape ", tensor.sym_sizes());
 }
 
-void check_dividing(const Call& call, const args::Quantize& a, const Encoding& to) {
-  call.check(
-      to.code && to.bits() >= 8, kOpsType,
-      "Param (dtype) must be Int8, UInt8, Int32, HiFloat8, Float8_e4m3fn, Float8_e5m2, but got ",
-      to.name());
-  call.refuse_other_dtypes("scales", a.scales.scalar_type(), {at::kFloat, at::kBFloat16});
-  if (!a.zero_points.defined()) return;
-  call.refuse_other_dtypes("zero_points", a.zero_points.scalar_type(),
-                           {at::kChar, at::kByte, at::kInt, at::kBFloat16});
-}
-
-void check_multiplying(const Call& call, const args::Quantize& a, const Encoding& to) {
+Encoding quantize_target(const Call& call, const args::Quantize& a) {
+  const Encoding to = target_named(call, "dtype", a.dtype);
+  if (a.div_mode) {
+    call.check(
+        to.code && to.bits() >= 8, kOpsType,
+        "Param (dtype) must be Int8, UInt8, Int32, HiFloat8, Float8_e4m3fn, Float8_e5m2, but got ",
+        to.name());
+    return to;
+  }
+  // The multiplying kernel fills an int32 with eight int4.
+  if (to.is(Code::kInt32)) {
+    require_encoding(call, kPackedInt4);
+    return kPackedInt4;
+  }
   call.check(to.is(Code::kInt8) || to.is(Code::kInt4) || to.is_float8(), kOpsType,
              "without div_mode, dtype must be qint8, quint4x2 or an 8-bit float, but got ",
              to.name());
-  call.refuse_unless(a.axis >= -2, kPtaAcl, "without div_mode, axis must be at least -2, but got ",
-                     a.axis);
-  if (a.axis == -2) call.require(chips::kFullQuantisation);
-  call.refuse_other_dtypes("scales", a.scales.scalar_type(), {a.self.scalar_type()});
-  if (!a.zero_points.defined()) return;
-  call.refuse_other_dtypes("zero_points", a.zero_points.scalar_type(), {a.self.scalar_type()});
-  call.refuse_unless(a.zero_points.sym_sizes() == a.scales.sym_sizes(), kPtaAcl,
-                     "zero_points must have the shape of scales, ", a.scales.sym_sizes(),
-                     ", but has ", a.zero_points.sym_sizes());
+  return to;
+}
+
+Encoding anti_quant_source(const Call& call, const args::AntiQuant& a) {
+  const at::ScalarType dtype = a.x.scalar_type();
+  const Encoding own = dtype == at::kInt    ? kPackedInt4
+                       : dtype == at::kByte ? Encoding{at::kByte, Code::kHiFloat8}
+                                            : encoding_of(dtype);
+  const Encoding from = a.src_dtype ? encoding_in(call, a.x, "src_dtype", a.src_dtype) : own;
+  call.check(from == kInt8 || from == kPackedInt4 || from.is_float8(), kOpsType,
+             "x must be int8, int4 packed in int32, or an 8-bit float, but is ", from.name());
+  call.refuse_unless(from == own, chips::rules::kAntiQuantSrcDtype, from.name(), " for ",
+                     dtype_name(dtype));
+  require_encoding(call, from);
+  return from;
 }
 
 }  // namespace
 
 Tensor quantize(const Call& call, const args::Quantize& a) {
-  const Encoding to = target_named(call, "dtype", a.dtype);
-  a.div_mode ? check_dividing(call, a, to) : check_multiplying(call, a, to);
+  const Encoding to = quantize_target(call, a);
   const int64_t axis = a.div_mode ? a.axis : std::min<int64_t>(a.axis, -1);
   check_along_axis(call, a.scales, a.self, axis);
   check_along_axis(call, a.zero_points, a.self, axis);
   Tensor y = call.empty(packed_sizes(call, a.self.sym_sizes(), to), to.storage);
   if (call.is_meta() || y.numel() == 0) return y;
 
+  if (!a.div_mode && chips::is_nz(runtime::format_of(a.self))) {
+    runtime::request_format(y, runtime::Format::kFractalNz, /*keep=*/to == kPackedInt4);
+  }
   const Tensor x = a.self.contiguous();
   const int64_t channels =
       std::max(a.scales.numel(), a.zero_points.defined() ? a.zero_points.numel() : 1);
@@ -77,27 +89,19 @@ Tensor quantize(const Call& call, const args::Quantize& a) {
 }
 
 Tensor anti_quant(const Call& call, const args::AntiQuant& a) {
-  const Encoding from = !a.src_dtype && a.x.scalar_type() == at::kInt
-                            ? kPackedInt4
-                            : encoding_in(call, a.x, "src_dtype", a.src_dtype);
-  call.check(from == kInt8 || from == kPackedInt4 || from.is_float8(), kOpsType,
-             "x must be int8, int4 packed in int32, or an 8-bit float, but is ", from.name());
-  require_encoding(call, from);
-  if (from == kPackedInt4) call.require(chips::kFullQuantisation);
+  const Encoding from = anti_quant_source(call, a);
   const Encoding to =
       a.dst_dtype ? encoding_named(call, "dst_dtype", *a.dst_dtype) : encoding_of(at::kHalf);
   call.check(is_kernel_float(to.storage), kOpsType,
              "dst_dtype must be float16 or bfloat16, but got ", to.name());
-  call.refuse_other_dtypes("dst_dtype", to.storage, {at::kHalf, at::kBFloat16});
+  call.require_arithmetic(to.storage);
+  call.refuse_unless(to.storage != at::kFloat, chips::rules::kAntiQuantDstDtype, to.name());
   const c10::SymDimVector sizes = unpacked_sizes(call, a.x, from);
   const c10::SymInt columns = sizes.empty() ? 1 : sizes.back();
   call.check(a.scale.dim() == 1 && (a.scale.sym_numel() == 1 || a.scale.sym_numel() == columns),
              kOpsParam, "scale must have shape [1] or [", columns, "], but has ",
              a.scale.sym_sizes());
-  if (a.offset.defined()) {
-    call.refuse_other_dtypes("offset", a.offset.scalar_type(), {a.scale.scalar_type()});
-    call.check_shape(a.offset, a.scale.sym_sizes());
-  }
+  if (a.offset.defined()) call.check_shape(a.offset, a.scale.sym_sizes());
   Tensor y = call.empty(sizes, to.storage);
   if (call.is_meta() || y.numel() == 0) return y;
 

@@ -8,9 +8,7 @@ namespace foothill::ops::quant {
 inline Encoding target_named(const Call& call, std::string_view name, int64_t number) {
   const Encoding encoding = encoding_named(call, name, number);
   require_encoding(call, encoding);
-  if (!encoding.is(Code::kInt4)) return encoding;
-  call.require(chips::kFullQuantisation);
-  return kPackedInt4;
+  return encoding.is(Code::kInt4) ? kPackedInt4 : encoding;
 }
 
 }  // namespace foothill::ops::quant

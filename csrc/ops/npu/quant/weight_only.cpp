@@ -1,7 +1,9 @@
 // npu_weight_quant_batchmatmul: floats by a quantised weight.
 #include <algorithm>
 
+#include "chips/rules/quant_matmul.h"
 #include "kernels/qgemm/matmul.h"
+#include "kernels/quantize/packed_scale.h"
 #include "kernels/quantize/quantize.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/quantized_weight.h"
@@ -24,46 +26,23 @@ void check_antiquant(const Call& call, const args::WeightQuantBatchmatmul& a,
   const Argument& scale = a.antiquant_scale;
   const Argument& offset = a.antiquant_offset;
   const int64_t group_size = a.antiquant_group_size;
-  const c10::SymInt k = a.x.sym_size(1);
+  const c10::SymInt k = a.x.sym_size(-1);
   call.check(group_size >= 0, kOpsValue, "antiquant_group_size must not be negative, but got ",
              group_size);
   if (group_size == 0) {
     check_per_column(call, scale, n, /*may_be_single=*/true);
   } else {
-    call.refuse_unless(group_size % 32 == 0 && k > group_size, kPtaAcl,
-                       "antiquant_group_size must be a multiple of 32 below K (", k, "), but got ",
-                       group_size);
     call.check_shape(scale, {(k - 1) / group_size + 1, n});
   }
-  const bool packed = scale.scalar_type() == at::kLong;
-  if (packed) {
-    call.refuse_unless(a.x.scalar_type() == at::kHalf && a.weight.scalar_type() == at::kChar &&
-                           a.weight.sym_stride(0) == 1 && group_size == 0 &&
-                           scale.sym_numel() == n && a.x.sym_size(0) <= 96 && k % 64 == 0 &&
-                           n % 64 == 0,
-                       kPtaAcl,
-                       "an int64 antiquant_scale needs float16 x of at most 96 rows, a "
-                       "transposed int8 weight, a scale per channel, and K and N multiples of 64");
-  } else {
-    call.refuse_other_dtypes(scale.name, scale.scalar_type(), {a.x.scalar_type()});
-  }
-  if (!offset.defined()) return;
-  call.refuse_other_dtypes(offset.name, offset.scalar_type(),
-                           {packed ? at::kInt : a.x.scalar_type()});
-  call.check_shape(offset, scale.sym_sizes());
+  if (offset.defined()) call.check_shape(offset, scale.sym_sizes());
 }
 
 void check_output_stage(const Call& call, const args::WeightQuantBatchmatmul& a,
                         const c10::SymInt& n) {
-  if (a.bias.defined()) {
-    call.refuse_other_dtypes("bias", a.bias.scalar_type(),
-                             {a.x.scalar_type() == at::kHalf ? at::kHalf : at::kFloat});
-    check_per_column(call, a.bias, n, /*may_be_single=*/false);
-  }
+  if (a.bias.defined()) check_per_column(call, a.bias, n, /*may_be_single=*/false);
   if (!a.quant_scale.defined()) {
     return call.check(!a.quant_offset.defined(), kOpsParam, "quant_offset needs quant_scale");
   }
-  call.require(chips::kFullQuantisation);
   check_per_column(call, a.quant_scale, n, /*may_be_single=*/true);
   if (a.quant_offset.defined()) call.check_shape(a.quant_offset, a.quant_scale.sym_sizes());
 }
@@ -87,48 +66,77 @@ class GroupRows {
   std::vector<float> converted_;
 };
 
-}  // namespace
+void check_batches(const Call& call, const Tensor& x, const Tensor& weight) {
+  call.check(x.dim() >= 2 && weight.dim() >= 2, kOpsParam,
+             "x and weight must have at least 2 dimensions, but have shapes ", x.sym_sizes(),
+             " and ", weight.sym_sizes());
+  const auto batch_of = [](const Tensor& t) { return t.sym_sizes().slice(0, t.dim() - 2); };
+  call.check(weight.dim() == 2 || batch_of(x) == batch_of(weight), kOpsParam,
+             "weight must be 2-D or have the batch of x, but their shapes are ", weight.sym_sizes(),
+             " and ", x.sym_sizes());
+}
 
-Tensor weight_quant_batchmatmul(const Call& call, const args::WeightQuantBatchmatmul& a) {
-  call.check(a.x.dim() == 2 && a.weight.dim() == 2, kOpsParam,
-             "x and weight must be 2-D, but have shapes ", a.x.sym_sizes(), " and ",
-             a.weight.sym_sizes());
-  const Encoding encoding = operand_encoding(call, a.weight, "weight_dtype", a.weight_dtype);
-  const QuantizedWeight weight(call, a.weight, encoding, a.x.sym_size(1));
-  call.refuse_unless(weight.n() > 0 && weight.n() <= 65535, kPtaAcl,
-                     "N must be from 1 to 65535, but is ", weight.n());
-  check_antiquant(call, a, weight.n());
-  check_output_stage(call, a, weight.n());
-  const bool requantizes = a.quant_scale.defined();
-  const c10::SymDimVector sizes{a.x.sym_size(0), weight.n()};
-  Tensor y = call.empty(sizes, requantizes ? at::kChar : a.x.scalar_type());
-  if (call.is_meta() || y.numel() == 0) return y;
-
-  const int64_t k = a.x.size(1);
-  const int64_t n = y.size(1);
-  const Tensor product = requantizes ? call.empty(sizes, at::kFloat) : y;
+void multiply_by_weight(const args::WeightQuantBatchmatmul& a, const QuantizedWeight& weight,
+                        Code code, const Tensor& product) {
+  const int64_t k = a.x.size(-1);
+  const int64_t n = product.size(-1);
+  // With one weight, the batches are just more rows.
+  const int64_t m = a.weight.dim() == 2 ? product.numel() / n : a.x.size(-2);
+  const Tensor x = a.x.dim() == 2 ? Tensor(a.x) : a.x.flatten(0, -2);
   const auto packed = weight.packed(QuantizedWeight::Use::kWeightOnly);
   const GroupRows scale(a.antiquant_scale, n);
   const GroupRows offset(a.antiquant_offset, n);
   const Tensor bias = dense(a.bias);
-  kernels::weight_only_matmul(
-      {.m = y.size(0),
-       .k = k,
-       .n = n,
-       .x = {read(a.x), a.x.stride(0), a.x.stride(1)},
-       .packed_weight = packed->matrix(0),
-       .code = encoding.quantized_code(),
-       .group_size = a.antiquant_group_size == 0 ? k : std::min(a.antiquant_group_size, k),
-       .scale = scale.input(),
-       .offset = offset.input(),
-       .bias = read(bias),
-       .output = write(product)},
-      torch_threads());
-  if (!requantizes) return y;
-  const std::vector<float> scales = floats_of(a.quant_scale, n);
-  const std::vector<float> offsets = offsets_of(a.quant_scale, a.quant_offset, n);
+  const kernels::Output output = write(product);
+  for (int64_t row = 0; row < x.size(0); row += m) {
+    kernels::weight_only_matmul(
+        {.m = m,
+         .k = k,
+         .n = n,
+         .x = {read(x) + row * x.stride(0), x.stride(0), x.stride(1)},
+         .packed_weight = packed->matrix(row / m),
+         .code = code,
+         .group_size = a.antiquant_group_size == 0 ? k : std::min(a.antiquant_group_size, k),
+         .scale = scale.input(),
+         .offset = offset.input(),
+         .bias = read(bias),
+         .output = output + row * n},
+        torch_threads());
+  }
+}
+
+void requantize(const args::WeightQuantBatchmatmul& a, const Tensor& product, const Tensor& y) {
+  const int64_t n = y.size(-1);
+  std::vector<float> scales = floats_of(a.quant_scale, n);
+  std::vector<float> offsets = offsets_of(a.quant_scale, a.quant_offset, n);
+  // The card packs such a scale first, which truncates it and rounds the offset.
+  if (a.quant_scale.scalar_type() == at::kFloat) {
+    for (float& value : scales) value = kernels::scale_of(kernels::pack_scale(value));
+    for (float& value : offsets) value = kernels::offset_of(kernels::pack_scale(1, value));
+  }
   kernels::quantize(read(product), {scales.data(), data_or_null(offsets), n},
                     kernels::Scaling::kMultiply, write_codes(y, kInt8), y.numel(), torch_threads());
+}
+
+}  // namespace
+
+Tensor weight_quant_batchmatmul(const Call& call, const args::WeightQuantBatchmatmul& a) {
+  check_batches(call, a.x, a.weight);
+  const Encoding encoding = operand_encoding(call, a.weight, "weight_dtype", a.weight_dtype);
+  const QuantizedWeight weight(call, a.weight, encoding, a.x.sym_size(-1));
+  call.refuse_unless(weight.n() > 0 && weight.n() <= 65535, chips::rules::kWeightOnlyColumns,
+                     weight.n());
+  check_antiquant(call, a, weight.n());
+  check_output_stage(call, a, weight.n());
+  const bool requantizes = a.quant_scale.defined();
+  c10::SymDimVector sizes(a.x.sym_sizes().begin(), a.x.sym_sizes().end());
+  sizes.back() = weight.n();
+  Tensor y = call.empty(sizes, requantizes ? at::kChar : a.x.scalar_type());
+  if (call.is_meta() || y.numel() == 0) return y;
+
+  const Tensor product = requantizes ? call.empty(sizes, at::kFloat) : y;
+  multiply_by_weight(a, weight, encoding.quantized_code(), product);
+  if (requantizes) requantize(a, product, y);
   return y;
 }
 

@@ -1,22 +1,23 @@
 - schema: npu_max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
   doc: torch.max along dim, with int32 indices.
   <<: &selects
+    evidence: source
     generations: [aclop]
     moves: true
     backward: autograd
-  source: "manual: npu_max"
+  source: MaxV1KernelNpu.cpp
   sample: f(3, 4, 5), 1
 
 - schema: npu_min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
   doc: torch.min along dim, with int32 indices.
   <<: *selects
-  source: "manual: npu_min"
+  source: MinV1KernelNpu.cpp
   sample: f(3, 4, 5), 1
 
 - schema: npu_sort_v2(Tensor self, int dim=-1, bool descending=False) -> Tensor
-  doc: The values of torch.sort. Only the last dimension is documented, so any other is a finding.
+  doc: The values of torch.sort.
   <<: *selects
-  source: "manual: npu_sort_v2"
+  source: SortWithoutIndicesKernelNpu.cpp
   sample: f(3, 4, 5)
 
 - schema: >-
@@ -26,8 +27,8 @@
 
 - schema: batch_norm_reduce(Tensor input, float eps) -> (Tensor, Tensor)
   doc: Each channel's sum and sum of squares, in float32.
-  source: op_plugin_functions.yaml
-  evidence: inferred
+  source: BatchNormReduceKernelNpuOpApi.cpp, BatchNormReduceKernelNpu.cpp
+  evidence: source
   generations: [aclop, aclnn]
   dtypes: {input: floats}
   tuning_only: [eps]
@@ -36,8 +37,8 @@
 
 - schema: npu_renorm_backward(Tensor grad, Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor
   doc: The gradient of torch.renorm.
-  source: op_plugin_functions.yaml
-  evidence: inferred
+  source: RenormBackwardKernelNpu.cpp
+  evidence: source
   generations: [aclnn]
   dtypes: {self: [floats, float64], grad: [floats, float64]}
   backward: autograd

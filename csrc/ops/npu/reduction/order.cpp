@@ -1,9 +1,6 @@
 // The largest, the smallest and all values in order, along one dimension. They cannot overflow, but
 // a comparison is arithmetic.
-#include <ATen/WrapDimUtils.h>
-
 #include "ops/npu/reduction/operators.h"
-#include "runtime/report/findings.h"
 
 namespace foothill::ops::reduction {
 
@@ -21,10 +18,6 @@ TwoTensors min_dim(const Call& call, const args::MinDim& a) {
 
 Tensor sort_v2(const Call& call, const args::SortV2& a) {
   call.require_arithmetic(a.self.scalar_type());
-  if (at::maybe_wrap_dim(a.dim, a.self.dim()) < a.self.dim() - 1) {
-    call.record(runtime::FindingKind::kUndocumentedDtype, "only the last dimension is documented",
-                "Use torch.sort.");
-  }
   return std::get<0>(a.self.sort(a.dim, a.descending)).contiguous();
 }
 

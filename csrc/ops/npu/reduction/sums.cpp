@@ -41,7 +41,7 @@ Tensor renorm_backward(const Call& call, const args::RenormBackward& a) {
   const Tensor inverse = (norm + 1e-7).reciprocal();
   const Tensor along = (g * x).sum(others, /*keepdim=*/true);
   const Tensor scaled = (g - x.sign() * slope * along * inverse) * inverse * a.maxnorm;
-  return rounded_like(at::where(norm > a.maxnorm, scaled, g), a.self);
+  return rounded_like(at::where(norm > a.maxnorm, scaled, g), a.grad);
 }
 
 }  // namespace foothill::ops::reduction

@@ -1,6 +1,7 @@
 - schema: npu_transpose(Tensor self, int[] perm, bool require_contiguous=True) -> Tensor
   doc: A copy of `self.permute(perm)`.
-  source: "manual: npu_transpose"
+  source: TransposeKernelNpu.cpp
+  evidence: source
   generations: [aclop]
   tuning_only: [require_contiguous]
   moves: true
@@ -16,7 +17,8 @@
 - schema: >-
     npu_confusion_transpose(Tensor self, int[] perm, int[] shape, bool transpose_first) -> Tensor
   doc: A copy that is permuted and reshaped, in either order.
-  source: "manual: npu_confusion_transpose"
+  source: ConfusionTransposeKernelNpu.cpp, ConfusionTransposeKernelNpuOpApi.cpp
+  evidence: source
   generations: [aclop, aclnn]
   moves: true
   backward: linear
@@ -26,7 +28,8 @@
 
 - schema: npu_broadcast(Tensor self, int[] size) -> Tensor
   doc: A copy of `self.expand(size)`.
-  source: "manual: npu_broadcast"
+  source: BroadcastKernelNpu.cpp
+  evidence: source
   generations: [aclop]
   moves: true
   backward: linear
@@ -37,9 +40,11 @@
   sample: f(3, 4, 5), [2, 3, 4, 5], out=f(2, 3, 4, 5)
 
 - schema: npu_pad(Tensor input, int[] paddings) -> Tensor
-  doc: Zeros before and after each dimension, first dimension first, which reverses F.pad's order.
-  source: "manual: npu_pad"
-  evidence: inferred
+  doc: >-
+    Zeros before and after each dimension, first dimension first, which reverses F.pad's order.
+    Missing paddings are 0.
+  source: PadKernelNpu.cpp
+  evidence: source
   generations: [aclop]
   moves: true
   backward: linear

@@ -28,12 +28,10 @@ Tensor broadcast(const Call& /*call*/, const args::Broadcast& a) {
 }
 
 Tensor pad(const Call& call, const args::Pad& a) {
-  const at::IntArrayRef paddings = a.paddings;
-  call.check(std::ssize(paddings) == 2 * a.input.dim(), kOpsParam,
-             "paddings must have two entries for each of the ", a.input.dim(),
-             " dimensions, but got ", paddings);
+  c10::DimVector paddings(a.paddings.begin(), a.paddings.end());
+  paddings.resize(2 * a.input.dim());
   call.check(std::ranges::all_of(paddings, [](int64_t amount) { return amount >= 0; }), kOpsValue,
-             "paddings cannot be negative, but got ", paddings);
+             "paddings cannot be negative, but got ", at::IntArrayRef(paddings));
   c10::DimVector last_first;
   for (int64_t dim = a.input.dim() - 1; dim >= 0; --dim) {
     last_first.append({paddings[2 * dim], paddings[2 * dim + 1]});

@@ -123,15 +123,12 @@ def test_four_bit_and_float8_casts():
 @pytest.mark.parametrize(
     ("chip", "x", "dtypes", "message"),
     [
-        ("A2", torch.ones(2), [HIFLOAT8], "chips that do: 950"),
+        ("A2", torch.ones(2), [HIFLOAT8], "without this limit: 950"),
         ("950", torch.ones(3), [285], "ERR01001"),
         ("950", torch.ones(()), [296], "ERR01001"),
         ("950", torch.ones(2), [269], "numeric dtype"),
         ("950", torch.ones(2), [-1], "numeric dtype"),
         ("950", torch.ones(2), [torch.float32, HIFLOAT8], "cannot hold"),
-        ("950", torch.ones(2).byte(), [torch.float32, 285], "cannot be int4"),
-        ("950", torch.ones(2).int(), [HIFLOAT8], "only to and from"),
-        ("310P", torch.ones(2), [257], "jit_compile"),
     ],
 )
 def test_cast_refusals(chip, x, dtypes, message):

@@ -248,8 +248,8 @@ REFUSALS = [
     ({"input_dtype": 292, "weight_dtype": 292}, None, PARAM),
     (HIFLOAT8_OPERANDS, TYPE, None),
     (HIFLOAT8_OPERANDS | {"input": torch.ones(1, 4, 5, 5)}, TYPE, PARAM),
-    (HIFLOAT8_OPERANDS | {"offset_x": 1}, VALUE, VALUE),
-    (HIFLOAT8_OPERANDS | {"output_dtype": HIFLOAT8}, "", KERNEL),
+    (HIFLOAT8_OPERANDS | {"offset_x": 1}, TYPE, None),
+    (HIFLOAT8_OPERANDS | {"output_dtype": HIFLOAT8}, "", None),
     ({"strides": 64}, KERNEL, KERNEL),
     ({"pads": 256}, KERNEL, KERNEL),
 ]

@@ -66,7 +66,7 @@ def int4_layouts(weight):
     """Packed along n, and the transposed view of one packed along k."""
     pack = torch_npu.npu_convert_weight_to_int4pack
     assert torch.equal(pack(weight.int().npu()).cpu(), pack_int4(weight))
-    return pack(weight.int().npu()), pack(weight.int().npu().T).T
+    return pack(weight.int().npu()), pack(weight.int().npu().T.contiguous()).T
 
 
 def test_int4():
@@ -76,6 +76,10 @@ def test_int4():
     for packed in int4_layouts(x2):
         actual = quant_matmul(pack_int4(x1), packed, scale, output_dtype=torch.float16)
         assert torch.equal(actual, ((x1.int() @ x2.int()) * truncated(scale)).half())
+        actual = quant_matmul(
+            pack_int4(x1), packed, scale, pertoken_scale=rows, output_dtype=torch.bfloat16
+        )
+        assert torch.equal(actual, ((x1.int() @ x2.int()) * scale * rows[:, None]).bfloat16())
         options = {"offset": offsets, "pertoken_scale": rows, "group_sizes": [0, 0, 32]}
         actual = quant_matmul(pack_int4(x1), packed, scales, output_dtype=torch.float16, **options)
         torch.testing.assert_close(actual, (x1.double() @ weight * rows[:, None]).half())
@@ -87,11 +91,18 @@ def test_float8():
     options = {"bias": bias, "output_dtype": torch.float32}
     a, b = x1.to(torch.float8_e4m3fn), x2.to(torch.float8_e5m2)
     torch.testing.assert_close(
-        quant_matmul(a, b, scale, **options), a.float() @ b.float() * scale + bias
+        quant_matmul(a, b, scale, **options), a.float() @ b.float() * truncated(scale) + bias
     )
     a, b = (torch_npu.npu_dtype_cast(x.npu(), HIFLOAT8) for x in (x1, x2))
     actual = quant_matmul(a, b, scale, x1_dtype=HIFLOAT8, x2_dtype=HIFLOAT8, **options)
-    torch.testing.assert_close(actual, hifloat8_round(x1) @ hifloat8_round(x2) * scale + bias)
+    torch.testing.assert_close(
+        actual, hifloat8_round(x1) @ hifloat8_round(x2) * truncated(scale) + bias
+    )
+    whole = torch.tensor([0.5])
+    actual = quant_matmul(
+        a, b, scale, pertoken_scale=whole, x1_dtype=HIFLOAT8, x2_dtype=HIFLOAT8, **options
+    )
+    torch.testing.assert_close(actual, hifloat8_round(x1) @ hifloat8_round(x2) * scale / 2 + bias)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -112,9 +123,27 @@ def test_weight_only_requantises():
     out_scale, out_offset = torch.rand(64) / 4, torch.randn(64)
     exact = x.float() @ weight.float() * scale
     actual = weight_only(x, weight, scale.half(), None, out_scale, out_offset)
-    assert torch.equal(actual, to_int8(exact * out_scale + out_offset))
+    assert torch.equal(actual, to_int8(exact * truncated(out_scale) + out_offset.round()))
     packed = torch_npu.npu_trans_quant_param(scale.npu())
     assert torch.equal(weight_only(x, weight.T.contiguous().npu().T, packed), exact.half())
+
+
+@pytest.mark.parametrize("batch", [(), (2, 3)])
+def test_weight_only_takes_batches_on_310p(batch):
+    use_chip("310P")
+    x, weight = integers(2, 3, 16, 5, bound=4).half().mT, integers(*batch, 16, 8, bound=4)
+    actual = weight_only(x, weight, torch.full((8,), 0.5).half())
+    assert torch.equal(actual, (x.float() @ weight.float() / 2).half())
+
+
+def test_310p_runs_a_dynamically_quantised_layer():
+    use_chip("310P")
+    x, weight, scale = torch.randn(4, 64).half(), integers(32, 64), torch.rand(32) / 99
+    codes, rows = torch_npu.npu_dynamic_quant(x.npu())
+    stored = torch_npu.npu_format_cast(weight.npu(), 29).t()
+    actual = quant_matmul(codes, stored, scale, pertoken_scale=rows, output_dtype=torch.float16)
+    exact = (codes.cpu().int() @ weight.T.int()) * scale * rows.cpu()[:, None]
+    assert torch.equal(actual, exact.half())
 
 
 def test_a_changed_weight_is_seen():
@@ -151,13 +180,13 @@ def test_compiles_with_symbolic_sizes():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"scale": torch.ones(6).half()}, "no kernel takes .* scale float16"),
-        ({"bias": torch.ones(6)}, "no kernel takes .* bias float32"),
+        ({"scale": torch.ones(6).half()}, "scale must be float32, bfloat16 or int64"),
+        ({"bias": torch.ones(6)}, "has a kernel, but got .* bias float32"),
         ({"output_dtype": torch.float32}, "with output float32"),
         ({"output_dtype": torch.uint8}, "cannot give uint8"),
         ({"x1": torch.ones(2, 8)}, "x1 must be int8"),
         ({"x1": integers(8)}, "at least 2 dimensions"),
-        ({"x1": integers(0, 8)}, "not be empty"),
+        ({"x2": integers(8, 2).int()}, "does not implement npu_quant_matmul of int8 by int4"),
         ({"x1": integers(2, 7)}, "cannot multiply rows of 7"),
         ({"x1": integers(2, 2, 8), "x2": integers(3, 8, 6)}, "do not broadcast"),
         ({"x1": integers(1, 65536), "x2": integers(65536, 6)}, "65535"),
@@ -180,9 +209,10 @@ def test_matmul_refusals(changes, message):
     [
         ({"x": torch.ones(2, 64)}, "x must be float16 or bfloat16"),
         ({"x": torch.ones(1, 2, 64).half()}, "must be 2-D"),
-        ({"antiquant_scale": torch.ones(6)}, "antiquant_scale must be float16"),
+        ({"antiquant_scale": torch.ones(6)}, "antiquant_scale must have the dtype of x"),
         ({"antiquant_scale": torch.ones(2, 6).half()}, "antiquant_scale must have shape"),
         ({"antiquant_offset": torch.ones(1).half()}, "antiquant_offset must have shape"),
+        ({"weight": integers(2, 64, 6)}, "2-D or have the batch of x"),
         ({"antiquant_group_size": 64}, "multiple of 32 below K"),
         ({"antiquant_group_size": 32}, r"shape \[2, 6\]"),
         ({"bias": torch.ones(6)}, "bias must be float16"),
@@ -200,6 +230,9 @@ def test_weight_only_refusals(changes, message):
         weight_only(**arguments | changes)
 
 
-def test_int4_packing_loses_nothing():
-    with pytest.raises(RuntimeError, match="from -8 to 7"):
-        torch_npu.npu_convert_weight_to_int4pack(torch.full((2, 8), 8).int().npu())
+def test_int4_packing_keeps_the_low_bits_and_the_format():
+    torch.npu.config.allow_internal_format = True
+    weight = integers(32, 64, bound=99, dtype=torch.int32)
+    packed = torch_npu.npu_convert_weight_to_int4pack(torch_npu.npu_format_cast(weight.npu(), 29))
+    assert torch_npu.get_npu_format(packed) == torch_npu.Format.FRACTAL_NZ
+    assert torch.equal(packed.cpu(), pack_int4(weight))

@@ -33,6 +33,7 @@ def test_quantize_multiplies(dtype):
     assert_same(npu_quantize(*npu(x, scales, zeros), torch.qint8, 1, False), rounded(exact))
     packed = npu_quantize(*npu(x, scales, zeros), torch.quint4x2, -1, False)
     assert_same(packed, pack_int4(rounded(exact).clamp(-8, 7)))
+    assert_same(npu_quantize(*npu(x, scales, zeros), torch.int32, -1, False), packed)
     rows = scales[:3].view(1, 3, 1)
     assert_same(
         npu_quantize(*npu(x, rows, None), torch.qint8, -2, False), rounded(x.float() * rows)
@@ -45,6 +46,7 @@ def test_quantize_to_float8_saturates():
     codes = npu_quantize(*npu(x, scale, None), HIFLOAT8)
     decoded = torch_npu.npu_dtype_cast(codes, torch.float32, HIFLOAT8)
     assert_same(decoded, hifloat8_round((x / scale).clamp(-32768, 32768)))
+    assert_same(npu_anti_quant(codes, torch.ones(1).npu()), decoded.half())
     for dtype in (torch.float8_e4m3fn, torch.float8_e5m2):
         most = torch.finfo(dtype).max
         actual = npu_quantize(*npu(x, scale, None), dtype).cpu()
@@ -75,6 +77,15 @@ def test_dynamic_quant(mode, axes, dst_type):
     )
     assert_same(found, torch.atleast_1d(scale.squeeze(axes)))
     assert_same(y, pack_int4(rounded(z / scale)) if dst_type else rounded(z / scale))
+
+
+def test_dynamic_quant_by_channels_smooths_rows():
+    use_chip("950")
+    x, smooth = torch.randn(2, 5, 24).half(), torch.rand(5, 1).half()
+    y, scale = npu_dynamic_quant(x.npu(), smooth_scales=smooth.npu(), quant_mode="perchannel")
+    z = x.float() * smooth
+    assert_same(scale, z.abs().amax(1) / 127)
+    assert_same(y, rounded(z / scale.cpu()[:, None]))
 
 
 def test_dynamic_quant_by_groups():
@@ -193,7 +204,7 @@ REFUSALS = [
     ("A2", "chips that do: 950", lambda: npu_quantize(ones(2, 4), ones(4).float(), None, HIFLOAT8)),
     (
         "310P",
-        "chips that do",
+        "along the last axis",
         lambda: npu_quantize(ones(2, 4), ones(2), None, torch.qint8, -2, False),
     ),
     ("A2", r"\[1\] or \[4\]", lambda: npu_anti_quant(ones(2, 4).char(), ones(2).float())),
@@ -210,8 +221,12 @@ REFUSALS = [
         "must end at",
         lambda: npu_dynamic_quant(ones(2, 4), smooth_scales=ones(1, 4), group_index=ones(1).int()),
     ),
-    ("A2", "chips that do: 950", lambda: npu_dynamic_quant(ones(2, 4), quant_mode="pertensor")),
-    ("310P", "chips that do", lambda: npu_dynamic_quant(ones(2, 4))),
+    (
+        "A2",
+        "without this limit: 950",
+        lambda: npu_dynamic_quant(ones(2, 4), quant_mode="pertensor"),
+    ),
+    ("910A", "chips that do", lambda: npu_dynamic_quant(ones(2, 4))),
     ("A2", "chips that do: 950", lambda: npu_dynamic_mx_quant(ones(2, 4))),
     ("950", r"(?s)block_size.*ERR01001", lambda: npu_dynamic_mx_quant(ones(2, 4), block_size=48)),
     ("950", r"(?s)axis.*ERR01001", lambda: npu_dynamic_mx_quant(ones(2, 4), axis=2)),

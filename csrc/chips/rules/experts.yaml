@@ -1,0 +1,252 @@
+# Gating, token routing and the grouped matmul.
+
+- name: gating_softmax_many_tokens
+  operators: npu_moe_gating_top_k_softmax
+  chips: [310P]
+  when: $x.size(-1) > 0 && $x.numel() / $x.size(-1) > 1024
+  kind: defect
+  says: for more than 1024 tokens the card can give infinite weights and wrong experts
+  fix: Split x into parts of at most 1024 tokens.
+  evidence: card
+  source: https://github.com/vllm-project/vllm-ascend/pull/11391
+  breaks: torch_npu.npu_moe_gating_top_k_softmax(h(2048, 16), None, 2)
+  keeps: torch_npu.npu_moe_gating_top_k_softmax(h(1024, 16), None, 2)
+
+- name: gating_softmax_float32
+  operators: npu_moe_gating_top_k_softmax
+  chips: [310P]
+  when: $x.is(kFloat32)
+  says: x may have to be float16, to which vllm-ascend casts it for this chip
+  fix: Use x.half().
+  evidence: inferred
+  source: "vllm-ascend: _310p/fused_moe/grouped_topk_router.py"
+  breaks: torch_npu.npu_moe_gating_top_k_softmax(f(4, 16), None, 2)
+  keeps: torch_npu.npu_moe_gating_top_k_softmax(h(4, 16), None, 2)
+
+- name: token_permute_count
+  <<: &permute
+    operators: npu_moe_token_permute
+    evidence: manual
+    source: "_op_plugin_docs.py: npu_moe_token_permute"
+    keeps: torch_npu.npu_moe_token_permute(h(2, 8), tensor([16777214, 0]))
+  when: $indices.numel() >= 16777215
+  says: indices must have fewer than 16777215 elements
+  fix: Split the tokens.
+  code: ERR00100
+  breaks: >-
+    torch_npu.npu_moe_token_permute(h(32768, 1).to("meta"),
+    tensor([[0]]).to("meta").expand(32768, 512))
+
+- name: token_permute_index_range
+  <<: *permute
+  kind: defect
+  says: the card sorts indices wrongly unless they are from 0 to 16777214
+  fix: Give a dropped token the number of experts as its index.
+  breaks: torch_npu.npu_moe_token_permute(h(2, 8), tensor([0, -1]))
+
+- name: init_routing_experts
+  <<: &routing
+    operators: npu_moe_init_routing_v2
+    code: ERR00100
+    evidence: manual
+    source: "manual: npu_moe_init_routing_v2"
+    keeps: >-
+      torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 2, 4, 1, dtype=int32), expert_num=2)
+  when: >-
+    $expert_num > 10240 || $active_expert_range[1] > 10240 ||
+    ($expert_tokens_num_type == 2 && $expert_num > 5120)
+  says: there may be at most 10240 experts, or 5120 with expert_tokens_num_type 2
+  breaks: >-
+    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 2, 4, 1, dtype=int32), expert_num=10241)
+
+# The manual's example lets the two be equal, though its text does not.
+- name: init_routing_capacity
+  <<: *routing
+  chips: [A2, A3, 950]
+  when: $drop_pad_mode == 1 && $expert_capacity.integer() > $x.size(0)
+  says: expert_capacity must not exceed the rows of x
+  fix: Pass the smaller of the two.
+  breaks: >-
+    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 2, 4, 1, dtype=int32), expert_num=2,
+    drop_pad_mode=1, expert_capacity=5)
+  keeps: >-
+    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 2, 4, 1, dtype=int32), expert_num=2,
+    drop_pad_mode=1, expert_capacity=4)
+
+- name: init_routing_quantised
+  <<: *routing
+  chips: &before_a2 [910A, 310P, 310B]
+  when: $quant_mode >= 0 || $x.is(kInt8)
+  says: x must be floating-point, and quant_mode -1
+  fix: Quantise the routed rows afterwards.
+  breaks: >-
+    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 2, 4, 1, dtype=int32), expert_num=2,
+    quant_mode=1)
+
+- name: init_routing_ignored_modes
+  <<: *routing
+  chips: [310P]
+  when: $drop_pad_mode > 0 || $expert_tokens_num_type > 0 || $row_idx_type > 0
+  kind: defect
+  says: the card's kernel ignores drop_pad_mode, expert_tokens_num_type and row_idx_type
+  fix: Leave them at 0, and read the third result as running totals.
+  evidence: source
+  source: MoeInitRoutingV2KernelNpuOpApi.cpp
+  breaks: >-
+    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 2, 4, 1, dtype=int32), expert_num=2,
+    expert_tokens_num_type=1)
+
+# The manual does not cover the 950, whose kernels take more dtypes.
+- name: grouped_matmul_float_dtypes
+  <<: &grouped_dtypes
+    <<: &grouped
+      operators: npu_grouped_matmul
+      code: ERR00100
+      evidence: manual
+      source: "manual: npu_grouped_matmul"
+      keeps: >-
+        torch_npu.npu_grouped_matmul([h(4, 16)], [h(2, 16, 16)], bias=[h(2, 16)],
+        group_list=tensor([1, 4]), split_item=2, group_type=0)
+    chips: [910A, 310P, A2, 310B, A3]
+  when: $x.is(kFloats) && $weight.is(kFloats) && $weight.dtype != $x.dtype
+  says: a floating-point weight must have the dtype of x
+  fix: Cast one of them.
+  breaks: torch_npu.npu_grouped_matmul([h(4, 16)], [f(16, 16)], group_type=-1)
+
+- name: grouped_matmul_float_output
+  <<: *grouped_dtypes
+  says: output_dtype must be that of a floating-point x
+  fix: Cast the result.
+  breaks: torch_npu.npu_grouped_matmul([h(4, 16)], [h(16, 16)], group_type=-1, output_dtype=float32)
+
+- name: grouped_matmul_bias_dtype
+  <<: *grouped_dtypes
+  when: "$x.is(kFloats) && $bias.is_not($x.is(kFloat16) ? kFloat16 : kFloat32)"
+  says: bias must be float16 for float16 x, and float32 for bfloat16 or float32 x
+  fix: Cast it.
+  breaks: torch_npu.npu_grouped_matmul([h(4, 16)], [h(16, 16)], bias=[f(16)], group_type=-1)
+
+- name: grouped_matmul_antiquant_dtypes
+  <<: *grouped_dtypes
+  when: >-
+    $x.is(kFloats) && $weight.is(kIntegers) &&
+    ($x.is(kFloat32) || $antiquant_scale.is_not($x.dtype) || $antiquant_offset.is_not($x.dtype))
+  says: with a quantised weight, x and its antiquant tensors must all be float16 or all bfloat16
+  fix: Cast them.
+  breaks: >-
+    torch_npu.npu_grouped_matmul([h(4, 16)], [codes(16, 16)], antiquant_scale=[f(16)], group_type=-1)
+
+- name: grouped_matmul_scale_dtype
+  <<: *grouped_dtypes
+  says: >-
+    scale must be int64 for int8 output, float32 for float16 output, and bfloat16 for bfloat16 output
+  fix: Cast it.
+  breaks: >-
+    torch_npu.npu_grouped_matmul([codes(4, 16)], [codes(16, 16)], scale=[h(16)], group_type=-1,
+    output_dtype=float16)
+
+- name: grouped_matmul_int8_blocks
+  <<: *grouped_dtypes
+  says: scales for blocks of rows need an int4 weight
+  breaks: >-
+    torch_npu.npu_grouped_matmul([h(4, 64)], [codes(64, 16)], antiquant_scale=[h(2, 16)],
+    group_type=-1)
+
+- name: grouped_matmul_indexed_list
+  <<: *grouped_dtypes
+  when: $group_list_type == 2 && $x.is(kFloats)
+  says: group_list_type 2 needs int8 x
+  fix: Pass a size for each group, with group_list_type 1.
+  breaks: >-
+    torch_npu.npu_grouped_matmul([h(4, 16)], [h(2, 16, 16)], group_list=tensor([[0, 1], [1, 3]]),
+    split_item=2, group_type=0, group_list_type=2)
+
+- name: grouped_matmul_one_int
+  <<: *grouped
+  operators: npu_grouped_matmul.List
+  when: $group_list.length() == 1
+  says: a group_list of ints needs at least two
+  fix: Pass it as a tensor.
+  breaks: torch_npu.npu_grouped_matmul([h(4, 16)], [h(16, 16)], group_list=[4], split_item=2)
+
+- name: grouped_matmul_pairs
+  <<: *grouped
+  operators: npu_grouped_matmul.default
+  when: $group_type == -1 && ($group_list.given() || $split_item == 2 || $split_item == 3)
+  says: group_type -1 takes no group_list, and split_item 0 or 1
+  fix: Pass group_type 0.
+  breaks: torch_npu.npu_grouped_matmul([h(4, 16)], [h(16, 16)], split_item=2, group_type=-1)
+
+- name: grouped_matmul_ranks
+  <<: *grouped
+  when: $x.any([&](auto& each) { return each.dim() != $x[0].dim(); })
+  says: every x must have the same number of dimensions
+  fix: Flatten them.
+  breaks: >-
+    torch_npu.npu_grouped_matmul([h(2, 4, 16), h(4, 16)], [h(16, 16), h(16, 16)], group_type=-1)
+
+- name: grouped_matmul_transposed_x
+  <<: *grouped
+  operators: npu_grouped_matmul.default
+  when: >-
+    $group_type < 2 && $x.any([](auto& each) {
+    return !each.contiguous && each.stride(-2) == 1 && each.stride(-1) == each.size(-2); })
+  says: x must not be a transposed view, unless group_type is 2
+  fix: Call contiguous() on it.
+  breaks: torch_npu.npu_grouped_matmul([h(16, 4).t()], [h(16, 16)], group_type=-1)
+
+- name: grouped_matmul_mixed_transposition
+  <<: *grouped
+  operators: npu_grouped_matmul.default
+  when: >-
+    $weight.any([](auto& each) { return !each.contiguous && each.stride(-2) == 1; }) &&
+    $weight.any([](auto& each) { return each.contiguous && each.stride(-2) != 1; })
+  says: the weights must all be transposed views, or none
+  fix: Call contiguous() on them.
+  breaks: >-
+    torch_npu.npu_grouped_matmul([h(4, 16), h(4, 16)], [h(16, 16), h(16, 16).t()], group_type=-1)
+
+- name: grouped_matmul_row_length
+  <<: *grouped
+  says: the last size in memory of x and weight must be below 65536
+  fix: Split the weight.
+  breaks: torch_npu.npu_grouped_matmul([h(1, 2)], [h(2, 65536)], group_type=-1)
+
+- name: grouped_matmul_groups
+  <<: *grouped
+  says: there may be at most 1024 groups in one weight, or 128 in a list of weights
+  fix: Stack the weights, or split the call.
+  breaks: torch_npu.npu_grouped_matmul([h(1, 16)] * 129, [h(16, 16)] * 129, group_type=-1)
+
+- name: grouped_matmul_one_case
+  <<: *grouped
+  chips: *before_a2
+  says: weight must be one stacked float16 tensor, with N a multiple of 16
+  fix: Stack the weights in float16, and pad N.
+  breaks: >-
+    torch_npu.npu_grouped_matmul([h(4, 16)], [h(2, 16, 8)], group_list=tensor([1, 4]), split_item=2,
+    group_type=0)
+
+- name: grouped_matmul_reads_group_list
+  <<: &split_outputs
+    <<: *grouped
+    operators: npu_grouped_matmul.default
+    evidence: source
+    source: GroupedMatmulKernelNpuOpApi.cpp
+  when: $group_list.given() && !($split_item >= 2) && $group_type != 2
+  kind: sync
+  says: the card reads group_list on the host, to size the results
+  fix: Pass split_item=2 for one result.
+  breaks: >-
+    torch_npu.npu_grouped_matmul([h(4, 16)], [h(16, 16), h(16, 16)], group_list=tensor([1, 4]),
+    group_type=0)
+
+- name: grouped_matmul_sizes_as_totals
+  <<: *split_outputs
+  when: $group_list.given() && !($split_item >= 2) && $group_type != 2 && $group_list_type == 1
+  kind: defect
+  says: the card sizes separate results as if group_list held running totals
+  fix: Pass running totals with group_list_type 0, or split_item=2.
+  breaks: >-
+    torch_npu.npu_grouped_matmul([h(4, 16)], [h(16, 16), h(16, 16)], group_list=tensor([1, 3]),
+    group_type=0, group_list_type=1)
