@@ -13,8 +13,8 @@ constexpr std::string_view kMoving =
     "_foreach_zero _index_put_impl _stack cat channel_shuffle constant_pad_nd equal fill flip "
     "gather index index_copy index_fill index_select is_set_to masked_fill masked_scatter "
     "masked_select narrow_copy pixel_shuffle pixel_unshuffle put reflection_pad1d reflection_pad2d "
-    "reflection_pad3d repeat_interleave replication_pad1d replication_pad2d replication_pad3d roll "
-    "scatter take tril triu where zero";
+    "reflection_pad3d repeat repeat_interleave replication_pad1d replication_pad2d "
+    "replication_pad3d roll scatter take tril triu where zero";
 
 constexpr std::string_view kSelecting =
     "_aminmax _amp_foreach_non_finite_check_and_unscale _cummax_helper _cummin_helper _foreach_neg "

@@ -9,6 +9,7 @@
 
 #include "delegate/values.h"
 #include "dispatch/inner_steps.h"
+#include "dispatch/result_strides.h"
 #include "dispatch/rules/conversions.h"
 #include "dispatch/rules/formats.h"
 #include "dispatch/saturation.h"
@@ -125,7 +126,10 @@ void launch(const OperatorInfo& op, Values arguments, Kernel kernel) {
     if ((verdict.may_overflow || op.takes_overflow) && runtime::saturates()) {
       saturation.emplace(op, arguments);
     }
+    const EmptyOuts outs(op.schema, arguments);
     results = execute(op, kernel);
+    outs.restride();
+    restride_results(op.schema, results);
     if (saturation) saturation->finish(results);
     apply_formats(verdict, results);
   }

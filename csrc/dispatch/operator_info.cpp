@@ -14,6 +14,7 @@
 #include "dispatch/rules/formats.h"
 #include "dispatch/rules/gelu.h"
 #include "dispatch/rules/host_syncs.h"
+#include "dispatch/rules/rank.h"
 #include "dispatch/rules/reductions.h"
 #include "dispatch/rules/tables.h"
 #include "runtime/fork.h"
@@ -88,6 +89,7 @@ OperatorInfo describe(const c10::OperatorHandle& handle) {
   for (auto [own, end] = own_rules().equal_range(op.name); own != end; ++own) {
     add_rule(op, own->second(op));
   }
+  if (card.kernels.any()) add_rule(op, rank_rule(op));
   if (!on_cpu) add_rule(op, documented_dtype_rule(op, card));
   return op;
 }

@@ -11,6 +11,7 @@
 #include "dispatch/fake_tensors.h"
 #include "dispatch/inner_steps.h"
 #include "dispatch/launch.h"
+#include "dispatch/result_strides.h"
 #include "runtime/errors.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/memory/storage.h"
@@ -25,23 +26,22 @@ using c10::OperatorHandle;
 // Composites that need a rule or an Adapter of their own, or whose steps would meet rules that the
 // card's single kernel does not.
 constexpr std::string_view kWholeComposites =
-    "_foreach_div _foreach_exp _foreach_expm1 _foreach_log _foreach_log10 _foreach_log1p "
-    "_foreach_log2 _foreach_neg _foreach_reciprocal _foreach_zero bitwise_xor fmod rsub xlogy "
-    "_foreach_add _foreach_addcdiv _foreach_addcmul _foreach_lerp _foreach_pow _foreach_sub "
-    "_nnpack_spatial_convolution _thnn_fused_gru_cell _thnn_fused_lstm_cell _weight_norm "
-    "affine_grid_generator_backward "
-    "affine_grid_generator binary_cross_entropy_with_logits cdist constant_pad_nd conv_tbc "
-    "conv_tbc_backward ctc_loss gru gru_cell inverse linalg_cholesky logsumexp lstm lstm_cell "
-    "max_pool1d nanmedian one_hot pdist repeat_interleave scaled_dot_product_attention slogdet "
-    "sort stft "
-    "soft_margin_loss soft_margin_loss_backward take_along_dim";
+    "_foreach_add _foreach_addcdiv _foreach_addcmul _foreach_div _foreach_exp _foreach_expm1 "
+    "_foreach_lerp _foreach_log _foreach_log10 _foreach_log1p _foreach_log2 _foreach_neg "
+    "_foreach_pow _foreach_reciprocal _foreach_sub _foreach_zero _nnpack_spatial_convolution "
+    "_thnn_fused_gru_cell _thnn_fused_lstm_cell _weight_norm affine_grid_generator "
+    "affine_grid_generator_backward binary_cross_entropy_with_logits bitwise_xor cdist "
+    "constant_pad_nd conv_tbc conv_tbc_backward ctc_loss fmod gru gru_cell index_fill inverse "
+    "linalg_cholesky logsumexp lstm lstm_cell max_pool1d nanmedian one_hot pdist repeat "
+    "repeat_interleave resize_as rsub scaled_dot_product_attention slogdet soft_margin_loss "
+    "soft_margin_loss_backward sort stft take_along_dim xlogy";
 
 // Own kernels that touch no memory: they allocate, make views, or call other operators.
 constexpr std::string_view kLaunchingNothing =
     "_efficientzerotensor _has_compatible_shallow_copy_type _lazy_clone "
-    "_nested_tensor_from_mask_left_aligned _nested_view_from_buffer _reshape_alias as_strided "
-    "_pack_padded_sequence _pad_packed_sequence max_pool2d max_pool3d "
-    "contiguous dropout empty empty_like empty_strided record_stream unfold view view_as_complex "
+    "_nested_tensor_from_mask_left_aligned _nested_view_from_buffer _pack_padded_sequence "
+    "_pad_packed_sequence _reshape_alias as_strided contiguous dropout empty empty_like "
+    "empty_strided index_put max_pool2d max_pool3d record_stream unfold view view_as_complex "
     "view_as_real";
 
 // Own kernels that call launch() themselves, since they are too quick to afford a boxed call.
@@ -132,15 +132,24 @@ void LaunchedKernel::operator()(const OperatorHandle& op, c10::DispatchKeySet ke
   };
   const auto arguments = c10::ArrayRef(*stack).slice(first);
   const bool wrapped = above_autograd_ && !delegate::all_plain(arguments);
-  // Other wrappers come back here with the tensors inside them.
-  if (runtime::KernelScope::active() || (wrapped && !any_fake(arguments))) {
+  if (runtime::KernelScope::active()) {
     run();
     return;
   }
   if (info_.load(std::memory_order_acquire) == nullptr) info_ = &info_of(op);
   const auto kernel = [&] { return above_autograd_ ? record_as_inner_steps(run) : run(); };
   const Values values = Values(*stack).subspan(first);
-  wrapped ? rehearse(*info_, values, kernel) : launch(*info_, values, kernel);
+  if (!wrapped) {
+    launch(*info_, values, kernel);
+    return;
+  }
+  if (any_fake(arguments)) {
+    rehearse(*info_, values, kernel);
+  } else {
+    run();  // Other wrappers come back here with the tensors inside them.
+  }
+  const runtime::KernelScope inner_steps;
+  restride_results(op.schema(), Values(*stack).subspan(first));
 }
 
 bool is_launched(const OperatorHandle& op) {

@@ -2,6 +2,7 @@
 
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 
+#include "chips/rules/formats.h"
 #include "runtime/device/device.h"
 #include "runtime/device/generator.h"
 #include "runtime/errors.h"
@@ -10,6 +11,7 @@
 #include "runtime/memory/memory.h"
 #include "runtime/memory/pinned.h"
 #include "runtime/memory/storage.h"
+#include "runtime/rules.h"
 
 namespace foothill::runtime {
 namespace {
@@ -37,6 +39,12 @@ class Hooks final : public at::PrivateUse1HooksInterface {
 
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
     TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+    const auto* own = dynamic_cast<const NpuStorage*>(storage.unsafeGetStorageImpl());
+    if (own != nullptr && chips::is_private(own->layout.format) &&
+        own->layout.bytes == own->nbytes()) {
+      apply_rule("resize_", chips::rules::kResizeOfPrivateStorage,
+                 std::string(chips::name_of(own->layout.format)));
+    }
     resize_storage(storage, bytes);
   }
 };

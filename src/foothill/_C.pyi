@@ -49,6 +49,7 @@ class Route:
     NO_RULES: Route
 
 def route_of(name: str, overload: str, /) -> Route: ...
+def result_is_contiguous(name: str, overload: str, index: int, /) -> bool: ...
 def rehearse(
     name: str,
     overload: str,

@@ -96,11 +96,12 @@ def test_950_has_no_fallback():
     weight = ones(16, 32, format=Format.FRACTAL_NZ_C0_32)
     assert get_npu_format(weight) == NZ
     assert_close((ones(8, 16) @ weight).cpu(), torch.full((8, 32), 16.0).half())
-    assert copy.deepcopy(weight).tolist() == weight.clone().tolist() == weight.cpu().tolist()
+    assert copy.deepcopy(weight).tolist() == weight.cpu().tolist()
     for call, code in [
         (lambda: npu_format_cast(weight.t(), 2), "ERR01007"),
         (lambda: ones(2, 2, 2, 2, format=3), "ERR00100"),
         (lambda: weight.copy_(ones(16, 32)), "ERR01007"),
+        (lambda: weight.clone(), "ERR00007"),
         (lambda: weight.abs(), "ERR00007"),
         (lambda: weight.var(), "ERR00007"),
         (lambda: weight @ ones(32, 4), "ERR01001"),
@@ -198,10 +199,11 @@ def test_gradient_is_the_identity_also_when_compiled():
 def test_copies_clones_and_resizing():
     use_chip("910A")
     tensor = ones(3, 5, format=NZ)
-    kept = [tensor.clone(), torch.empty_like(tensor), tensor.float(), tensor.abs(), tensor[1:]]
+    kept = [tensor.clone(), torch.empty_like(tensor), tensor.abs(), tensor[1:]]
     kept += [copy.deepcopy(tensor), copy.deepcopy(nn.Parameter(tensor)), tensor.copy_(ones(5))]
     assert [get_npu_format(each) for each in kept] == [NZ] * len(kept)
     plain = [tensor.t().contiguous(), tensor[1:].clone(), ones(3, 5).copy_(tensor), tensor.sum(0)]
+    plain.append(tensor.float())
     assert [get_npu_format(each) for each in plain] == [Format.ND] * len(plain)
     assert tensor.untyped_storage().cpu().size() == 30
     assert repr(tensor) == repr(ones(3, 5))

@@ -132,6 +132,7 @@ def test_storage_clone():
 @pytest.mark.parametrize("make", [padded, lambda: padded().cpu().npu()], ids=["NZ", "ND"])
 @pytest.mark.parametrize("kept", [0, 6])
 def test_freed_deep_copy(kind, make, kept):
+    use_chip("A2", lenient=True)  # The card cannot resize a private storage.
     source = kind(make())
     source.untyped_storage().resize_(kept)
     twin, again = copy.deepcopy([source, source])
@@ -296,6 +297,16 @@ def test_traced_calls():
     from torch.fx.experimental.proxy_tensor import make_fx
 
     assert "tanh" in make_fx(nn.GELU(), tracing_mode="fake")(torch.ones(2).npu()).code
+
+
+def test_traced_writes():
+    def function(x):
+        y = x + 1
+        y.t().mul_(2)
+        return y.view(-1)
+
+    compiled = torch.compile(function, backend="aot_eager")
+    assert compiled(torch.arange(6.0).view(2, 3).npu()).tolist() == [2, 4, 6, 8, 10, 12]
 
 
 def test_quiet_compilers():

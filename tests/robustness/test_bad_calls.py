@@ -30,7 +30,8 @@ PYTORCHS_OWN = """
     _convolution.deprecated _efficientzerotensor _has_compatible_shallow_copy_type _lazy_clone
     _local_scalar_dense _nested_tensor_from_mask_left_aligned _nested_view_from_buffer
     _reshape_alias as_strided as_strided_ empty.memory_format empty_like empty_strided gru.data
-    gru.input lstm.data lstm.input max_pool1d record_stream resize_ set_ set_.source_Storage
+    gru.input index_put lstm.data lstm.input max_pool1d record_stream resize_ set_
+    set_.source_Storage
     set_.source_Storage_storage_offset set_.source_Tensor unfold view view_as_complex view_as_real
     _pack_padded_sequence _pad_packed_sequence adaptive_max_pool3d adaptive_max_pool3d.out
     grid_sampler_2d grid_sampler_2d_backward grid_sampler_3d grid_sampler_3d_backward max_pool2d

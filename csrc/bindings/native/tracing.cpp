@@ -10,6 +10,7 @@
 
 #include "dispatch/fake_tensors.h"
 #include "dispatch/launch.h"
+#include "dispatch/result_strides.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/report/muting.h"
 
@@ -27,12 +28,17 @@ c10::OperatorHandle find_operator(const std::string& name, const std::string& ov
   return c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), overload.c_str());
 }
 
-// Substitutions change only dtypes and strings.
+// Substitutions change only dtypes, memory formats and strings.
 py::dict substituted(const c10::FunctionSchema& schema, const c10::Stack& given,
                      const c10::Stack& used) {
   py::dict changes;
   for (size_t i = 0; i < used.size(); ++i) {
     const char* name = schema.arguments()[i].name().c_str();
+    if (std::string_view(name) == "memory_format") {
+      if (used[i] == given[i]) continue;
+      changes[name] = used[i].isNone() ? py::none() : py::cast(used[i].toMemoryFormat());
+      continue;
+    }
     if (used[i].isString() && used[i] != given[i]) changes[name] = used[i].toStringRef();
     if (used[i].isInt() && used[i] != given[i]) changes[name] = used[i].toScalarType();
   }
@@ -100,6 +106,10 @@ void bind_tracing(py::module_& m) {
                : rehearse_call(dispatch::rules_of(op), args, kwargs, kernel);
     END_HANDLE_TH_ERRORS_PYBIND
   });
+  m.def("result_is_contiguous",
+        [](const std::string& name, const std::string& overload, size_t index) {
+          return dispatch::result_is_contiguous(find_operator(name, overload).schema(), index);
+        });
   m.def("is_inside_launch", runtime::KernelScope::active);
   m.def("as_inner_steps", [](const py::function& steps) {
     const runtime::KernelScope scope;

@@ -1,62 +1,46 @@
-// Sources: Ascend/pytorch, TensorFactories.cpp, ToKernelNpu.cpp, TensorProperties.cpp and
-// CopyKernel.cpp.
+// Sources: Ascend/pytorch, TensorFactories.cpp, ToKernelNpu.cpp, TensorProperties.cpp,
+// CloneKernelOpApi.cpp and ResizeNpu.cpp.
 #include "dispatch/rules/conversions.h"
 
 #include <ATen/core/Tensor.h>
 
+#include "chips/rules/copies.h"
 #include "dispatch/inner_steps.h"
+#include "dispatch/rules/copies.h"
 #include "dispatch/rules/dtypes.h"
 #include "runtime/errors.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/machine.h"
 #include "runtime/memory/layout.h"
 #include "runtime/report/host_sync.h"
+#include "runtime/rules.h"
 
 namespace foothill::dispatch {
 namespace {
+
+using OptionalMemoryFormat = std::optional<c10::MemoryFormat>;
 
 // Autograd casts each gradient to its input's dtype and layout, and fails if it gets another.
 bool is_users_conversion() {
   return !runtime::KernelScope::active() && !is_autograds_step();
 }
 
-// Says whether it did.
-bool refuse_memory_format(std::string_view op, std::optional<c10::MemoryFormat> format,
-                          const char* message) {
-  if (format != c10::MemoryFormat::ChannelsLast && format != c10::MemoryFormat::ChannelsLast3d) {
-    return false;
-  }
-  if (!is_users_conversion()) return false;
-  runtime::refuse(op, runtime::kOpsNotSupport, message,
-                  "Drop channels_last: the card chooses its own layouts.");
+bool asks_for_channels_last(OptionalMemoryFormat format) {
+  return (format == c10::MemoryFormat::ChannelsLast ||
+          format == c10::MemoryFormat::ChannelsLast3d) &&
+         is_users_conversion();
+}
+
+// Says whether the rule was met.
+bool meets_memory_format_rule(std::string_view op, OptionalMemoryFormat format,
+                              const chips::Rule& rule) {
+  if (!asks_for_channels_last(format)) return false;
+  runtime::apply_rule(op, rule);
   return true;
 }
 
-// Without aclop kernels, a private format can be copied only to the host.
-void check_copied_format(const at::Tensor& tensor) {
-  if (runtime::supports(chips::kAclopKernels) || !runtime::has_private_format(tensor)) return;
-  runtime::refuse("copy_", runtime::kOpsNotSupport,
-                  c10::str(runtime::settings().chip.name, " copies a tensor in ",
-                           chips::name_of(runtime::format_of(tensor)),
-                           " only to the host; cast it to ND first"));
-}
-
-// A copy between dtypes on the device is a cast, which is arithmetic.
-void check_copy(const at::Tensor& from, c10::Device device, c10::ScalarType dtype,
-                bool non_blocking, Verdict& verdict) {
-  if (device.is_cpu()) {
-    if (!non_blocking && from.sym_numel().maybe_as_int() != 0) {
-      runtime::kCopiesToHost.record("copy_");
-    }
-    return;
-  }
-  if (!device.is_privateuseone()) return;
-  check_copied_format(from);
-  verdict.may_overflow = dtype != from.scalar_type();
-  if (verdict.may_overflow && from.is_privateuseone() && !runtime::supports(chips::kBFloat16) &&
-      (dtype == at::kBFloat16 || from.scalar_type() == at::kBFloat16)) {
-    refuse_bfloat16("to", "aclnnCast");
-  }
+OptionalMemoryFormat memory_format_in(const c10::IValue& value) {
+  return value.toOptional<c10::MemoryFormat>();
 }
 
 // copy_(self, src, non_blocking)
@@ -64,8 +48,7 @@ void check_copy_into(ConstValues arguments, Verdict& verdict) {
   const at::Tensor& self = arguments[0].toTensor();
   const at::Tensor& source = arguments[1].toTensor();
   if (!self.defined() || !source.defined()) return;
-  check_copied_format(self);
-  check_copy(source, self.device(), self.scalar_type(), arguments[2].toBool(), verdict);
+  check_copy(source, {self.device(), self.scalar_type(), self}, arguments[2].toBool(), verdict);
 }
 
 // The arguments of _to_copy.
@@ -80,9 +63,8 @@ bool loses_float64(ConstValues arguments) {
 
 void check_to_copy(ConstValues arguments, Verdict& verdict) {
   const at::Tensor& self = arguments[kSelf].toTensor();
-  verdict.refused =
-      refuse_memory_format("to", arguments[kMemoryFormat].toOptional<c10::MemoryFormat>(),
-                           "Only contiguous_format or preserve_format is supported.");
+  const OptionalMemoryFormat format = memory_format_in(arguments[kMemoryFormat]);
+  verdict.refused = meets_memory_format_rule("to", format, chips::rules::kToChannelsLast);
   if (verdict.refused) return;
   const auto device = arguments[kDevice].toOptional<c10::Device>().value_or(self.device());
   const auto dtype =
@@ -90,21 +72,44 @@ void check_to_copy(ConstValues arguments, Verdict& verdict) {
           ? at::kFloat
           : arguments[kDtype].toOptional<c10::ScalarType>().value_or(self.scalar_type());
   if (device.is_privateuseone()) check_new_dtype("empty", dtype);
-  check_copy(self, device, dtype, arguments[kNonBlocking].toBool(), verdict);
+  check_copy(self, {device, dtype, at::Tensor(), format != c10::MemoryFormat::Contiguous},
+             arguments[kNonBlocking].toBool(), verdict);
 }
 
 void replace_float64(Values arguments) {
   if (!loses_float64(arguments)) return;
   runtime::warn_once("Device do not support double dtype now, dtype cast replace with float.");
-  runtime::record_finding(runtime::FindingKind::kPrecisionChange, "to", "float64 becomes float32",
-                          "Use float32, or move the tensor to the CPU for this step.");
+  runtime::apply_rule("to", chips::rules::kToFloat64);
   arguments[kDtype] = at::kFloat;
 }
 
 // clone(self, memory_format)
-void check_clone(ConstValues arguments, Verdict& /*verdict*/) {
-  check_empty_format(arguments[1].toOptional<c10::MemoryFormat>());
-  check_new_dtype("empty", arguments[0].toTensor().scalar_type());
+void check_clone(ConstValues arguments, Verdict& verdict) {
+  const at::Tensor& self = arguments[0].toTensor();
+  check_new_dtype("empty", self.scalar_type());
+  if (runtime::has_private_format(self)) {
+    verdict.refused = runtime::apply_rule("clone", chips::rules::kCloneOfPrivateFormat,
+                                          std::string(chips::name_of(runtime::format_of(self))));
+    if (verdict.refused) return;
+  }
+  check_copy(self, {self.device(), self.scalar_type(), at::Tensor()}, /*non_blocking=*/false,
+             verdict);
+}
+
+// Only the aclnn kernel can preserve strides, and neither knows channels_last.
+void make_clone_contiguous(Values arguments) {
+  const bool on_aclop =
+      runtime::options().jit_compile || runtime::has_private_format(arguments[0].toTensor());
+  if (ignores_memory_format("clone", memory_format_in(arguments[1])) ||
+      (on_aclop && is_users_conversion())) {
+    arguments[1] = c10::MemoryFormat::Contiguous;
+  }
+}
+
+// resize_(self, size, memory_format)
+void drop_resizes_memory_format(Values arguments) {
+  if (ignores_memory_format("resize_", memory_format_in(arguments[2])))
+    arguments[2] = c10::IValue();
 }
 
 }  // namespace
@@ -119,10 +124,15 @@ bool add_conversion_rules(OperatorInfo& op) {
     op.substitute = replace_float64;
   } else if (name == "aten::clone" && has_no_overload) {
     op.rules = {check_clone};
+    op.substitute = make_clone_contiguous;
   } else if (name == "aten::_local_scalar_dense") {
     op.rules = {[](ConstValues, Verdict&) { runtime::kReadsValue.record("item"); }};
   } else if (name == "aten::resize_" || name == "aten::set_") {
     op.accesses[0] = Access::kNone;  // They mend a storage that is too small.
+    if (name == "aten::resize_") op.substitute = drop_resizes_memory_format;
+  } else if (op.name == "resize_as") {
+    if (name == "aten::resize_as_") op.accesses[0] = Access::kNone;
+    op.accesses[1] = Access::kNone;
   } else {
     return false;
   }
@@ -131,14 +141,10 @@ bool add_conversion_rules(OperatorInfo& op) {
 }
 
 void check_new_dtype(std::string_view op, c10::ScalarType dtype) {
-  if (!c10::isComplexType(dtype) || !runtime::options().jit_compile ||
-      runtime::KernelScope::active()) {
-    return;
+  if (c10::isComplexType(dtype) && runtime::options().jit_compile &&
+      !runtime::KernelScope::active()) {
+    runtime::apply_rule(op, chips::rules::kComplexUnderJit);
   }
-  runtime::refuse(
-      op, runtime::kOpsNotSupport,
-      "Current settings do not support Complex dtype. Please try again with jit_compile=False.",
-      "Call torch.npu.set_compile_mode(jit_compile=False) first.");
 }
 
 void check_new_dtypes(std::string_view op, ConstValues results) {
@@ -148,13 +154,15 @@ void check_new_dtypes(std::string_view op, ConstValues results) {
 }
 
 void check_empty_format(std::optional<c10::MemoryFormat> format) {
-  refuse_memory_format("empty", format,
-                       "Only c10::MemoryFormat::Contiguous is supported for creating a npu tensor");
+  meets_memory_format_rule("empty", format, chips::rules::kEmptyChannelsLast);
 }
 
 bool refuses_contiguous_format(c10::MemoryFormat format) {
-  return refuse_memory_format("contiguous", format,
-                              "NPU contiguous operator only supported contiguous memory format.");
+  return meets_memory_format_rule("contiguous", format, chips::rules::kContiguousChannelsLast);
+}
+
+bool ignores_memory_format(std::string_view op, std::optional<c10::MemoryFormat> format) {
+  return meets_memory_format_rule(op, format, chips::rules::kIgnoredChannelsLast);
 }
 
 }  // namespace foothill::dispatch

@@ -18,4 +18,7 @@ void check_new_dtypes(std::string_view op, ConstValues results);
 void check_empty_format(std::optional<c10::MemoryFormat> format);
 bool refuses_contiguous_format(c10::MemoryFormat format);
 
+// For the operators that pass over channels_last. Says whether this call is to be contiguous.
+bool ignores_memory_format(std::string_view op, std::optional<c10::MemoryFormat> format);
+
 }  // namespace foothill::dispatch

@@ -17,6 +17,9 @@ using chips::lists;
 using Request = FormatRequest;
 using Requests = decltype(Verdict::formats);
 
+constexpr chips::Basis kChoiceOfKernel{chips::Evidence::kSource, "torchnpugen/gen.py"};
+
+constexpr std::string_view kTakingAnyFormat = "_weight_norm fft_fftshift fft_ifftshift";
 constexpr std::string_view kProducts = "addmm bmm mm";
 constexpr std::string_view kBatchNorms = "_native_batch_norm_legit native_batch_norm";
 constexpr std::string_view kConvolutions =
@@ -119,20 +122,16 @@ bool FormatRule::runs_on_aclop(const NamedValues& arguments) const {
   }
   if (kernels_.aclop && runtime::supports(chips::kAclopKernels)) return true;
   runtime::refuse(
-      stem_, product ? runtime::kOpsParam : runtime::kPtaNotSupport,
-      c10::str(runtime::settings().chip.name, " has no kernel for it that takes ", format),
-      "Cast the tensor to ND with npu_format_cast first.");
+      stem_,
+      {kChoiceOfKernel, product ? runtime::kOpsParam : runtime::kPtaNotSupport,
+       "Cast the tensor to ND with npu_format_cast first."},
+      c10::str(runtime::settings().chip.name, " has no kernel for it that takes ", format));
   return false;
 }
 
 Requests FormatRule::aclop_formats(const NamedValues& arguments) const {
   const Tensor& first = arguments.first;
   if (lists(kBatchNorms, stem_)) {
-    const Format format = runtime::format_of(first);
-    if (format == Format::kNhwc || format == Format::kNdhwc) {
-      runtime::refuse(stem_, runtime::kOpsType,
-                      c10::str("the aclop kernel does not take input in ", chips::name_of(format)));
-    }
     const Request statistics = per_channel_format(first, arguments["weight"]);
     return {like(first), statistics, statistics};
   }
@@ -167,11 +166,12 @@ Requests FormatRule::check(ConstValues values) const {
   const NamedValues arguments(*schema_, values);
   if (!arguments.first.defined() || !runs_on_aclop(arguments)) return {};
   if (!runtime::options().jit_compile && runtime::recording_findings()) {
-    runtime::record_finding(
-        runtime::FindingKind::kFormatConversion, stem_,
+    const std::string detail =
         c10::str("an argument in ", chips::name_of(runtime::format_of(arguments.first_private)),
-                 " sends the call to the older aclop kernel"),
-        "Keep the tensor in ND unless only format-aware operators read it.");
+                 " sends the call to the older aclop kernel");
+    runtime::record_finding({runtime::FindingKind::kFormatConversion, stem_, detail,
+                             "Keep the tensor in ND unless only format-aware operators read it.",
+                             kChoiceOfKernel});
   }
   // These two convert their `out`, which all others leave in the format it has.
   const Tensor out = arguments["out"];
@@ -192,6 +192,7 @@ Requests FormatRule::check(ConstValues values) const {
 Rule format_rule(const OperatorInfo& op, const chips::OperatorRules& card) {
   // A list operator can always be run tensor by tensor, so no format rules it out.
   if (!card.kernels.any() || op.name.starts_with("_foreach_")) return {};
+  if (lists(kTakingAnyFormat, op.name)) return {};
   return FormatRule(op, card);
 }
 

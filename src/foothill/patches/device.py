@@ -9,7 +9,7 @@ from foothill import _missing_names, _operators, distributed, npu
 from foothill.compile import checked_graph, inductor
 from foothill.distributed import grad_scaler, rendezvous
 from foothill.formats import modules, storage
-from foothill.patches import exchange, fake_tensors, process, tensors
+from foothill.patches import exchange, fake_tensors, process, tensors, traced_strides
 from foothill.patches.patch import Install, Wrap, members
 
 PATCHES = [
@@ -207,7 +207,7 @@ PATCHES = [
     # Tracing and torch.compile.
     Wrap(
         "fake_tensors",
-        "Fake tensors reach no npu kernel, so they would meet none of the rules for ATen.",
+        "Fake tensors reach no npu kernel, so they would meet none of ATen's rules and strides.",
         ["torch._subclasses.fake_tensor:FakeTensorMode.dispatch"],
         fake_tensors.dispatching_by_the_rules,
     ),
@@ -216,6 +216,12 @@ PATCHES = [
         "A traced graph must compute as the card does, and a decomposition's steps have no rules.",
         ["torch.fx.experimental.proxy_tensor:proxy_call"],
         fake_tensors.tracing_by_the_rules,
+    ),
+    Wrap(
+        "traced_writes",
+        "The functional form of an in-place call would make a permuted tensor contiguous.",
+        ["torch._subclasses.functional_tensor:FunctionalTensorMode.__torch_dispatch__"],
+        traced_strides.writing_through_contiguous_copies,
     ),
     Wrap(
         "quiet_compilers",

@@ -1,18 +1,21 @@
-"""Sends calls on fake npu tensors through the chip's rules, which no kernel is there to do."""
+"""Gives calls on fake npu tensors the chip's rules and strides, which no kernel is there to do."""
 
 import functools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch._C import DispatchKey
 from torch._ops import OpOverload
+from torch._prims_common import make_contiguous_strides_for
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, _check_for_subclass
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import arg_tree_leaves, tree_map
 
 from foothill import _C
 from foothill.patches.pooling import with_cards_indices
+from foothill.patches.traced_strides import example_of, has_other_strides, in_order
 
 Function = Callable[..., Any]
 Args = Sequence[Any]
@@ -20,15 +23,27 @@ Kwargs = dict[str, Any]
 
 # Foothill's operators meet their rules in their Meta kernels, and `prim` only reads attributes.
 _PASSED_BY = ("npu", "foothill", "prim")
+# Composites that the npu replaces by one of its own.
+_OWN_COMPOSITES = (torch.ops.aten.empty_like.default, torch.ops.aten.index_put.default)
+
+# PyTorch's fake kernels call other operators to work out the CPU's strides.
+_in_fake_kernel = ContextVar("in_fake_kernel", default=False)
 
 
 def dispatching_by_the_rules(stock: Function) -> Function:
-    @functools.wraps(stock)
-    def dispatch(mode: Any, op: Any, types: Any, args: Args = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+    def fake_kernel(mode: Any, op: OpOverload, types: Any, args: Args, kwargs: Kwargs) -> Any:
+        token = _in_fake_kernel.set(True)
+        try:
+            return stock(mode, op, types, args, kwargs)
+        finally:
+            _in_fake_kernel.reset(token)
+
+    def by_the_rules(mode: Any, op: OpOverload, types: Any, args: Args, kwargs: Kwargs) -> Any:
+        pytorchs = op.namespace in ("aten", "prims")
+        kernel = functools.partial(fake_kernel if pytorchs else stock, mode, op, types)
         route = _route_of_call(op, args, kwargs)
         if route is None:
-            return stock(mode, op, types, args, kwargs)
+            return kernel(args, kwargs)
         if route == _C.Route.COMPOSITE:
             # It gets here under inference_mode, and the mode's cache would skip its steps.
             with mode:
@@ -36,12 +51,26 @@ def dispatching_by_the_rules(stock: Function) -> Function:
                     return op._op_dk(DispatchKey.PrivateUse1, *args, **kwargs)
                 if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
-            return stock(mode, op, types, args, kwargs)
+            return kernel(args, kwargs)
         if op is torch.ops.aten.scaled_dot_product_attention.default:
             # Under inference_mode too. The mode would take PyTorch's composite for the npu's.
             return _call(route, op, args, kwargs, functools.partial(_own_steps, mode, op))
-        kernel = with_cards_indices(mode, op, functools.partial(stock, mode, op, types))
-        return _call(route, op, args, kwargs, kernel)
+        return _call(route, op, args, kwargs, with_cards_indices(mode, op, kernel))
+
+    @functools.wraps(stock)
+    def dispatch(mode: Any, op: Any, types: Any, args: Args = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not isinstance(op, OpOverload):
+            return stock(mode, op, types, args, kwargs)
+        if op.namespace != "aten" or _in_fake_kernel.get():
+            return by_the_rules(mode, op, types, args, kwargs)
+        # Inner steps too, since a graph records them and later runs each as a launch.
+        outs = _empty_outs(op, kwargs)
+        result = by_the_rules(mode, op, types, args, kwargs)
+        for out in filter(has_other_strides, outs):
+            restride = out, out.shape, make_contiguous_strides_for(out.shape)
+            fake_kernel(mode, torch.ops.aten.as_strided_.default, types, restride, {})
+        return _with_cards_strides(mode, op, args, kwargs, result)
 
     return dispatch
 
@@ -53,12 +82,76 @@ def tracing_by_the_rules(stock: Function) -> Function:
     def proxy_call(mode: Any, op: Any, pre_dispatch: bool, args: Args, kwargs: Kwargs) -> Any:
         call = functools.partial(stock, mode, op, pre_dispatch)
         on_fakes = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
-        route = _route_of_call(op, args, kwargs) if on_fakes and not pre_dispatch else None
-        if route is None or route == _C.Route.COMPOSITE:
+        if pre_dispatch or not on_fakes:
             return call(args, kwargs)
-        return _call(route, op, args, kwargs, with_cards_indices(mode, op, call))
+        route = _route_of_call(op, args, kwargs)
+        if route is None or route == _C.Route.COMPOSITE:
+            result = call(args, kwargs)
+        else:
+            result = _call(route, op, args, kwargs, with_cards_indices(mode, op, call))
+        if not isinstance(op, OpOverload) or op.namespace != "aten":
+            return result
+        if torch.Tag.pointwise in op.tags and _is_functional(op):
+            return _with_strides_of_whole_call(mode, op, args, kwargs, result)
+        return _with_cards_strides(mode, op, args, kwargs, result)
 
     return proxy_call
+
+
+def _is_functional(op: OpOverload) -> bool:
+    return all(result.alias_info is None for result in op._schema.returns)
+
+
+def _empty_outs(op: OpOverload, kwargs: Kwargs) -> list[FakeTensor]:
+    """The call resizes them, which on the card makes them contiguous."""
+    outs = (kwargs.get(it.name) for it in op._schema.arguments if it.is_out) if kwargs else ()
+    return [
+        out
+        for out in outs
+        if isinstance(out, FakeTensor) and not _is_symbolic(out) and out.numel() == 0
+    ]
+
+
+def _with_cards_strides(mode: Any, op: OpOverload, args: Args, kwargs: Kwargs, result: Any) -> Any:
+    """`result`, with a copy under `mode` for each tensor that the card would make contiguous."""
+    many = isinstance(result, tuple | list)
+    results = result if many else [result]
+    if not _is_functional(op) or not any(map(has_other_strides, results)):
+        return result
+    schema = op._schema
+    if _route_of(op) == _C.Route.STEPS:
+        ends = arg_tree_leaves(_C.muted(lambda: _rehearse_steps(op, args, kwargs)))
+        contiguous = {
+            i for i, end in enumerate(ends) if end is not None and not has_other_strides(end)
+        }
+    else:
+        contiguous = {
+            i
+            for i in range(len(results))
+            if _C.result_is_contiguous(schema.name, schema.overload_name, i)
+        }
+
+    def restrided(index: int, value: Any) -> Any:
+        if index not in contiguous or not has_other_strides(value):
+            return value
+        with mode:
+            return _C.as_inner_steps(lambda: value.clone(memory_format=torch.contiguous_format))
+
+    changed = [restrided(index, value) for index, value in enumerate(results)]
+    return type(result)(changed) if many else changed[0]
+
+
+def _with_strides_of_whole_call(
+    mode: Any, op: OpOverload, args: Args, kwargs: Kwargs, result: Any
+) -> Any:
+    """A few elementwise operators follow their inputs' strides, and their steps do not."""
+    if isinstance(result, FakeTensor) and any(map(has_other_strides, args)):
+        whole = _C.as_inner_steps(lambda: op(*args, **kwargs))
+        strides = [*map(example_of, whole.stride())]
+        if strides != [*map(example_of, result.stride())] and has_other_strides(whole):
+            with mode:
+                return _C.as_inner_steps(lambda: in_order(result, strides))
+    return _with_cards_strides(mode, op, args, kwargs, result)
 
 
 def _route_of_call(op: Any, args: Args, kwargs: Kwargs) -> _C.Route | None:
@@ -113,15 +206,22 @@ def _own_steps(mode: Any, op: OpOverload, args: Args, kwargs: Kwargs) -> Any:
         return op._op_dk(DispatchKey.PrivateUse1, *args, **kwargs)
 
 
-def _rehearse_steps(op: OpOverload, args: Args, kwargs: Kwargs) -> None:
-    """The npu would run PyTorch's C++ composite, whose steps are not those of the fake kernel."""
+def _rehearse_steps(op: OpOverload, args: Args, kwargs: Kwargs) -> Any:
+    """The npu would run a C++ composite, whose steps are not those of the fake kernel.
+
+    Gives stand-ins for its results, or None if a step needs values.
+    """
     mode = FakeTensorMode(allow_non_fake_inputs=True)
     args, kwargs = _stand_ins(mode, (args, kwargs))
     key = DispatchKey.CompositeExplicitAutogradNonFunctional
-    if not _has_kernel(op, key):
+    if op in _OWN_COMPOSITES:
+        key = DispatchKey.PrivateUse1
+    elif not _has_kernel(op, key):
         key = DispatchKey.CompositeExplicitAutograd
+    results = []
     with _disable_current_modes(), mode, torch._C._AutoDispatchBelowAutograd():
-        _C.until_values_are_needed(lambda: op._op_dk(key, *args, **kwargs))
+        _C.until_values_are_needed(lambda: results.append(op._op_dk(key, *args, **kwargs)))
+    return results[0] if results else None
 
 
 def _is_symbolic(value: object) -> bool:
@@ -135,23 +235,10 @@ def _stand_ins(mode: FakeTensorMode, values: Any) -> Any:
 
     def stand_in(value: Any) -> Any:
         if not isinstance(value, FakeTensor) or value.layout != torch.strided:
-            return _example_of(value)
-        sizes, strides = ([*map(_example_of, each)] for each in (value.shape, value.stride()))
+            return example_of(value)
+        sizes, strides = ([*map(example_of, each)] for each in (value.shape, value.stride()))
         meta = torch.empty_strided(sizes, strides, dtype=value.dtype, device="meta")
         return FakeTensor(mode, meta, value.fake_device)
 
     with _disable_current_modes():
         return tree_map(stand_in, values)
-
-
-def _example_of(value: Any) -> Any:
-    if not isinstance(value, torch.types.py_sym_types):
-        return value
-    node = value.node
-    if node.hint is not None:
-        return node.hint
-    # It depends on values. 2 is the least size that is no special case.
-    hints = {
-        symbol: node.shape_env.backed_var_to_val.get(symbol, 2) for symbol in node.expr.free_symbols
-    }
-    return node.pytype(node.expr.subs(hints))

@@ -125,7 +125,9 @@ def test_complex_tensors_need_jit_compile_off(chip, make):
 
 
 CHANNELS_LAST = {
-    "Only c10::MemoryFormat::Contiguous": lambda x, f: torch.empty_like(x, memory_format=f),
+    "Only c10::MemoryFormat::Contiguous": lambda x, f: torch.empty(
+        x.shape, device="npu", memory_format=f
+    ),
     "Only contiguous_format or preserve_format": lambda x, f: x.to(memory_format=f),
     "NPU contiguous operator only": lambda x, f: x.contiguous(memory_format=f),
     "Only contiguous_format or": lambda x, f: x.cpu().to("npu", memory_format=f),

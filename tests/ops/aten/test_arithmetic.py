@@ -29,7 +29,8 @@ def assert_same(name, left, right, **options):
         return
     result = getattr(on_npu[0], name)(on_npu[1], **options)
     assert (result is on_npu[0]) == name.endswith("_")
-    assert result.stride() == expected.stride()
+    strides = (expected if name.endswith("_") else torch.empty(expected.shape)).stride()
+    assert result.stride() == strides
     torch.testing.assert_close(result.cpu(), expected, rtol=0, atol=0, equal_nan=True)
     assert (result.cpu().signbit() == expected.signbit())[~expected.isnan()].all()
 

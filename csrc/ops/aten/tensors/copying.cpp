@@ -18,7 +18,6 @@
 #include "ops/framework/call.h"
 #include "ops/framework/tensors.h"
 #include "runtime/kernel_scope.h"
-#include "runtime/memory/layout.h"
 #include "runtime/plain_tensor.h"
 
 namespace foothill::ops {
@@ -104,10 +103,7 @@ Tensor& copy(Tensor& self, const Tensor& source, bool /*non_blocking*/) {
 Tensor to_copy(const Tensor& self, optional<at::ScalarType> dtype, optional<at::Layout> layout,
                optional<at::Device> device, optional<bool> pin_memory, bool non_blocking,
                optional<at::MemoryFormat> format) {
-  Tensor result =
-      at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking, format);
-  runtime::inherit_format(result, self);
-  return result;
+  return at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking, format);
 }
 
 Tensor contiguous(const Tensor& self, at::MemoryFormat format) {

@@ -12,6 +12,7 @@
 #include "ops/framework/storage_copies.h"
 #include "ops/framework/tensors.h"
 #include "runtime/device/device.h"
+#include "runtime/kernel_scope.h"
 #include "runtime/memory/layout.h"
 #include "runtime/memory/storage.h"
 
@@ -27,7 +28,7 @@ using std::optional;
 template <class Make>
 Tensor factory(optional<at::Device> device, optional<bool> pin_memory, const Make& make) {
   if (pin_memory.value_or(false)) {
-    runtime::fail("empty", kOpsParam, "Only dense CPU tensors can be pinned");
+    runtime::fail("empty", kOpsNotSupport, "Only dense CPU tensors can be pinned");
   }
   Tensor tensor = make(runtime::resolve_device(device).index());
   dispatch::check_new_dtype("empty", tensor.scalar_type());
@@ -95,11 +96,22 @@ Tensor clone(const Tensor& self, optional<at::MemoryFormat> memory_format) {
 Tensor empty_like(const Tensor& self, optional<at::ScalarType> dtype, optional<at::Layout> layout,
                   optional<at::Device> device, optional<bool> pin_memory,
                   optional<at::MemoryFormat> memory_format) {
+  if (device.value_or(self.device()).is_privateuseone() &&
+      (dispatch::ignores_memory_format("empty_like", memory_format) ||
+       (has_private_format(self) && !runtime::KernelScope::active()))) {
+    memory_format = at::MemoryFormat::Contiguous;
+  }
   Tensor result = at::native::empty_like(self, dtype, layout, device, pin_memory, memory_format);
   if (result.is_privateuseone() && has_private_format(self)) {  // Padding is zeroed.
     dispatch::launch("empty_like", {}, {result}, [&] { runtime::inherit_format(result, self); });
   }
   return result;
+}
+
+// PyTorch's would keep the strides of self.
+Tensor index_put_into_copy(const Tensor& self, const c10::List<optional<Tensor>>& indices,
+                           const Tensor& values, bool accumulate) {
+  return self.clone(at::MemoryFormat::Contiguous).index_put_(indices, values, accumulate);
 }
 
 // Copy-on-write needs the storage's one write callback, which watches for writes.
@@ -116,6 +128,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("empty_like", TORCH_FN(empty_like));
   m.impl("_efficientzerotensor", TORCH_FN(efficient_zero));
   m.impl("clone", TORCH_FN(clone));
+  m.impl("index_put", TORCH_FN(index_put_into_copy));
   m.impl("_lazy_clone", TORCH_FN(lazy_clone));
 }
 

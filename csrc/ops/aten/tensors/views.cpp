@@ -14,10 +14,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "chips/rules/formats.h"
 #include "ops/framework/call.h"
 #include "ops/framework/tensors.h"
 #include "runtime/memory/layout.h"
 #include "runtime/report/findings.h"
+#include "runtime/rules.h"
 
 namespace foothill::ops {
 namespace {
@@ -61,10 +63,7 @@ bool outgrows_format(const Tensor& self, size_t rank) {
 Tensor as_strided(const Tensor& self, at::IntArrayRef sizes, at::IntArrayRef strides,
                   optional<int64_t> offset) {
   if (runtime::recording_findings() && outgrows_format(self, sizes.size())) {
-    runtime::record_finding(
-        runtime::FindingKind::kUpstreamDefect, "as_strided",
-        "this view is a copy on the card, so writes to it do not reach the original",
-        "Cast the tensor to its base format before changing its rank.");
+    runtime::apply_rule("as_strided", chips::rules::kViewOutgrowsFormat);
   }
   return at::cpu::as_strided(self, sizes, strides, offset);
 }
@@ -72,9 +71,9 @@ Tensor as_strided(const Tensor& self, at::IntArrayRef sizes, at::IntArrayRef str
 const Tensor& as_strided_in_place(const Tensor& self, c10::SymIntArrayRef sizes,
                                   c10::SymIntArrayRef strides, optional<c10::SymInt> offset) {
   if (outgrows_format(self, sizes.size())) {
-    runtime::refuse("as_strided_", kPtaNotSupport,
-                    c10::str("a tensor in ", chips::name_of(runtime::format_of(self)),
-                             " cannot change to rank ", sizes.size(), " in place"));
+    runtime::apply_rule(
+        "as_strided_", chips::rules::kViewInPlaceOutgrowsFormat,
+        c10::str("rank ", sizes.size(), " for ", chips::name_of(runtime::format_of(self))));
   }
   return at::native::as_strided__symint(self, sizes, strides, std::move(offset));
 }

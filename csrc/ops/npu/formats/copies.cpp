@@ -3,12 +3,12 @@
 
 #include <optional>
 
+#include "chips/rules/formats.h"
 #include "ops/framework/encoding.h"
 #include "ops/framework/storage_copies.h"
 #include "ops/npu/formats/operators.h"
 #include "runtime/machine.h"
 #include "runtime/memory/layout.h"
-#include "runtime/report/findings.h"
 
 namespace foothill::ops::formats {
 namespace {
@@ -69,13 +69,18 @@ Tensor cast_with_aclop(const Call& call, const Tensor& self, const Request& requ
   return copy_storage(self, runtime::reformatted(call.op(), from, format));
 }
 
+// Without a customize_dtype, the front end passes the tensor's own.
+bool blocks_one_row(const Call& call, const Tensor& self, const Request& request) {
+  const at::ScalarType dtype = self.scalar_type();
+  return chips::is_nz(request.format) && self.dim() == 2 && self.size(0) == 1 &&
+         (dtype == at::kHalf || dtype == at::kBFloat16) &&
+         (!request.customize_dtype ||
+          encoding_named(call, "customize_dtype", *request.customize_dtype) == encoding_of(dtype));
+}
+
 Tensor convert(const Call& call, const Tensor& self, const Request& request) {
   const Format from = runtime::format_of(self);
-  if (runtime::recording_findings()) {
-    call.record(runtime::FindingKind::kFormatConversion,
-                c10::str("copies ", name_of(from), " to ", name_of(request.format)),
-                "Cast weights once, outside the loop.");
-  }
+  call.record(chips::rules::kFormatCastCopies);
   if (request.customize_dtype) call.require(chips::kAclnnFormatCast, kPtaNotSupport);
   if (!runtime::supports(chips::kAclnnFormatCast)) return cast_with_aclop(call, self, request);
 
@@ -85,11 +90,12 @@ Tensor convert(const Call& call, const Tensor& self, const Request& request) {
     const bool reshaped = self.sizes() != at::IntArrayRef(runtime::layout_of(self).sizes);
     if (!has_pair || strided_private || reshaped) return cast_with_aclop(call, self, request);
   } else {
-    call.refuse_unless(!strided_private, kOpsNotSupport, "a tensor in ", name_of(from),
-                       " must be contiguous on ", runtime::settings().chip.name);
-    call.refuse_unless(has_pair, kPtaAcl, runtime::settings().chip.name,
-                       " converts only between ND and FRACTAL_NZ, but got ", name_of(from), " to ",
+    call.refuse_unless(!strided_private, chips::rules::kFormatCastOfStridedPrivate, name_of(from),
+                       " with strides ", self.strides());
+    call.refuse_unless(has_pair, chips::rules::kFormatCastPair, name_of(from), " to ",
                        name_of(request.format));
+    call.refuse_unless(!blocks_one_row(call, self, request), chips::rules::kFormatCastOfOneRow,
+                       self.sizes());
   }
   return copy_in_layout(self, aclnn_layout(call, self, request));
 }
