@@ -13,6 +13,8 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 
+from foothill.npu._start import forget_fork
+
 LIMIT_SECONDS = 120
 
 # The tests use today's names for the collectives. PyTorch 2.10 has only the earlier ones.
@@ -33,6 +35,7 @@ def run_ranks(size, body, *, backend="hccl", timeout=60, bind_device=False, exit
     """Returns what `body(rank, size)` gave on each rank, or fails with the ranks' tracebacks."""
 
     def main(rank, folder):
+        forget_fork()
         os.environ.update(GLOO_SOCKET_IFNAME="lo", RANK=str(rank))
         torch.set_num_threads(1)
         device = torch.device("npu", rank % torch.npu.device_count())

@@ -15,6 +15,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from foothill import _C
+from foothill.npu._start import forget_fork
 from foothill.report.journal import Collector
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -52,7 +53,12 @@ def run_python(code, **options):
 
 def in_fork(body):
     """Runs what would change this process for good in a copy of it, which costs no imports."""
-    process = multiprocessing.get_context("fork").Process(target=body)
+
+    def main():
+        forget_fork()
+        body()
+
+    process = multiprocessing.get_context("fork").Process(target=main)
     process.start()
     process.join(120)
     process.kill()

@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.multiprocessing as mp
 import torch_npu
+from support import in_fork, use_chip
 from torch.utils.data import DataLoader
 from torch.utils.dlpack import DLDeviceType
 
@@ -19,11 +20,8 @@ def test_a_queue_carries_copies_that_outlive_the_sender():
         parameter = torch.nn.Parameter(torch.ones(2, device="npu"))
         queue.put((base, base.t()[1:], parameter, torch.empty(0, 2, device="npu")))
 
-    fork = mp.get_context("fork")
-    queue = fork.Queue()
-    sender = fork.Process(target=send, args=(queue,), daemon=True)
-    sender.start()
-    sender.join(60)
+    queue = mp.get_context("fork").Queue()
+    in_fork(lambda: send(queue))
     base, view, parameter, empty = queue.get(timeout=10)
     assert (base.device, base.dtype) == (torch.device("npu:1"), torch.float16)
     assert base.flatten().tolist() == list(range(12))
@@ -41,6 +39,7 @@ def test_cpu_tensors_still_share_memory():
 
 @pytest.mark.parametrize("batch_size", [None, 4])
 def test_data_loader_workers_return_npu_tensors(batch_size):
+    use_chip("A2", lenient=True)  # A card refuses forked workers.
     rows = torch.randn(8, 5)
     loader = DataLoader(
         list(rows.npu()), batch_size, num_workers=2, timeout=60, multiprocessing_context="fork"

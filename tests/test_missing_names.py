@@ -42,14 +42,14 @@ def test_no_listed_name_exists():
 @pytest.mark.parametrize(
     ("code", "error", "name"),
     [
-        ("torch.npu.mstx.mark('step')", AttributeError, "npu.mstx"),
+        ("torch.npu.npurt()", AttributeError, "npu.npurt"),
         ("torch.npu.memory.MemPool", AttributeError, "npu.memory.MemPool"),
-        ("torch_npu.optim.NpuFusedSGD", AttributeError, "optim"),
-        ("from torch_npu import optim", ImportError, "optim"),
-        ("from torch.npu import mstx", ImportError, "npu.mstx"),
+        ("torch_npu.asd.asd", AttributeError, "asd"),
+        ("from torch_npu import asd", ImportError, "asd"),
+        ("from torch.npu import npurt", ImportError, "npu.npurt"),
         ("from torch_npu.contrib.module import Mish", ImportError, "contrib.module.Mish"),
-        ("from torch_npu.optim import NpuFusedAdamW", ModuleNotFoundError, "optim"),
-        ("import torch_npu.optim.npu_fused_sgd", ModuleNotFoundError, "optim"),
+        ("from torch_npu.asd import checksum", ModuleNotFoundError, "asd"),
+        ("import torch_npu.asd.checksum", ModuleNotFoundError, "asd"),
         ("import torch.npu.amp.common", ModuleNotFoundError, "npu.amp.common"),
         ("importlib.import_module('torch_npu.utils.dlpack')", ModuleNotFoundError, "utils.dlpack"),
     ],
@@ -64,24 +64,24 @@ def test_the_error_keeps_its_type_and_is_one_gap(so_far, code, error, name):
 @pytest.mark.parametrize(
     "question",
     [
-        "hasattr(torch.npu, 'mstx')",
-        "getattr(torch_npu.npu, 'mstx', None)",
-        "importlib.util.find_spec('torch_npu.npu.mstx')",
+        "hasattr(torch.npu, 'npurt')",
+        "getattr(torch_npu.npu, 'npurt', None)",
+        "importlib.util.find_spec('torch_npu.npu.npurt')",
     ],
 )
 def test_a_question_is_answered_no_and_is_a_gap(so_far, question):
     execute(f"assert not {question}")
-    assert gaps(so_far()) == [("torch_npu.npu.mstx", 2, 1)]
+    assert gaps(so_far()) == [("torch_npu.npu.npurt", 2, 1)]
 
 
 @pytest.mark.parametrize(
     ("code", "error"),
     [
         ("torch.npu.nvtx", AttributeError),
-        ("torch_npu.mstx", AttributeError),
+        ("torch_npu.npurt", AttributeError),
         ("from torch_npu.contrib import nothing", ImportError),
         ("import torch_npu.nothing", ModuleNotFoundError),
-        ("import optim", ModuleNotFoundError),
+        ("import asd", ModuleNotFoundError),
     ],
 )
 def test_what_a_card_lacks_too_is_a_plain_error(so_far, code, error):
@@ -101,10 +101,10 @@ def test_a_probe_by_pytorch_is_no_gap_but_one_by_a_library_is(so_far):
 def test_a_question_in_compiled_code_is_a_gap(so_far):
     @torch.compile(backend="eager", fullgraph=True)
     def step(x):
-        return x + (1 if hasattr(torch.npu, "mstx") else 2)
+        return x + (1 if hasattr(torch.npu, "npurt") else 2)
 
     assert step(torch.zeros(1, device="npu")).item() == 2
-    assert {name for name, _, _ in gaps(so_far())} == {"torch_npu.npu.mstx"}
+    assert {name for name, _, _ in gaps(so_far())} == {"torch_npu.npu.npurt"}
 
 
 def test_scanning_and_patching_modules_is_no_gap(so_far, monkeypatch):
@@ -112,7 +112,7 @@ def test_scanning_and_patching_modules_is_no_gap(so_far, monkeypatch):
         assert [name for name, _ in inspect.getmembers(module)] == dir(module)
         doctest.DocTestFinder().find(module)
     execute("from torch_npu.contrib.module import *; from torch.npu import *")
-    assert pickle.whichmodule(object(), "mstx") == "__main__"
+    assert pickle.whichmodule(object(), "npurt") == "__main__"
     with mock.patch("torch.npu.utilization", create=True, return_value=7):
         assert torch.npu.utilization() == 7
     monkeypatch.setattr(torch.npu, "ipc_collect", list, raising=False)
@@ -121,8 +121,8 @@ def test_scanning_and_patching_modules_is_no_gap(so_far, monkeypatch):
 
 
 def test_a_program_may_bring_its_own_module(so_far, monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch_npu.optim", own := ModuleType("torch_npu.optim"))
-    from torch_npu import optim
+    monkeypatch.setitem(sys.modules, "torch_npu.asd", own := ModuleType("torch_npu.asd"))
+    from torch_npu import asd
 
-    assert optim is own
+    assert asd is own
     assert gaps(so_far()) == []

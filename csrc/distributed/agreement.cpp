@@ -88,12 +88,6 @@ void check_agreement(const Link& link, std::span<const Declaration> declarations
 
 void check_match(const Link& link, Operation own, int sender, const Intent& sent, int receiver,
                  const Intent& expected) {
-  if (sent.root != expected.root) {
-    fail_group(name_of(own), runtime::kDistParam,
-               c10::str(link.name({sender}), " sends with tag ", sent.root, ", but ",
-                        link.name({receiver}), " expects tag ", expected.root,
-                        " first; tags that are equal modulo 2**29 share their order"));
-  }
   const bool same_dtype = sent.dtype == expected.dtype;
   if (same_dtype && sent.elements == expected.elements) return;
   fail_group(

@@ -34,8 +34,8 @@ struct Intent {
   Operation operation;
   c10::ScalarType dtype = c10::ScalarType::Byte;
   Reduction reduction = Reduction::kNone;
-  bool last = true;      // False if more tensors of a coalesced call follow.
-  int32_t root = 0;      // Or the tag of a send or a receive.
+  bool last = true;  // False if more tensors of a coalesced call follow.
+  int32_t root = 0;
   int64_t elements = 0;  // Zero where the ranks' tensors may differ in size.
 
   bool operator==(const Intent&) const = default;

@@ -15,7 +15,7 @@ constexpr size_t kOpeningDataBytes = size_t{64} << 10;
 // costs wake-ups of Gloo's thread, so smaller chunks are slower.
 constexpr size_t kChunkBytes = size_t{4} << 20;
 
-// The low two bits of a tag on the wire. The others are the user's tag.
+// The tags on the wire.
 enum Channel { kOffer, kAnswer, kData, kCollectives };
 
 bool fits_opening(Bytes bytes) {
@@ -53,10 +53,6 @@ Communicator::Communicator(std::unique_ptr<Wire> wire, int rank, std::vector<uin
     : link_(std::move(wire), rank, std::move(global_ranks)),
       declaration_bytes_(sizeof(Intent) + 2 * sizeof(int64_t) * link_.size()) {
   for (int step = 1; step < link_.size(); ++step) peers_.push_back((rank + step) % link_.size());
-}
-
-int Communicator::wire_tag(int tag) {
-  return static_cast<int>(static_cast<unsigned>(tag) % (1U << 29) * 4);
 }
 
 Bytes Communicator::opening(std::vector<std::byte>& box, int rank) const {
@@ -217,10 +213,8 @@ void Communicator::all_reduce_in_slices(const Exchange& exchange) {
 }
 
 // The receiver answers an offer with its own intent, so that both ends learn of a difference.
-void Communicator::send(const Intent& intent, Bytes data, int peer, int tag, Timeout timeout) {
-  const auto round = [&](Channel channel) {
-    return Round(link_, "send", timeout, wire_tag(tag) + channel);
-  };
+void Communicator::send(const Intent& intent, Bytes data, int peer, Timeout timeout) {
+  const auto round = [&](Channel channel) { return Round(link_, "send", timeout, channel); };
   Intent offer = intent;
   Intent answer{};
   round(kOffer).send(bytes_of(offer), peer).finish();
@@ -229,10 +223,8 @@ void Communicator::send(const Intent& intent, Bytes data, int peer, int tag, Tim
   round(kData).send(data, peer).finish();
 }
 
-int Communicator::receive(const Intent& intent, Bytes data, int peer, int tag, Timeout timeout) {
-  const auto round = [&](Channel channel) {
-    return Round(link_, "recv", timeout, wire_tag(tag) + channel);
-  };
+int Communicator::receive(const Intent& intent, Bytes data, int peer, Timeout timeout) {
+  const auto round = [&](Channel channel) { return Round(link_, "recv", timeout, channel); };
   Intent offer{};
   Intent answer = intent;
   const int sender = round(kOffer).receive(bytes_of(offer), peer).finish();

@@ -25,12 +25,9 @@ class Communicator {
   // After a disagreement nothing has been written, and the group is still in step.
   void collective(const Intent& intent, PerRank sends, const PerRank& receives, Timeout timeout);
 
-  // One at a time for each peer and tag, beside collectives. receive() returns the sender.
-  void send(const Intent& intent, Bytes data, int peer, int tag, Timeout timeout);
-  int receive(const Intent& intent, Bytes data, int peer, int tag, Timeout timeout);
-
-  // Tags that are equal here share their order.
-  static int wire_tag(int tag);
+  // One at a time for each peer, beside collectives. receive() returns the sender.
+  void send(const Intent& intent, Bytes data, int peer, Timeout timeout);
+  int receive(const Intent& intent, Bytes data, int peer, Timeout timeout);
 
  private:
   struct Exchange;

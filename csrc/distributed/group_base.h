@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "dispatch/launch.h"
+#include "distributed/card_rules.h"
 #include "distributed/lanes.h"
 #include "distributed/step.h"
 #include "distributed/work.h"
@@ -56,16 +57,22 @@ class GroupBase : public c10d::Backend {
   void setSequenceNumberForGroup() override {}
   uint64_t getSequenceNumberForGroup() override { return collectives_; }
 
+  // As on the card, tags choose nothing.
   Handle send(Tensors& tensors, int peer, int tag) override {
-    return transfer(Operation::kSend, tensors, other_rank(Operation::kSend, "dst", peer), tag);
+    check_message(Operation::kSend, tensors, tag);
+    return transfer(Operation::kSend, tensors, other_rank(Operation::kSend, "dst", peer));
   }
   Handle recv(Tensors& tensors, int peer, int tag) override {
-    return transfer(Operation::kRecv, tensors, other_rank(Operation::kRecv, "src", peer), tag);
+    check_message(Operation::kRecv, tensors, tag);
+    return transfer(Operation::kRecv, tensors, other_rank(Operation::kRecv, "src", peer));
   }
-  Handle recvAnysource(Tensors& tensors, int tag) override {
-    return transfer(Operation::kRecv, tensors, kAnyRank, tag);
+  Handle recvAnysource(Tensors& tensors, int /*tag*/) override {
+    CardRules(Operation::kRecv).from_any_rank();
+    return transfer(Operation::kRecv, tensors, kAnyRank);
   }
 
+  // So batch_isend_irecv returns one handle for all of its messages.
+  bool supportsCoalescing() const override { return true; }
   void startCoalescing() override { batch_.emplace(); }
   Handle endCoalescing() override {
     auto batch = std::exchange(batch_, std::nullopt).value_or(std::vector<Handle>());
@@ -172,9 +179,7 @@ class GroupBase : public c10d::Backend {
     }
   }
 
-  Lane lane(Lane::Kind kind, int peer = 0, int tag = 0) const {
-    return {communicator_.get(), kind, peer, tag};
-  }
+  Lane lane(Lane::Kind kind, int peer = 0) const { return {communicator_.get(), kind, peer}; }
 
   std::function<bool(const Lane&)> own_lanes() const {
     return [this](const Lane& busy) { return busy.group == communicator_.get(); };
@@ -192,26 +197,29 @@ class GroupBase : public c10d::Backend {
     return layout.rank(name, peer);
   }
 
-  Handle transfer(Operation operation, const Tensors& tensors, int peer, int tag) {
+  void check_message(Operation operation, const Tensors& tensors, int tag) const {
+    CardRules(operation).message(Layout(operation, 1).only(tensors), tag, batch_.has_value());
+  }
+
+  Handle transfer(Operation operation, const Tensors& tensors, int peer) {
     const Layout layout(operation, 1);
     const at::Tensor& tensor = layout.only(tensors);
     const bool sending = operation == Operation::kSend;
     const Side data = layout.all_ranks(tensor);
-    Step step =
-        whole({layout, sending ? data : layout.nothing(), sending ? layout.nothing() : data},
-              tensor, tag);
+    Step step = whole(
+        {layout, sending ? data : layout.nothing(), sending ? layout.nothing() : data}, tensor);
     auto body = [=, communicator = communicator_,
                  timeout = bounded(options_->timeout)](std::span<Step> steps) {
       const Intent& intent = steps.front().intent;
       std::optional<int> sender;
       steps.front().with_memory([&](const PerRank& sends, const PerRank& receives) {
-        if (sending) return communicator->send(intent, sends.front(), peer, tag, timeout);
-        sender = communicator->receive(intent, receives.front(), peer, tag, timeout);
+        if (sending) return communicator->send(intent, sends.front(), peer, timeout);
+        sender = communicator->receive(intent, receives.front(), peer, timeout);
       });
       return sender;
     };
     return start(name_of(operation), {std::move(step)}, tensors,
-                 lane(sending ? Lane::kSends : Lane::kReceives, peer, Communicator::wire_tag(tag)),
+                 lane(sending ? Lane::kSends : Lane::kReceives, peer),
                  /*caller_waits=*/false, std::move(body));
   }
 

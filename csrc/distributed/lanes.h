@@ -16,7 +16,6 @@ struct Lane {
   const void* group;
   Kind kind;
   int peer = 0;
-  int tag = 0;
 
   auto operator<=>(const Lane&) const = default;
 };

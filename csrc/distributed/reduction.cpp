@@ -104,6 +104,9 @@ bool can_reduce(Reduction reduction, c10::ScalarType dtype) {
     case Short:
     case Int:
     case Long:
+    case UInt16:
+    case UInt32:
+    case UInt64:
       return true;
     case Half:
     case BFloat16:
@@ -131,6 +134,12 @@ void reduce(Reduction reduction, c10::ScalarType dtype, Operands operands,
       return reduce_as<int32_t>(reduction, operands, result);
     case Long:
       return reduce_as<int64_t>(reduction, operands, result);
+    case UInt16:
+      return reduce_as<uint16_t>(reduction, operands, result);
+    case UInt32:
+      return reduce_as<uint32_t>(reduction, operands, result);
+    case UInt64:
+      return reduce_as<uint64_t>(reduction, operands, result);
     case Half:
       return reduce_as<float>(reduction, operands, result, kernels::Precision::kFloat16);
     case BFloat16:

@@ -5,6 +5,7 @@
 
 #include "chips/capabilities.h"
 #include "chips/environment.h"
+#include "runtime/device/start.h"
 #include "runtime/errors.h"
 
 namespace foothill::runtime {
@@ -144,6 +145,7 @@ void switch_chip(std::string_view name, bool lenient) {
   machine().settings.chip = chips::find_chip(name);
   machine().settings.lenient = lenient;
   machine().reset_options();
+  forget_fork();
 }
 
 }  // namespace foothill::runtime

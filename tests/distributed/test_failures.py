@@ -58,7 +58,7 @@ def test_messages_name_ranks_by_their_numbers_in_the_world(rank, size):
     with raises("rank 1 sends 9 elements of float32, but rank 2 expects 4 elements", "ERR02003"):
         dist.send(ones(9), 2, pair) if rank == 1 else dist.recv(ones(4), 1, pair)
     with raises("dtype .*of int32, but rank 2 expects 4 elements of float32", "ERR02002"):
-        dist.send(ones(4, torch.int32), 2, pair) if rank == 1 else dist.recv(ones(4), None, pair)
+        dist.send(ones(4, torch.int32), 2, pair) if rank == 1 else dist.recv(ones(4), 1, pair)
     dist.barrier(pair)
 
 
@@ -85,11 +85,13 @@ def test_a_dead_rank_makes_the_others_raise(when, count):
 
 
 def test_a_dead_peer_ends_a_receive():
+    use_chip("A2", lenient=True)
+
     def body(rank, size):
         if rank == 1:
             dist.recv(ones(1), 0)
             os._exit(3)
-        from_anyone = dist.irecv(ones(1), tag=1)
+        from_anyone = dist.irecv(ones(1))
         dist.send(ones(1), 1)
         with raises("recv.* lost the connection to", "ERR02200"):
             dist.recv(ones(1), 1)
@@ -100,6 +102,8 @@ def test_a_dead_peer_ends_a_receive():
 
 
 def test_a_receive_from_any_rank_ends_when_the_last_has_died():
+    use_chip("A2", lenient=True)
+
     def body(rank, size):
         if rank == 1:
             os._exit(3)
@@ -220,12 +224,6 @@ def test_a_timeout_may_be_centuries(timeout):
     run_ranks(2, body)
 
 
-@on_ranks(2)
-def test_tags_that_share_a_channel_are_not_confused(rank, size):
-    with raises(f"sends with tag 1, but rank 1 expects tag {2**29 + 1}", "ERR02001"):
-        dist.recv(ones(1), 0, tag=2**29 + 1) if rank else dist.send(ones(1), 1, tag=1)
-
-
 @on_ranks(4)
 def test_silent_ranks_are_named_at_the_timeout(rank, size):
     hasty = dist.new_group()
@@ -256,15 +254,15 @@ def test_a_wait_may_time_out_while_the_work_goes_on(rank, size):
 @on_ranks(2)
 def test_destroying_a_group_delivers_sends_and_ends_open_receives(rank, size):
     group, x = dist.new_group(), ones(1) * rank
-    never_sent = dist.irecv(ones(1), group=group, tag=1)
     if rank == 1:
         dist.isend(x, 0, group)
     else:
         time.sleep(0.1)
         dist.recv(x, 1, group)
+    never_sent = dist.irecv(ones(1), 1 - rank, group)
     dist.destroy_process_group(group)
     assert x.item() == 1
-    with raises("(closed when it was destroyed|lost the connection to any rank)", "ERR02200"):
+    with raises("(closed when it was destroyed|lost the connection to rank)", "ERR02200"):
         never_sent.wait()
 
 

@@ -66,8 +66,7 @@ def test_options_and_communicator_names(rank, size):
 
     names = {backend_of(each).get_hccl_comm_name(rank) for each in (options, None, None)}
     assert len(names | {"experts"}) == 4
-    with pytest.raises(TypeError, match=r"must be ProcessGroupHCCL\.Options"):
-        backend_of(dist.ProcessGroupGloo._Options())
+    assert backend_of(dist.ProcessGroupGloo._Options()).options.hccl_config == {}
     with pytest.raises(RuntimeError, match=r"rank 2 .* a group of size 2"):
         dist.ProcessGroupHCCL(dist.HashStore(), 2, 2)
 

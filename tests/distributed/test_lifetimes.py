@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 import torch_npu
 from ranks import on_ranks
+from support import use_chip
 
 COUNT = 1 << 16
 
@@ -115,6 +116,7 @@ def test_freed_memory_is_neither_read_nor_written(rank, size):
 
 @on_ranks(2)
 def test_a_result_follows_the_bytes_that_a_resize_keeps(rank, size):
+    use_chip("A2", lenient=True)
     gate = dist.new_group()
 
     def after(*counts, step=1):

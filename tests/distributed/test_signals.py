@@ -35,7 +35,7 @@ def test_ctrl_c_ends_any_wait_and_closes_the_group(rank, size):
         lambda group: dist.all_reduce(x, group=group),
         lambda group: dist.barrier(group),
         lambda group: dist.send(x, 1, group),
-        lambda group: dist.recv(x, None, group),
+        lambda group: dist.recv(x, 1, group),
         lambda group: pending(group).wait(),
         lambda group: pending(group).get_future().wait(),
         lambda group: pending(group).get_future().then(lambda done: done.value()).wait(),

@@ -17,6 +17,7 @@ SLOW_MODULES = """
     torch._inductor.codegen.cpu_device_op_overrides torch.distributed.fsdp
     torch.distributed.pipelining torch.distributed.tensor._random torch.utils.cpp_extension
     torch.distributed.fsdp.sharded_grad_scaler torch.utils._device torch.utils._triton
+    torch.distributed.nn.functional torch.nn.attention.flex_attention
 """
 WATCHED = {"torch", "sys", "os", "builtins", "atexit", "signal", "multiprocessing", "threading"}
 # Importing anything changes these.

@@ -13,7 +13,8 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch_npu
-from support import findings, in_fork, use_chip
+from ranks import run_ranks
+from support import findings, in_fork, run_python, use_chip
 from torch import nn
 from torch.utils.dlpack import DLDeviceType
 
@@ -102,6 +103,41 @@ def test_operator_calls():
 def test_moved_operators():
     with pytest.raises(RuntimeError, match=r"use torch_npu\.npu_swiglu"):
         torch.npu_swiglu(torch.ones(2))
+
+
+def causal_attention(attend, tensors):
+    return attend(*tensors, lambda score, b, h, q, k: torch.where(q >= k, score, -torch.inf))
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_flex_attention():
+    from torch.nn.attention.flex_attention import flex_attention
+
+    on_cpu = [torch.randn(1, 2, 8, 16, requires_grad=True) for _ in range(3)]
+    tensors = [x.detach().npu().requires_grad_() for x in on_cpu]
+    expected = nn.functional.scaled_dot_product_attention(*on_cpu, is_causal=True)
+    result = causal_attention(flex_attention, tensors)
+    torch.testing.assert_close(result.cpu(), expected)
+    for output in (result, expected):
+        output.square().sum().backward()
+    torch.testing.assert_close([x.grad.cpu() for x in tensors], [x.grad for x in on_cpu])
+    with torch.autocast("npu", torch.bfloat16):
+        assert flex_attention(*tensors).dtype == torch.bfloat16
+    with pytest.raises(NotImplementedError, match="backward on CPU"):
+        flex_attention(*on_cpu)
+
+
+def test_loader_workers():
+    code = """
+        import torch
+        from torch.utils.data import DataLoader
+        options = {"num_workers": 1, "multiprocessing_context": "fork"}
+        try:
+            list(DataLoader([1], collate_fn=lambda _: torch.ones(1).npu(), **options))
+        except RuntimeError as error:
+            print("in forked subprocess" in str(error))
+    """
+    assert run_python(code, env={"FOOTHILL_CHIP": "A2"}).stdout == "True\n"
 
 
 def test_module_formats():
@@ -256,6 +292,29 @@ def test_sharded_scaler_overflow():
     in_a_group("hccl", check)
 
 
+def test_gather_arguments():
+    def check():
+        gathered = [None]
+        with pytest.raises(TypeError, match="no argument group_dst"):
+            dist.gather_object("own", gathered, group_dst=0)
+        dist.gather_object("own", gathered, dst=0)
+        assert gathered == ["own"]
+
+    in_a_group("hccl", check)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_all_gather_gradient():
+    from torch.distributed.nn.functional import _all_gather_base
+
+    def check(rank, size):
+        x, weights = torch.ones(2).npu().requires_grad_(), torch.arange(4.0).npu()
+        (_all_gather_base(torch.empty(4).npu(), x) * weights).sum().backward()
+        return x.grad.tolist()
+
+    assert run_ranks(2, check) == [[0, 2], [4, 6]]
+
+
 def test_synchronize(monkeypatch):
     calls = []
     monkeypatch.setattr(_C, "synchronize_groups", lambda: calls.append("groups"))
@@ -279,6 +338,12 @@ def test_dynamo_interface():
 
     with get_interface_for_device("npu").device(1):
         assert torch.npu.current_device() == 1
+
+
+@pytest.mark.parametrize("name", ["npu", "npugraph_ex", "npugraphs"])
+def test_compile_backends(name):
+    with pytest.raises(NotImplementedError, match=f"torch.compile backend '{name}'"):
+        torch._dynamo.lookup_backend(name)(None, [])
 
 
 def test_inductor():
@@ -338,6 +403,16 @@ def test_inductor_saturation():
     use_chip("910A")
     gm, inputs = traced_on("npu")
     assert compile_fx(gm, inputs)(*inputs)[0].tolist() == [torch.finfo().max] * 2
+
+
+def test_inductor_flex_attention():
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    tensors = torch.randn(3, 1, 2, 8, 16)
+    mask = create_block_mask(lambda b, h, q, k: q >= k, None, None, 8, 8, device="npu")
+    result = torch.compile(flex_attention)(*tensors.npu(), block_mask=mask)
+    expected = nn.functional.scaled_dot_product_attention(*tensors, is_causal=True)
+    torch.testing.assert_close(result.cpu(), expected)
 
 
 def test_compiler_caches():

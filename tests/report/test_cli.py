@@ -286,7 +286,6 @@ def test_the_report_covers_children_and_survives_a_kill(tmp_path):
                 torch.ones(1, device="npu").item()
 
         if __name__ == "__main__":
-            work(1)
             if os.fork() == 0:
                 work(10)
                 os._exit(0)
@@ -294,6 +293,7 @@ def test_the_report_covers_children_and_survives_a_kill(tmp_path):
             for method, times in (("fork", 100), ("spawn", 1000)):
                 with multiprocessing.get_context(method).Pool(1) as pool:
                     pool.apply(work, [times])
+            work(1)
             torch.empty(3 << 20, dtype=torch.uint8, device="npu:1")
             os.kill(os.getpid(), signal.SIGKILL)
         """,

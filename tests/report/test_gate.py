@@ -13,6 +13,7 @@ import torch
 import torch_npu
 from support import ROOT, in_fork
 
+from foothill.npu._start import forget_fork
 from foothill.report import gate, recording, terminal
 from foothill.report.journal import Collector
 from foothill.report.model import Kind, Report, parse_kinds
@@ -143,6 +144,7 @@ def test_a_damaged_journal_fails_any_gate(so_far, suffix, damage):
 )
 def test_a_child_that_outlives_the_program(work, seconds_left, expected):
     def live_on():
+        forget_fork()
         work()
         ready.set()
         threading.Event().wait(seconds_left)

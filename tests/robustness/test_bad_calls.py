@@ -48,6 +48,7 @@ SANITIZERS_BAD_ALLOC = re.compile("AddressSanitizer: (allocator is out of|reques
 
 
 def run_trials(trial, spoiled, progress, sender):
+    use_chip("A2")  # This also lets a forked child have the device.
     faulthandler.disable()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)

@@ -12,7 +12,7 @@ import pytest
 import torch
 import torch.multiprocessing as mp
 import torch_npu
-from support import in_fork, run, run_python
+from support import findings, in_fork, run, run_python, use_chip
 from torch import nn
 
 ON = {"FOOTHILL_CHIP": "A2"}
@@ -25,6 +25,97 @@ def small_model():
         *(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.GroupNorm(2, 4), nn.Flatten()),
         nn.Linear(64, 3),
     )
+
+
+def in_a_plain_fork(body):
+    """Unlike in_fork's, this child cannot have the device."""
+    child = mp.get_context("fork").Process(target=body)
+    child.start()
+    child.join()
+    assert child.exitcode == 0, "the captured output has the traceback"
+
+
+def test_a_forked_child_cannot_use_its_parents_device():
+    inherited = [torch.ones(2, device="npu")]
+
+    def child():
+        assert torch.npu.is_available() and torch.npu.device_count() == 2
+        assert torch.npu._is_in_bad_fork() and not torch.npu.is_initialized()
+        torch.manual_seed(0)
+        torch.npu.empty_cache()
+        torch.npu.memory_allocated()
+        layer = nn.Linear(2, 2)
+        layer(torch.ones(2)).sum().backward()
+        for use in [
+            lambda: torch.ones(1).npu(),
+            lambda: inherited[0].sin(),
+            lambda: torch.npu.set_device(0),
+            torch.npu.current_device,
+            torch.npu.get_soc_version,
+            torch.npu.Stream,
+            torch.npu.synchronize,
+            torch.accelerator.synchronize,
+        ]:
+            with pytest.raises(RuntimeError, match="Cannot re-initialize NPU in forked subprocess"):
+                use()
+        inherited.clear()
+
+    in_a_plain_fork(child)
+    assert torch.npu.is_initialized() and inherited[0].sum() == 2
+
+
+def test_a_lenient_child_goes_on_after_one_finding():
+    use_chip("A2", lenient=True)
+    x = torch.ones(2, device="npu")
+    with findings() as found:
+        in_a_plain_fork(lambda: x.sin().cos())
+    assert [(it.kind.value, it.count) for it in found] == [("refusal", 1)]
+
+
+def test_which_questions_start_the_device():
+    code = """
+        import multiprocessing, os, torch, torch_npu.testing.testcase
+
+        def use():
+            try:
+                torch.ones(1, device="npu")
+            except RuntimeError:
+                os._exit(1)
+
+        def stops_children(question):
+            if (parent := os.fork()) == 0:
+                eval(question, vars(torch.npu) | {"torch": torch})
+                child = multiprocessing.get_context("fork").Process(target=use)
+                child.start()
+                child.join()
+                os._exit(10 + child.exitcode)
+            return os.waitstatus_to_exitcode(os.waitpid(parent, 0)[1]) - 10
+
+        for question in input().split():
+            print(stops_children(question), end="")
+    """
+    harmless = [
+        "is_available()",
+        "device_count()",
+        "get_device_name(0)",
+        "torch.manual_seed(1)",
+        "memory_allocated()",
+        "empty_cache()",
+        "set_compile_mode(False)",
+        "is_initialized()",
+    ]
+    starting = [
+        "current_device()",
+        "get_device_name()",
+        "get_device_properties(0)",
+        "is_bf16_supported()",
+        "set_device(1)",
+        "mem_get_info(0)",
+        "get_rng_state()",
+        "torch.empty(0).npu()",
+    ]
+    answers = run_python(code, env=ON, input=" ".join(harmless + starting)).stdout
+    assert answers == "0" * len(harmless) + "1" * len(starting)
 
 
 def test_a_child_forked_after_parallel_work_can_do_its_own():

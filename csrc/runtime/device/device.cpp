@@ -9,6 +9,7 @@
 
 #include "chips/environment.h"
 #include "chips/settings.h"
+#include "runtime/device/start.h"
 #include "runtime/errors.h"
 #include "runtime/report/host_sync.h"
 
@@ -48,6 +49,7 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
 
   c10::Device getDevice() const override { return {kNpu, this_thread_device}; }
   void setDevice(c10::Device device) const override {
+    start_device("set_device");
     this_thread_device = resolve_device(device.index());
   }
   void uncheckedSetDevice(c10::Device device) const noexcept override {
@@ -57,6 +59,7 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
     return {kNpu, std::exchange(this_thread_device, resolve_device(device.index()))};
   }
   void synchronizeDevice(c10::DeviceIndex index) const override {
+    start_device("synchronize");
     resolve_device(index);
     kAsksToWait.record("synchronize");
   }
@@ -69,6 +72,7 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
     return make_stream(resolve_device(device.index()), 0);
   }
   c10::Stream getNewStream(c10::Device device, int /*priority*/) const override {
+    start_device("Stream");
     const c10::DeviceIndex index = resolve_device(device.index());
     return make_stream(index, next_pool_stream(index));
   }

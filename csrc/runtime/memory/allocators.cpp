@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runtime/device/device.h"
+#include "runtime/device/start.h"
 #include "runtime/machine.h"
 #include "runtime/memory/memory.h"
 #include "runtime/memory/prepack.h"
@@ -25,6 +26,7 @@ class NpuAllocator final : public c10::DeviceAllocator {
   c10::DeviceIndex device = kNoDevice;  // Then it serves the current one.
 
   c10::DataPtr allocate(size_t bytes) override {
+    start_device("npu");
     const c10::DeviceIndex index = resolve_device(device);
     void* data = bytes == 0 ? nullptr : memory::allocate(index, bytes);
     return {data, data, release_block, {kNpu, index}};
@@ -86,8 +88,10 @@ c10::Allocator* device_allocator(c10::DeviceIndex device) {
   return &allocators->at(device);
 }
 
-ScratchScope::ScratchScope(c10::DeviceIndex device)
-    : outer_(std::exchange(scratch_device, device)) {}
+ScratchScope::ScratchScope(c10::DeviceIndex device) : outer_(scratch_device) {
+  start_device("npu");
+  scratch_device = device;
+}
 
 ScratchScope::~ScratchScope() {
   scratch_device = outer_;

@@ -10,7 +10,6 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
 from foothill import _C
-from foothill.errors import ErrCode, dist_error
 
 ProcessGroupHCCL = _C.define_process_group(_C)
 
@@ -28,12 +27,9 @@ def register() -> None:
 
 
 def _create_backend(group: Any, given: Any) -> Any:
-    if given is not None and not isinstance(given, ProcessGroupHCCL.Options):
-        raise TypeError(
-            f"pg_options for hccl must be ProcessGroupHCCL.Options, but got {type(given).__name__}"
-            + dist_error(ErrCode.TYPE)
-        )
-    options = ProcessGroupHCCL.Options() if given is None else copy.copy(given)
+    # The real package, too, passes over the options of another backend.
+    is_ours = isinstance(given, ProcessGroupHCCL.Options)
+    options = copy.copy(given) if is_ours else ProcessGroupHCCL.Options()
     options._timeout = group.timeout
     options.group_name = group.group_id
     options.global_ranks_in_group = group.global_ranks_in_group

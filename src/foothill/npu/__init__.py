@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from foothill.npu import _utils, amp, devices, memory, random, streams, utils  # noqa: F401
+from foothill.npu import _utils, aclnn, amp, devices, memory, random, streams, utils  # noqa: F401
 from foothill.npu.amp.autocast_mode import (  # noqa: F401
     get_autocast_dtype,
     is_autocast_enabled,
@@ -13,6 +13,7 @@ from foothill.npu.devices import *  # noqa: F403
 from foothill.npu.graphs import *  # noqa: F403
 from foothill.npu.limits import *  # noqa: F403
 from foothill.npu.memory import *  # noqa: F403
+from foothill.npu.mstx import mstx  # noqa: F401
 from foothill.npu.npu_config import *  # noqa: F403
 from foothill.npu.random import *  # noqa: F403
 from foothill.npu.streams import *  # noqa: F403

@@ -11,7 +11,7 @@ import torch
 
 from foothill import _C
 from foothill.errors import ErrCode, pta_error
-from foothill.npu import _stock
+from foothill.npu import _start, _stock
 from foothill.npu._utils import Device, _get_device_index, existing_index
 
 __all__ = [
@@ -46,27 +46,30 @@ def device_count() -> int:
 
 
 def init() -> None:
-    """Fixes the set of visible devices. The first use of one does the same."""
+    """Starts the device, and fixes the set of visible ones. The first use does the same."""
+    _start.start("init")
     _stock.current_stream(existing_index(None))
 
 
 def is_initialized() -> bool:
-    return _C.devices_in_use()
+    return _start.is_started()
 
 
 def _lazy_init() -> None:
-    """PyTorch calls this before it touches the device. There is nothing to start."""
+    """PyTorch calls this before it first touches the device."""
+    _start.start("npu")
 
 
-def _lazy_call(action: Callable[[], object], **_: Any) -> None:
-    action()
+def _lazy_call(cb: Callable[[], object], **_: Any) -> None:
+    cb()
 
 
 def _is_in_bad_fork() -> bool:
-    return False
+    return bool(_start.is_in_bad_fork())
 
 
 def current_device() -> int:
+    _start.start("current_device")
     return _C.current_device()
 
 
@@ -79,6 +82,7 @@ def set_device(device: Device) -> None:
             f"{device_count()} (FOOTHILL_DEVICES sets it)" + pta_error(ErrCode.VALUE)
         )
     if index >= 0:
+        _start.start("set_device")
         _stock.set_device_index(index)
 
 
@@ -90,7 +94,7 @@ class device:
         self.prev_idx = -1
 
     def __enter__(self) -> None:
-        self.prev_idx = current_device()
+        self.prev_idx = _C.current_device()
         set_device(self.idx)
 
     def __exit__(self, *exception: object) -> None:
@@ -107,6 +111,7 @@ class device_of(device):
 
 def synchronize(device: Device = None) -> None:
     """Waits for asynchronous collectives. All else has finished already."""
+    _start.start("synchronize")
     _stock.synchronize(existing_index(device))
 
 
@@ -115,15 +120,19 @@ def can_device_access_peer(device_id: Device, peer_device_id: Device) -> bool:
 
 
 def get_device_name(device_name: Device = None) -> str:
+    if device_name is None:  # The real package then asks for the current device.
+        _start.start("get_device_name")
     existing_index(device_name)
     return _C.chip_name()
 
 
 def get_soc_version() -> int:
+    _start.start("get_soc_version")
     return _C.soc_version()
 
 
 def is_bf16_supported(including_emulation: bool = False) -> bool:
+    _start.start("is_bf16_supported")
     return _C.supports_bfloat16()
 
 
@@ -175,5 +184,6 @@ class _NPUDeviceProperties:
 
 
 def get_device_properties(device_name: Device = None) -> _NPUDeviceProperties:
+    _start.start("get_device_properties")
     identity = uuid.uuid5(uuid.NAMESPACE_OID, f"foothill npu:{existing_index(device_name)}")
     return _NPUDeviceProperties(_C.chip_name(), _C.device_memory(), identity)

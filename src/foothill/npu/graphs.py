@@ -1,8 +1,6 @@
 """Graph capture, which needs a device queue to record. The names exist to say so."""
 
-from typing import Any, NoReturn
-
-from foothill.errors import not_implemented
+from foothill.errors import missing_class
 
 __all__ = [
     "ExternalEvent",
@@ -18,12 +16,8 @@ __all__ = [
 
 
 def _missing(name: str) -> type:
-    """A class, so that annotations, subclasses and isinstance work until something is captured."""
-
-    def refuse(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
-        not_implemented(f"graph capture (torch.npu.{name}): run the model eagerly")
-
-    return type(name, (), {"__new__": refuse, "__module__": "torch_npu.npu"})
+    what = f"graph capture (torch.npu.{name}): run the model eagerly"
+    return missing_class("torch_npu.npu", name, what)
 
 
 ExternalEvent = _missing("ExternalEvent")

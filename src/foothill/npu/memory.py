@@ -4,7 +4,7 @@ from typing import Any
 
 from foothill import _C
 from foothill.errors import ErrCode, pta_error
-from foothill.npu import _stock
+from foothill.npu import _start, _stock
 from foothill.npu._utils import Device, existing_index
 
 __all__ = [
@@ -36,6 +36,7 @@ def empty_cache() -> None:
 
 def mem_get_info(device: Device = None) -> tuple[int, int]:
     """The bytes that are not reserved, and the device's capacity."""
+    _start.start("mem_get_info")
     return _stock.get_memory_info(existing_index(device))
 
 
@@ -82,6 +83,7 @@ reset_max_memory_cached = reset_peak_memory_stats
 
 
 def set_per_process_memory_fraction(fraction: float, device: Device = None) -> None:
+    _start.start("set_per_process_memory_fraction")
     if not isinstance(fraction, float):
         raise TypeError(f"fraction must be a float, but got {fraction!r}" + pta_error(ErrCode.TYPE))
     if not 0 <= fraction <= 1:
@@ -92,6 +94,7 @@ def set_per_process_memory_fraction(fraction: float, device: Device = None) -> N
 
 
 def get_per_process_memory_fraction(device: Device = None) -> float:
+    _start.start("get_per_process_memory_fraction")
     return _C.memory_fraction(existing_index(device))
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from foothill import _C
 from foothill.errors import ErrCode, pta_error
+from foothill.npu import _start
 
 __all__ = [
     "CubeMathType",
@@ -96,6 +97,7 @@ def set_compile_mode(jit_compile: bool = False) -> None:
 
 
 def is_jit_compile_false() -> bool:
+    _start.start("is_jit_compile_false")
     return not _C.jit_compile()
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import torch
 
 from foothill import _C
+from foothill.npu import _start
 from foothill.npu._utils import Device, existing_index
 
 __all__ = [
@@ -46,14 +47,17 @@ def seed_all() -> None:
 
 
 def initial_seed() -> int:
+    _start.start("initial_seed")
     return _generator().initial_seed()
 
 
 def get_rng_state(device: Device = "npu") -> torch.Tensor:
+    _start.start("get_rng_state")
     return _generator(device).get_state()
 
 
 def get_rng_state_all() -> list[torch.Tensor]:
+    _start.start("get_rng_state_all")
     return [generator.get_state() for generator in default_generators()]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from foothill.errors import ErrCode, pta_error
-from foothill.npu import _stock
+from foothill.npu import _start, _stock
 from foothill.npu._utils import Device, existing_index
 
 __all__ = [
@@ -104,6 +104,7 @@ def _as_npu_stream(stream: torch.Stream, stream_id: int) -> Stream:
 
 
 def current_stream(device: Device = None) -> Stream:
+    _start.start("current_stream")
     current = _stock.current_stream(existing_index(device))
     return _as_npu_stream(current, current.stream_id)
 
@@ -118,10 +119,10 @@ def set_stream(stream: torch.Stream | None) -> None:
 
 
 class StreamContext(contextlib.AbstractContextManager[None]):
-    """A context in which `stream` and its device are current. None changes nothing."""
+    """A context in which a stream and its device are current. None changes nothing."""
 
-    def __init__(self, stream: torch.Stream | None) -> None:
-        self.stream = None if stream is None else checked_stream("stream", stream)
+    def __init__(self, stream_ctx: torch.Stream | None) -> None:
+        self.stream = None if stream_ctx is None else checked_stream("stream", stream_ctx)
         self._to_restore: list[tuple[Stream, Stream]] = []
 
     def __enter__(self) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from foothill import _C
 from foothill.errors import ErrCode, pta_error
-from foothill.npu import _stock
+from foothill.npu import _start, _stock
 from foothill.npu.devices import get_soc_version, is_bf16_supported, synchronize
 
 __all__ = [
@@ -44,6 +44,7 @@ def _version_key(version: str) -> list[int]:
 
 def is_support_inf_nan() -> bool:
     """False in saturation mode, where overflow gives the largest finite value and sets a flag."""
+    _start.start("is_support_inf_nan")
     return not _C.saturates()
 
 

@@ -9,7 +9,16 @@ from foothill import _missing_names, _operators, distributed, npu
 from foothill.compile import checked_graph, inductor
 from foothill.distributed import grad_scaler, rendezvous
 from foothill.formats import modules, storage
-from foothill.patches import exchange, fake_tensors, process, tensors, traced_strides
+from foothill.patches import (
+    collectives,
+    compile_backends,
+    exchange,
+    fake_tensors,
+    flex_attention,
+    process,
+    tensors,
+    traced_strides,
+)
 from foothill.patches.patch import Install, Wrap, members
 
 PATCHES = [
@@ -86,6 +95,12 @@ PATCHES = [
         ["torch:npu_*"],
         _operators.add_to_torch,
     ),
+    Install(
+        "flex_attention",
+        "PyTorch refuses it on a device that it does not know, and has no autocast rule there.",
+        ["torch.nn.attention.flex_attention:_validate_device"],
+        flex_attention.install,
+    ),
     # Storage formats.
     Install(
         "module_formats",
@@ -124,6 +139,12 @@ PATCHES = [
         storage.trust_old_checkpoints,
     ),
     # Other processes and libraries.
+    Wrap(
+        "loader_workers",
+        "The real package starts the device before it starts workers, so no forked one can use it.",
+        ["torch.utils.data.dataloader:_MultiProcessingDataLoaderIter.__init__"],
+        process.starting_the_device,
+    ),
     Install(
         "sending_storages",
         "PyTorch can send only the CPU's and CUDA's storages, and would send a freed tensor.",
@@ -179,6 +200,18 @@ PATCHES = [
         "A store that waits for its peers ignores Ctrl-C, and a very long timeout overflows.",
         ["torch.distributed.distributed_c10d:rendezvous"],
         rendezvous.opening_stores_interruptibly,
+    ),
+    Wrap(
+        "gather_arguments",
+        "The real package replaces these two with functions that lack `group_dst`.",
+        members("torch.distributed", "gather gather_object"),
+        collectives.without_group_dst,
+    ),
+    Wrap(
+        "all_gather_gradient",
+        "PyTorch differentiates this collective only on the backends that it knows.",
+        ["torch.distributed.nn.functional:_AllGatherBase.backward"],
+        collectives.scattering_over_hccl,
     ),
     Wrap(
         "sharded_scaler",
@@ -245,6 +278,12 @@ PATCHES = [
         inductor.register_interface,
     ),
     Install(
+        "compile_backends",
+        "Programs ask for Ascend's backends by name, and compiling with one is a gap.",
+        members("torch._dynamo.backends.registry", "_BACKENDS _COMPILER_FNS"),
+        compile_backends.register,
+    ),
+    Install(
         "inductor",
         "The CPU's code generator serves the npu, without the passes that assume a GPU.",
         [
@@ -258,6 +297,12 @@ PATCHES = [
         "Generated kernels do not saturate, so on a chip that does the graph is left as it is.",
         ["torch._inductor.compile_fx:compile_fx"],
         inductor.unless_saturating,
+    ),
+    Wrap(
+        "inductor_flex_attention",
+        "Inductor would write Triton for it, so a graph that has it is left as it is.",
+        ["torch._inductor.compile_fx:compile_fx"],
+        flex_attention.left_uncompiled,
     ),
     Wrap(
         "compiler_caches",

@@ -1,6 +1,7 @@
-"""Patches of what a whole process shares: its autograd engine, and its last words."""
+"""Patches of what a whole process shares: its autograd engine, its workers, and its last words."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable
 from types import TracebackType
@@ -8,6 +9,7 @@ from typing import Any
 
 import torch
 
+from foothill import npu
 from foothill.errors import ErrCode, unknown_error
 
 ExceptHook = Callable[[type[BaseException], BaseException, TracebackType | None], object]
@@ -22,6 +24,16 @@ class CallingThreadEngine(torch._C._ImperativeEngine):
     def run_backward(self, *args: Any, **kwargs: Any) -> Any:
         with torch.autograd.set_multithreading_enabled(False):
             return super().run_backward(*args, **kwargs)
+
+
+def starting_the_device(stock: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(stock)
+    def start_workers(*args: Any, **kwargs: Any) -> None:
+        if npu.is_available() and not npu.is_initialized() and not npu._is_in_bad_fork():
+            npu._lazy_init()
+        stock(*args, **kwargs)
+
+    return start_workers
 
 
 def marking_uncoded_exceptions(previous: ExceptHook) -> ExceptHook:

@@ -15,7 +15,6 @@ import numpy as np
 import torch
 
 from foothill import _C
-from foothill.report.model import Kind
 
 _NUMPY_DTYPES = {"bool", "int8", "uint8", "int16", "uint16", "int32", "int64"}
 _NUMPY_DTYPES |= {"float16", "float32", "float64"}
@@ -31,15 +30,6 @@ def is_iterable(obj: object) -> bool:
 
 def _first(mismatches: Iterable[str | None]) -> str | None:
     return next(filter(None, mismatches), None)
-
-
-def _note_false_pass(assertion: str, what: str) -> None:
-    _C.record_finding(
-        Kind.DEFECT.order,
-        assertion,
-        f"the card's test kit passes this comparison, though {what}",
-        "Compare with torch.testing.assert_close.",
-    )
 
 
 def _is_sequence(value: object) -> bool:
@@ -58,7 +48,7 @@ class Relative:
         if _is_sequence(x) and _is_sequence(y):
             mismatch = _first(map(self.mismatch, x, y))
             if mismatch is None and len(x) != len(y):
-                _note_false_pass("assertRtolEqual", "the sequences have different lengths")
+                _C.apply_rule("test_kit_passes_lengths", "assertRtolEqual", "")
             return mismatch
         if isinstance(x, torch.Tensor) and _is_sequence(y):
             y = torch.as_tensor(y, dtype=x.dtype)
@@ -111,7 +101,7 @@ class Relative:
             far = (x != y) & ~(difference <= prec) & ~(difference / scale <= prec)
         if min(absolute, relative) <= prec * x.size:
             if far.any():
-                _note_false_pass("assertRtolEqual", "some elements exceed the tolerance")
+                _C.apply_rule("test_kit_passes_outliers", "assertRtolEqual", "")
             return None
         return (
             f"result error: of {x.size} elements, {absolute} exceed {prec:g} absolutely and "
@@ -192,7 +182,7 @@ class Absolute:
             largest = (a - b if x.dtype == torch.int8 else np.abs(a - b)).max()
             missed = bool((np.abs(a.astype(np.float64) - b) > self.prec).any())
         if missed and largest <= self.prec:
-            _note_false_pass("assertEqual", "some elements exceed the tolerance")
+            _C.apply_rule("test_kit_passes_outliers", "assertEqual", "")
         return None if largest <= self.prec else f"a difference of {largest} exceeds {self.prec}"
 
 

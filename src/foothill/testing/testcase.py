@@ -41,6 +41,9 @@ class TestCase(expecttest.TestCase):
     maxDiff = None
     npu_device: str
 
+    def __init__(self, method_name: str = "runTest") -> None:
+        super().__init__(method_name)
+
     @classmethod
     def setUpClass(cls) -> None:
         cls.npu_device = set_npu_device()

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from foothill import _C
-from foothill.report.model import Kind
 
 _CUDA = re.compile(r"cuda(:\d+)?")
 _DEVICE_KEYWORDS = ("device", "device_type", "map_location", "device_id")
@@ -34,8 +33,8 @@ def redirected(function: Callable[..., Any], name: str = "") -> Callable[..., An
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if takes_a_path and args:
-            _note_rewritten_path(name, args[0])
+        if takes_a_path and args and isinstance(args[0], str) and "cuda" in args[0]:
+            _C.apply_rule("transfer_rewrites_paths", name, "")
         for key in _DEVICE_KEYWORDS:
             if key in kwargs:
                 kwargs[key] = on_npu(kwargs[key], indices=True)
@@ -72,13 +71,3 @@ def redirected_type(stock: type) -> type:
         stock.__name__, (stock,), {"__new__": create, "__module__": "torch"}
     )
     return stand_in
-
-
-def _note_rewritten_path(name: str, path: object) -> None:
-    if isinstance(path, str) and "cuda" in path:
-        _C.record_finding(
-            Kind.DEFECT.order,
-            name,
-            "transfer_to_npu on the card also turns 'cuda' into 'npu' in this file's name",
-            "Pass a pathlib.Path, or rename the file.",
-        )

@@ -15,7 +15,7 @@ from foothill.quant import dtypes as _dtypes
 
 globals().update(_dtypes.NUMBERS)
 
-from torch_npu import _C, contrib, distributed, profiler, utils, version
+from torch_npu import _C, contrib, distributed, dynamo, optim, profiler, utils, version
 from torch_npu.utils.hif8_tensor import _HiFloat8Tensor as HiFloat8Tensor
 from foothill.formats.format import Format, get_npu_format
 from torch_npu.version import __version__

@@ -1,2 +1,4 @@
 from foothill.distributed import is_hccl_available
+from foothill.distributed.uneven import all_gather_into_tensor_uneven, reduce_scatter_tensor_uneven
+from torch.distributed import _make_nccl_premul_sum as _make_hccl_premul_sum
 from torch.distributed import is_available

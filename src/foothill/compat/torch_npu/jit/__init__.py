@@ -1,0 +1,1 @@
+from foothill._gaps import optimize

@@ -1,0 +1,3 @@
+from foothill import _gaps
+
+globals().update(_gaps.OPTIMIZERS)
