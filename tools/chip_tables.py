@@ -53,20 +53,6 @@ def capabilities():
     return table(["", *families(), "Source"], rows)
 
 
-def refusals():
-    rows = [
-        [
-            code(operators),
-            dtypes,
-            "all" if all(name in chips for name in families()) else chips,
-            "refused" if is_refused else "a finding",
-            f"[{source.split('/')[4]} {source.split('/')[-1]}]({source})",
-        ]
-        for operators, dtypes, chips, is_refused, source in _chips.reported_refusals()
-    ]
-    return table(["Operators", "Dtypes", "Chips", "In Foothill", "Report"], rows)
-
-
 def operators():
     kernels = {(True, True): "both", (False, True): "aclnn", (True, False): "aclop"}
     groups = grouped(
@@ -78,7 +64,7 @@ def operators():
 
 
 def with_current_tables(page):
-    for make in (chips, capabilities, refusals, operators):
+    for make in (chips, capabilities, operators):
         marker = f"<!-- generated: {make.__name__} -->\n"
         before, found, rest = page.partition(marker)
         if found:

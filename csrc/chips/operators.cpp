@@ -87,8 +87,4 @@ bool lists(std::string_view list, std::string_view word) {
   return false;
 }
 
-std::span<const ReportedRefusal> reported_refusals() {
-  return {};
-}
-
 }  // namespace foothill::chips

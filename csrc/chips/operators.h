@@ -30,17 +30,6 @@ struct DocumentedDtypes {
   std::string_view operators;
 };
 
-// A failure that users met on real cards, widened from the dtype they reported to its kind.
-struct ReportedRefusal {
-  std::string_view operators;
-  Dtypes dtypes;
-  Families families;
-  bool through_torch_npu;          // If not, torch_npu may well avoid it: a finding, and no error.
-  std::string_view vendor_kernel;  // Empty if torch_npu itself checks, before any kernel.
-  std::string_view fix;
-  std::string_view source;
-};
-
 enum class Work {
   kMoves,    // Copies or rearranges, so it works on a dtype that the chip can only store.
   kSelects,  // Compares or picks, so it cannot overflow.
@@ -52,7 +41,6 @@ struct OperatorRules {
   CardKernels kernels;
   Work work = Work::kComputes;
   Dtypes documented = 0;  // None if the manual is silent.
-  std::vector<const ReportedRefusal*> refusals;
 };
 
 // For an ATen operator, such as ("aten::add_", "Tensor").
@@ -67,6 +55,5 @@ bool lists(std::string_view list, std::string_view word);
 
 std::span<const KernelList> card_kernels();
 std::span<const DocumentedDtypes> documented_dtypes();
-std::span<const ReportedRefusal> reported_refusals();
 
 }  // namespace foothill::chips

@@ -89,7 +89,7 @@ OperatorInfo describe(const c10::OperatorHandle& handle) {
   for (auto [own, end] = own_rules().equal_range(op.name); own != end; ++own) {
     add_rule(op, own->second(op));
   }
-  if (card.kernels.any()) add_rule(op, rank_rule(op));
+  if (card.kernels.any()) add_rule(op, rank_rule(op, card.kernels));
   if (!on_cpu) add_rule(op, documented_dtype_rule(op, card));
   return op;
 }

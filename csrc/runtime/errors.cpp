@@ -86,14 +86,6 @@ void fail(std::string_view op, ErrorCode code, const std::string& reason) {
   TORCH_CHECK(false, op, ": ", reason, error_trailer(code));
 }
 
-void refuse(std::string_view op, ErrorCode code, const std::string& reason) {
-  refuse(op, code, reason, "");
-}
-
-void refuse(std::string_view op, ErrorCode code, const std::string& reason, std::string_view fix) {
-  refuse(op, {{chips::Evidence::kManual, ""}, code, fix}, reason);
-}
-
 bool refuse(std::string_view op, const Refusal& refusal, const std::string& reason) {
   if (KernelScope::active() && KernelScope::current()->traits.already_refused) return false;
   const std::string_view first_line = std::string_view(reason).substr(0, reason.find('\n'));

@@ -61,9 +61,6 @@ bool refuse(std::string_view op, const Refusal& refusal, const std::string& reas
 // The further lines of a reason, for a check inside one of the vendor's kernels.
 std::string vendor_error(std::string_view kernel, std::string_view complaint);
 
-// TRANSITIONAL: it gives no evidence.
-void refuse(std::string_view op, ErrorCode code, const std::string& reason);
-
 // Refuses, naming the chips that have the capability, unless this chip is among them.
 void require(std::string_view op, const chips::Capability& capability, ErrorCode code = kPtaAcl);
 

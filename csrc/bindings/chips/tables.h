@@ -22,14 +22,6 @@ inline void bind_tables(pybind11::module_& m) {
     }
     return rows;
   });
-  m.def("reported_refusals", [] {
-    py::list rows;
-    for (const ReportedRefusal& row : reported_refusals()) {
-      rows.append(py::make_tuple(words_of(row.operators), dtype_names(row.dtypes),
-                                 family_names(row.families), row.through_torch_npu, row.source));
-    }
-    return rows;
-  });
   m.def("card_operators", [] {
     py::list rows;
     for (const auto& [kernels, operators] : card_kernels()) {

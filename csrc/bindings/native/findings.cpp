@@ -139,7 +139,7 @@ void bind_findings(py::module_& m) {
           if (kind > static_cast<uint8_t>(runtime::FindingKind::kHostSync)) {
             throw py::value_error("unknown kind of finding");
           }
-          runtime::record_finding(static_cast<runtime::FindingKind>(kind), op, detail, fix);
+          runtime::record_finding({static_cast<runtime::FindingKind>(kind), op, detail, fix});
         });
 }
 

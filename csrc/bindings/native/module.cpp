@@ -33,8 +33,6 @@ void bind_machine(py::module_& m) {
   m.def("soc_version", [] { return runtime::settings().chip.soc_version; });
   m.def("device_memory", [] { return runtime::settings().memory; });
   m.def("supports_bfloat16", [] { return runtime::supports(chips::kBFloat16); });
-  m.def("casts_conv3d_weights_exactly",
-        [] { return runtime::supports(chips::kExactConv3dWeights); });
   m.def("switch_chip", runtime::switch_chip);
 
   m.def("jit_compile", [] { return runtime::options().jit_compile.load(); });

@@ -85,3 +85,14 @@
   source: BatchNormKernelNpu.cpp
   breaks: F.batch_norm(torch_npu.npu_format_cast(f(2, 2, 2, 2), 1), f(2), positive(2))
   keeps: F.batch_norm(f(2, 2, 2, 2), f(2), positive(2))
+
+- name: conv3d_weight_through_float16
+  operators: Module.cast_weight
+  chips: [910A, 310P, 310B]
+  kind: defect
+  says: the card rounds Conv3d weights to float16 as it re-formats them
+  fix: Move the module with jit_compile off, or load its weights afterwards.
+  evidence: source
+  source: _module.py
+  breaks: torch.npu.set_compile_mode(jit_compile=True); torch.nn.Conv3d(2, 2, 1).npu()
+  keeps: torch.npu.set_compile_mode(jit_compile=True); torch.nn.Conv2d(2, 2, 1).npu()

@@ -24,15 +24,29 @@
     f(*[2] * 9).mT.contiguous()
   keeps: f(*[2] * 8).mT.contiguous(); f(*[2] * 9).cpu()
 
-# It holds for every ATen operator that has a kernel on the card.
+# These two hold for every ATen operator that has a kernel on the card.
 - name: kernel_rank
   operators: [add, mul, sum, cat]
-  says: kernels are thought to take at most 8 dimensions
+  chips: [A2, A3]
+  generation: aclnn
+  says: a kernel takes at most 8 dimensions
+  fix: *fewer
+  code: ERR00100
+  evidence: card
+  source: *log
+  breaks: f(*[2] * 9) + 1
+  keeps: &flattened f(*[2] * 8) + 1; f(*[2] * 9).argmax(); f(*[2] * 5).repeat(*[2] * 5)
+
+- name: kernel_rank_elsewhere
+  operators: [add, mul, sum, cat]
+  says: more than 8 dimensions may fail, as they do with aclnn kernels on A2
   fix: *fewer
   evidence: inferred
   source: *log
-  breaks: f(*[2] * 9) + 1
-  keeps: f(*[2] * 8) + 1; f(*[2] * 9).argmax(); f(*[2] * 5).repeat(*[2] * 5)
+  breaks: >-
+    torch.npu.set_compile_mode(jit_compile="950" not in torch.npu.get_device_name());
+    f(*[2] * 9) + 1
+  keeps: *flattened
 
 - name: where_rank
   operators: where

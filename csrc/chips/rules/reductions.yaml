@@ -303,20 +303,8 @@
   breaks: torch.isin(integers(0, 9, 4), 3)
   keeps: torch.isin(integers(0, 9, 4), tensor([3]))
 
-- name: isin_rank
-  operators: &isin_tensors [isin.Tensor_Tensor, isin.Tensor_Tensor_out]
-  chips: [A2, A3]
-  when: $elements.dim() > 7
-  says: elements must have at most 7 dimensions
-  fix: Flatten it, and reshape the result.
-  code: ERR00100
-  evidence: manual
-  source: "manual: torch.isin"
-  breaks: torch.isin(integers(0, 9, *[1] * 8), tensor([3]))
-  keeps: torch.isin(integers(0, 9, *[1] * 7), tensor([3]))
-
 - name: isin_strided_test_elements
-  operators: *isin_tensors
+  operators: &isin_tensors [isin.Tensor_Tensor, isin.Tensor_Tensor_out]
   when: >-
     $test_elements.size(-1) > 1 && $test_elements.size(-2) > 1 && $test_elements.numel() > 0 &&
     $test_elements.stride(-2) != $test_elements.size(-1) * $test_elements.stride(-1) &&

@@ -92,9 +92,10 @@ void refuse_bfloat16(std::string_view op, std::string_view vendor_kernel) {
       op,
       {chips::kBFloat16.basis, runtime::kPtaAcl,
        "Use float16 or float32, and convert bfloat16 data on the CPU before moving it."},
-      c10::str(runtime::settings().chip.name, " does not support ", chips::kBFloat16.what,
-               "; chips that do: ", chips::family_names(chips::kBFloat16.families),
-               runtime::vendor_error(vendor_kernel, "Tensor self not implemented for DT_BFLOAT16")));
+      c10::str(
+          runtime::settings().chip.name, " does not support ", chips::kBFloat16.what,
+          "; chips that do: ", chips::family_names(chips::kBFloat16.families),
+          runtime::vendor_error(vendor_kernel, "Tensor self not implemented for DT_BFLOAT16")));
 }
 
 void report_float32_product(std::string_view op) {

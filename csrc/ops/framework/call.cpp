@@ -9,7 +9,6 @@
 #include "ops/framework/tensors.h"
 #include "runtime/machine.h"
 #include "runtime/memory/layout.h"
-#include "runtime/report/findings.h"
 #include "runtime/rules.h"
 
 namespace foothill::ops {
@@ -46,10 +45,6 @@ Call::Call(std::string_view op, Inputs inputs, c10::Device device, Kernels kerne
 
 void Call::fail_for(ErrorCode code, Reason reason) const {
   runtime::fail(op_, code, joined(reason));
-}
-
-void Call::refuse_for(ErrorCode code, Reason reason) const {
-  runtime::refuse(op_, code, joined(reason));
 }
 
 void Call::apply(const chips::Rule& rule, Reason got) const {
@@ -99,26 +94,10 @@ void Call::check_like(const Argument& tensor, const Tensor& model) const {
   check_like(tensor, model.sym_sizes(), model.scalar_type());
 }
 
-void Call::refuse_other_dtypes(std::string_view name, at::ScalarType dtype, Dtypes taken) const {
-  require_arithmetic(dtype);
-  if (std::ranges::find(taken, dtype) != taken.end()) return;
-  refuse(kPtaAcl, name, " must be ", dtype_choices(taken), ", but got ", dtype_name(dtype));
-}
-
-void Call::refuse_unless_inputs_dtype(const Argument& tensor, at::ScalarType dtype) const {
-  if (tensor.scalar_type() == dtype) return;
-  refuse(kOpsType, tensor.name, " must have the input's dtype, ", dtype_name(dtype), ", but got ",
-         dtype_name(tensor.scalar_type()));
-}
-
 bool Call::has_known_sizes() const {
   return std::ranges::none_of(inputs_, [](const Argument& input) {
     return input.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
   });
-}
-
-void Call::record(runtime::FindingKind kind, std::string_view detail, std::string_view fix) const {
-  if (!is_repeat_) runtime::record_finding(kind, op_, detail, fix);
 }
 
 // Null if the aclnn kernel takes every input's format.
@@ -149,8 +128,9 @@ Generation Call::choose(Kernels kernels) const {
   if (generation == Generation::kAclop) {
     require(chips::kAclopKernels, kPtaNotSupport);
   } else if (const Argument* blocked = input_that_blocks_aclnn(kernels)) {
-    refuse(kPtaNotSupport, "it has only an aclnn kernel, which does not take ", blocked->name,
-           " in ", chips::name_of(runtime::format_of(*blocked)));
+    runtime::refuse(op_, {{chips::Evidence::kSource, "op_api_common.h"}, kPtaNotSupport},
+                    joined({"it has only an aclnn kernel, which does not take ", blocked->name,
+                            " in ", chips::name_of(runtime::format_of(*blocked))}));
   }
   return generation;
 }

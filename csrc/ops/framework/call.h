@@ -14,10 +14,6 @@
 #include "ops/framework/reason.h"
 #include "runtime/errors.h"
 
-namespace foothill::runtime {
-enum class FindingKind : uint8_t;
-}
-
 namespace foothill::ops {
 
 using runtime::ErrorCode;
@@ -86,15 +82,6 @@ class Call {
   // For a rule that is a finding.
   void record(const chips::Rule& rule) const { apply(rule, {}); }
 
-  // TRANSITIONAL: these give no evidence.
-  template <class... Parts>
-  void refuse(ErrorCode code, const Parts&... reason) const {
-    refuse_for(code, {reason...});
-  }
-  template <class... Parts>
-  void refuse_unless(bool holds, ErrorCode code, const Parts&... reason) const {
-    if (!holds) refuse_for(code, {reason...});
-  }
   void require(const chips::Capability& capability, ErrorCode code = kPtaAcl) const {
     runtime::require(op_, capability, code);
   }
@@ -102,16 +89,10 @@ class Call {
   void require_arithmetic(at::ScalarType dtype) const {
     if (dtype == at::kBFloat16) require(chips::kBFloat16);
   }
-  // For dtypes that the kernels could convert, but that the card does not take.
-  void refuse_other_dtypes(std::string_view name, at::ScalarType dtype, Dtypes taken) const;
-  void refuse_unless_inputs_dtype(const Argument& tensor, at::ScalarType dtype) const;
 
   // Limits on sizes wait for the real call if any is symbolic. Checking them while tracing would
   // narrow the range of a dynamic dimension, which torch.export rejects.
   bool has_known_sizes() const;
-
-  // For the report: what the card does, as a clause, and what to do about it.
-  void record(runtime::FindingKind kind, std::string_view detail, std::string_view fix) const;
 
   // aclnn where it can serve, and otherwise aclop. Refuses if neither can.
   Generation choose(Kernels kernels) const;
@@ -131,7 +112,6 @@ class Call {
  private:
   [[noreturn]] void fail_for(ErrorCode code, Reason reason) const;
   void apply(const chips::Rule& rule, Reason got) const;
-  void refuse_for(ErrorCode code, Reason reason) const;
   const Argument* input_that_blocks_aclnn(Kernels kernels) const;
   Generation generation_among(Kernels kernels) const;
 

@@ -1,6 +1,7 @@
 #include "runtime/report/findings.h"
 
 #include <cctype>
+#include <string>
 
 namespace foothill::runtime {
 
@@ -14,8 +15,8 @@ void record_gap(std::string_view what) {
     fix = std::string(what.substr(colon + 2)) + ".";
     fix.front() = static_cast<char>(std::toupper(static_cast<unsigned char>(fix.front())));
   }
-  record_finding(FindingKind::kGap, what.substr(0, colon),
-                 "Foothill does not implement this, so it went unchecked", fix);
+  record_finding({FindingKind::kGap, what.substr(0, colon),
+                  "Foothill does not implement this, so it went unchecked", fix});
 }
 
 }  // namespace foothill::runtime

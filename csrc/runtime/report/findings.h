@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <string>
 #include <string_view>
 
 #include "chips/evidence.h"
@@ -50,17 +49,7 @@ inline void record_finding(const Finding& finding) {
   }
 }
 
-// TRANSITIONAL: it gives no evidence.
-inline void record_finding(FindingKind kind, std::string_view op, std::string_view detail,
-                           std::string_view fix = "") {
-  record_finding({kind, op, detail, fix});
-}
-
 // Something that Foothill lacks, as "<subject>" or "<subject>: <advice>".
 void record_gap(std::string_view what);
-
-// TRANSITIONAL: it gives no evidence.
-enum ErrorCode : int;
-void refuse(std::string_view op, ErrorCode code, const std::string& reason, std::string_view fix);
 
 }  // namespace foothill::runtime

@@ -11,7 +11,6 @@ from foothill import _C
 from foothill.formats.format import Format
 from foothill.npu._utils import Device
 from foothill.npu.npu_config import get_mm_bmm_format_nd, is_jit_compile_false
-from foothill.report.model import Kind
 
 
 def install() -> None:
@@ -52,13 +51,7 @@ def _wanted_formats(module: nn.Module) -> Iterator[tuple[str, Format]]:
     elif isinstance(module, nn.Conv2d) and module.groups == 1:
         yield "weight", Format.FRACTAL_Z
     elif isinstance(module, nn.Conv3d):
-        if not _C.casts_conv3d_weights_exactly():
-            _C.record_finding(
-                Kind.DEFECT.order,
-                "Module.cast_weight",
-                "the card rounds Conv3d weights to float16 as it re-formats them",
-                "Move the module with jit_compile off, or load its weights afterwards.",
-            )
+        _C.apply_rule("conv3d_weight_through_float16", "Module.cast_weight", "")
         yield "weight", Format.FRACTAL_Z_3D
 
 

@@ -38,7 +38,12 @@ def test_only_950_compares_with_a_cpu_tensor(name):
     use_chip("950")
     out = torch.empty(0, dtype=torch.bool, device="npu")
     in_place = getattr(a.npu(), f"{name}_")(b)
-    for result in (compare(a.npu(), b), compare(a, b.npu()), compare(a.npu(), b, out=out), in_place):
+    for result in (
+        compare(a.npu(), b),
+        compare(a, b.npu()),
+        compare(a.npu(), b, out=out),
+        in_place,
+    ):
         assert (result.device.type, result.tolist()) == ("npu", compare(a, b).tolist())
     with pytest.raises(RuntimeError, match="same device"):
         getattr(a, f"{name}_")(b.npu())
@@ -83,7 +88,13 @@ def stepped(optimizer, dtype, device, **options):
     ("optimizer", "dtype", "refused", "accepted", "reason"),
     [
         (torch.optim.Adam, torch.float64, {}, {"foreach": False}, "no float64"),
-        (torch.optim.SGD, torch.float32, {"fused": True}, {"fused": True, "momentum": 0.9}, "moment"),
+        (
+            torch.optim.SGD,
+            torch.float32,
+            {"fused": True},
+            {"fused": True, "momentum": 0.9},
+            "moment",
+        ),
     ],
 )
 def test_optimisers_meet_the_limits_of_their_kernels(optimizer, dtype, refused, accepted, reason):

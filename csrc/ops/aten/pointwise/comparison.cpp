@@ -1,4 +1,5 @@
-// Comparisons of two tensors. One chip copies a CPU operand to the device, where PyTorch refuses it.
+// Comparisons of two tensors. One chip copies a CPU operand to the device, where PyTorch refuses
+// it.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
