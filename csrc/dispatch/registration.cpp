@@ -31,10 +31,11 @@ constexpr std::string_view kWholeComposites =
     "_foreach_pow _foreach_reciprocal _foreach_sub _foreach_zero _nnpack_spatial_convolution "
     "_thnn_fused_gru_cell _thnn_fused_lstm_cell _weight_norm affine_grid_generator "
     "affine_grid_generator_backward binary_cross_entropy_with_logits bitwise_xor cdist "
-    "constant_pad_nd conv_tbc conv_tbc_backward ctc_loss fmod gru gru_cell index_fill inverse "
-    "linalg_cholesky logsumexp lstm lstm_cell max_pool1d nanmedian one_hot pdist repeat "
-    "repeat_interleave resize_as rsub scaled_dot_product_attention slogdet soft_margin_loss "
-    "soft_margin_loss_backward sort stft take_along_dim xlogy";
+    "constant_pad_nd conv_tbc conv_tbc_backward ctc_loss fill_diagonal fmod gru gru_cell "
+    "index_fill inverse linalg_cholesky logical_and logical_or logsumexp lstm lstm_cell max_pool1d "
+    "mv nanmedian one_hot pdist repeat repeat_interleave resize_as rsub "
+    "scaled_dot_product_attention slogdet soft_margin_loss soft_margin_loss_backward sort stft "
+    "take_along_dim xlogy";
 
 // Own kernels that touch no memory: they allocate, make views, or call other operators.
 constexpr std::string_view kLaunchingNothing =

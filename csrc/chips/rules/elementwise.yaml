@@ -80,7 +80,8 @@
 - name: comparison_copies_cpu_operand
   operators: [eq.Tensor, eq.Tensor_out, eq_.Tensor, ge.Tensor, ge.Tensor_out, ge_.Tensor,
               gt.Tensor, gt.Tensor_out, gt_.Tensor, le.Tensor, le.Tensor_out, le_.Tensor,
-              lt.Tensor, lt.Tensor_out, lt_.Tensor, ne.Tensor, ne.Tensor_out, ne_.Tensor]
+              lt.Tensor, lt.Tensor_out, lt_.Tensor, ne.Tensor, ne.Tensor_out, ne_.Tensor, maximum,
+              minimum]
   chips: [950]
   when: $self.on_cpu || $other.on_cpu
   kind: sync
@@ -97,9 +98,9 @@
   generation: aclnn
   when: $self.on_cpu && $self.dim() == 0
   kind: defect
-  says: with a 0-d CPU tensor on the left, the card asks its kernel for > in place of >=
+  says: with a 0-d CPU tensor on the left, the card may compute > in place of >=
   fix: Write the comparison the other way round, with <=.
-  evidence: source
+  evidence: inferred
   source: GeKernelNpuOpApi.cpp
   breaks: torch.ge(torch.tensor(1.0), f(3))
   keeps: torch.le(f(3), torch.tensor(1.0))
@@ -182,7 +183,7 @@
 
 - <<: *integer_result
   name: aclop_integer_result
-  operators: [acos, acosh, asin, asinh, atan, atan2, atanh, cos, cosh, erf, erfc,
+  operators: [acos, acosh, asin, asinh, atan, atanh, cos, cosh, erf, erfc,
               erfinv, exp, exp2, expm1, log, log10, log1p, log2, rsqrt, sigmoid, sin, sinh, sqrt,
               tan, tanh, xlogy]
   generation: aclop
@@ -194,7 +195,7 @@
 - <<: *integer_result
   name: aclop_float_operand_of_integers
   operators: [_add_relu.Tensor, addcdiv.default, addcmul.default, clamp.default, clamp_max.default,
-              clamp_min.default, fmod.Scalar, fmod.Tensor, logaddexp.default, logaddexp2.default,
+              clamp_min.default, logaddexp.default, logaddexp2.default,
               pow.Tensor_Tensor, rsub.Scalar, rsub.Tensor, where.self]
   generation: aclop
   when: >-
@@ -209,10 +210,9 @@
 
 - <<: *integer_result
   name: aclop_unpromoted_result
-  operators: [__lshift__.Tensor, _add_relu.Tensor, addcdiv.default, addcmul.default, atan2.default,
-              bitwise_and.Tensor, bitwise_or.Tensor, bitwise_xor.Tensor, clamp.Tensor,
-              clamp_max.Tensor, clamp_min.Tensor, fmod.Tensor, logaddexp.default,
-              logaddexp2.default, pow.Tensor_Tensor, rsub.Tensor, where.self, xlogy.Tensor]
+  operators: [__lshift__.Tensor, _add_relu.Tensor, addcdiv.default, addcmul.default, clamp.Tensor,
+              clamp_max.Tensor, clamp_min.Tensor, logaddexp.default, logaddexp2.default,
+              pow.Tensor_Tensor, rsub.Tensor, where.self, xlogy.Tensor]
   generation: aclop
   when: >-
     $self.is(kHalves | kBool | kUInt8 | kInt8 | kInt16 | kInt32) && !$self.on_cpu &&
@@ -221,7 +221,7 @@
     })
   says: the card gives the result self's dtype, though another operand is wider
   fix: Convert the operands to one dtype first.
-  source: WhereKernelNpu.cpp, AddcmulKernelNpu.cpp, BitwiseAndKernelNpu.cpp
+  source: WhereKernelNpu.cpp, AddcmulKernelNpu.cpp
   breaks: torch.where(mask(3), h(3), f(3))
   keeps: torch.where(mask(3), f(3), h(3))
 
@@ -304,13 +304,13 @@
 - <<: *out_dtype
   name: aclop_out_dtype
   operators: [acos.out, acosh.out, addcdiv.out, addcmul.out, asin.out, asinh.out, atan.out,
-              atan2.out, atanh.out, bitwise_and.Scalar_out, bitwise_and.Tensor_out,
+              atan2.out, atanh.out, bitwise_and.Tensor_out,
               bitwise_or.Tensor_out, bitwise_xor.Tensor_out, clamp.out, clamp_max.out,
               clamp_min.out, cos.out, cosh.out, erf.out, erfc.out, erfinv.out, exp.out, exp2.out,
               expm1.out, fmod.Scalar_out, fmod.Tensor_out, lerp.Scalar_out, lerp.Tensor_out,
               log.out, log10.out, log1p.out, log2.out, logaddexp.out, logaddexp2.out,
               pow.Tensor_Scalar_out, pow.Tensor_Tensor_out, reciprocal.out, rsqrt.out, sigmoid.out,
-              sin.out, sinh.out, sqrt.out, tan.out, tanh.out, where.self_out,
+              sin.out, sinh.out, sqrt.out, tan.out, tanh.out, threshold.out, where.self_out,
               xlogy.OutScalar_Other]
   generation: aclop
   when: "!$self.on_cpu && $out.is_not($self.dtype)"
@@ -438,7 +438,7 @@
 
 - &through_float32
   name: integer_division_in_float32
-  operators: [div.Tensor_mode, div.out_mode, div_.Tensor_mode, floor_divide]
+  operators: floor_divide
   generation: aclop
   when: $self.is(kInt32 | kInt64) && $other.is(kIntegers)
   kind: precision
@@ -450,16 +450,59 @@
   keeps: tensor([2**24 + 1]) % 2
 
 - <<: *through_float32
+  name: rounded_integer_division_in_float32
+  operators: [div.Tensor_mode, div.out_mode, div_.Tensor_mode]
+  when: $rounding_mode.given() && $self.is(kInt32 | kInt64) && $other.is(kIntegers)
+  breaks: tensor([2**24 + 1]).div(1, rounding_mode="trunc")
+
+- <<: *through_float32
+  name: added_integer_in_float32
+  operators: &sums [add.Tensor, add_.Tensor, add.out, sub.Tensor, sub_.Tensor, sub.out]
+  when: >-
+    $self.is(kInt32 | kInt64) && $other.is(kInt64) && std::abs($other.number) > 0x1p24 &&
+    std::abs($other.number) < 0x1p31
+  source: AddKernelNpu.cpp, SubKernelNpu.cpp
+  breaks: tensor([1]) + (2**24 + 1)
+  keeps: tensor([1]) + 2**24
+
+- name: added_integer_range
+  operators: *sums
+  generation: aclop
+  when: $other.is(kInt64) && ($other >= 0x1p31 || $other < -0x1p31)
+  says: a Python integer must fit int32
+  fix: Put the number in a tensor on the device, or turn jit_compile off.
+  code: none
+  evidence: source
+  source: AddKernelNpu.cpp, SubKernelNpu.cpp
+  breaks: tensor([1]) + 2**32
+  keeps: tensor([1]) + tensor([2**32])
+
+# 65520 and 2**-25 are where rounding to float16 starts to give infinity and zero.
+- name: factor_in_float16
+  operators: [div.Tensor, div_.Tensor, div.out, mul.Tensor, mul_.Tensor, mul.out]
+  generation: aclop
+  when: >-
+    $self.is(kFloat16) && std::isfinite($other.number) && $other != 0 &&
+    (std::abs($other.number) >= 65520 || std::abs($other.number) <= 0x1p-25)
+  kind: defect
+  says: the card rounds the number to float16 first, which cannot hold it
+  fix: Convert the tensor to float32 before scaling it.
+  evidence: source
+  source: MulKernelNpu.cpp, DivKernelNpu.cpp
+  breaks: h(3) / 65536
+  keeps: h(3) / 32768
+
+- <<: *through_float32
   name: int32_comparison_in_float32
-  operators: [eq.Scalar, ge.Scalar]
-  when: $self.is(kInt32) && std::abs($other.number) >= 0x1p24
+  operators: [eq.Scalar, eq.Scalar_out, eq_.Scalar, ge.Scalar, ge.Scalar_out, ge_.Scalar]
+  when: $self.is(kInt32) && $other.is(kInt64) && std::abs($other.number) >= 0x1p24
   source: EqKernelNpu.cpp, GeKernelNpu.cpp
   breaks: tensor([2**24 + 1], dtype=int32) == 2**24
   keeps: tensor([2**24 + 1]) == 2**24
 
 - <<: *through_float32
   name: lt_in_float32
-  operators: lt.Scalar
+  operators: [lt.Scalar, lt.Scalar_out, lt_.Scalar]
   when: $self.is(kInt32 | kInt64) && std::abs($other.number) >= 0x1p24
   source: LtKernelNpu.cpp
   breaks: tensor([2**24]) < 2**24 + 1
@@ -489,3 +532,215 @@
   source: LogitKernelNpuOpApi.cpp
   breaks: f(3).sigmoid().logit()
   keeps: positive(3).log()
+
+# 65504 becomes 224 in uint8 and -32 in int8 and int16, and -65504 becomes 32.
+- name: clamp_open_side_wraps
+  operators: [clamp, clamp_max, clamp_min]
+  generation: aclop
+  when: $self.is(kUInt8 | kInt8 | kInt16) && $min.given() != $max.given()
+  kind: defect
+  says: the card closes the open side with float16's limit, which wraps round in this dtype
+  fix: Give both bounds.
+  evidence: source
+  source: ClampKernelNpu.cpp
+  breaks: tensor([1, 250], dtype=uint8).clamp(min=16)
+  keeps: tensor([1, 250], dtype=uint8).clamp(16, 255)
+
+- name: bitwise_mask_with_integer
+  operators: [bitwise_and.Tensor, bitwise_or.Tensor, bitwise_xor.Scalar, bitwise_xor.Tensor]
+  generation: aclop
+  when: $self.is(kBool) && !$self.on_cpu && $other.is(kIntegers) && ($other.on_cpu || $other.dim() < 0)
+  kind: defect
+  says: the card's result is bool, though the other operand is an integer
+  fix: Convert self to an integer dtype first.
+  evidence: source
+  source: BitwiseAndKernelNpu.cpp, BitwiseOrKernelNpu.cpp, BitwiseXorKernelNpu.cpp
+  breaks: mask(3) | 2
+  keeps: mask(3) | True
+
+- name: in_place_with_wider_operand
+  operators: [atan2_.default, bitwise_and_.Tensor, bitwise_xor_.Tensor, fmod_.Tensor]
+  generation: aclop
+  when: >-
+    $self.contiguous && $other.dim() > 0 &&
+    (($self.is(kHalves) && $other.is(kFloat32 | kFloat64)) ||
+     ($self.is(kUInt8 | kInt8 | kInt16 | kInt32) && $other.is(kInt64)))
+  kind: defect
+  says: with a wider operand the card writes to a new tensor, and leaves self's memory as it was
+  fix: Convert the other operand to self's dtype first.
+  evidence: source
+  source: BitwiseAndKernelNpu.cpp, Atan2KernelNpu.cpp, OpCommand.cpp
+  breaks: tensor([3], dtype=int32).bitwise_and_(tensor([1]))
+  keeps: tensor([3]).bitwise_and_(tensor([1], dtype=int32))
+
+- name: atan2_integer_result
+  operators: atan2.default
+  generation: aclop
+  when: $self.is(kBool | kIntegers) && $other.is(kBool | kIntegers)
+  kind: defect
+  says: the card gives two integer operands an integer result, and not float32
+  fix: Convert one of them to float32 first.
+  evidence: source
+  source: Atan2KernelNpu.cpp
+  breaks: tensor([1]).atan2(tensor([2]))
+  keeps: tensor([1]).atan2(f(1))
+
+- name: float64_floor_divide_in_float32
+  operators: floor_divide
+  generation: aclop
+  when: $arguments.is(kFloat64)
+  kind: precision
+  says: the card divides and rounds float64 in float32
+  fix: Turn jit_compile off, or do it on the CPU.
+  evidence: source
+  source: FloorDivideKernelNpu.cpp
+  breaks: f(3, dtype=float64) // 0.1
+  keeps: f(3) // 0.1
+
+- name: float64_rounded_division_in_float32
+  operators: [div.Tensor_mode, div.out_mode, div_.Tensor_mode]
+  generation: aclop
+  when: $rounding_mode.given() && $arguments.is(kFloat64)
+  kind: precision
+  says: with a rounding_mode, the card divides float64 in float32
+  fix: Divide without rounding_mode, and call floor or trunc on the result.
+  evidence: source
+  source: DivKernelNpu.cpp
+  breaks: f(3, dtype=float64).div(0.1, rounding_mode="trunc")
+  keeps: f(3, dtype=float64).div(0.1).trunc()
+
+- name: eq_int32_tensors_in_float32
+  operators: [eq.Tensor, eq.Tensor_out, eq_.Tensor]
+  generation: aclop
+  when: $self.is(kInt32) && $other.is(kInt32) && !$self.on_cpu && !$other.on_cpu
+  kind: precision
+  says: the card compares int32 tensors in float32, so neighbours beyond 2**24 can come out equal
+  fix: Convert them to int64 first.
+  evidence: source
+  source: EqKernelNpu.cpp
+  breaks: tensor([2**24 + 1], dtype=int32) == tensor([2**24], dtype=int32)
+  keeps: tensor([2**24 + 1]) == tensor([2**24])
+
+- name: hardswish_gradient_waits
+  operators: hardswish_backward.default
+  generation: aclop
+  when: $self.numel() > 0
+  kind: sync
+  says: the host waits while the card looks for inputs of exactly -3 and 3
+  fix: Write x * F.hardsigmoid(x), or turn jit_compile off.
+  evidence: source
+  source: HardSwishBackwardKernelNpu.cpp
+  breaks: aten.hardswish_backward(f(3), f(3))
+  keeps: aten.hardsigmoid_backward(f(3), f(3))
+
+- name: hardswish_strided_out
+  operators: hardswish.out
+  generation: aclop
+  when: "!$out.contiguous"
+  kind: defect
+  says: if out is not contiguous, the card takes its old values as the input
+  fix: Call it without out=, and copy the result.
+  evidence: source
+  source: HardSwishKernelNpu.cpp
+  breaks: aten.hardswish.out(f(3), out=f(6)[::2])
+  keeps: aten.hardswish.out(f(3), out=f(3))
+
+- name: glu_out_dtype
+  operators: glu.out
+  generation: aclop
+  when: $out.is_not($self.dtype)
+  says: out must have self's dtype
+  fix: Call it without out=, and convert the result.
+  code: ERR01002
+  evidence: source
+  source: GluKernelNpu.cpp
+  breaks: aten.glu.out(h(4), 0, out=f(2))
+  keeps: aten.glu.out(h(4), 0, out=h(2))
+
+- name: gelu_out_shape
+  operators: gelu.out
+  when: "!$out.has_shape_of($self)"
+  says: the card does not seem to resize out, so one of another shape is likely to fail
+  fix: Give out the input's shape.
+  evidence: inferred
+  source: GeluOutKernelNpuOpApi.cpp, GeluOutKernelNpu.cpp
+  breaks: aten.gelu.out(f(3), approximate="tanh", out=f(0))
+  keeps: aten.gelu.out(f(3), approximate="tanh", out=f(3))
+
+- name: maximum_aclop_cpu_float
+  operators: maximum.default
+  generation: aclop
+  when: >-
+    $self.is(kBool | kIntegers) && !$self.on_cpu && $other.on_cpu && $other.dim() == 0 &&
+    $other.is(kFloats | kFloat64)
+  kind: defect
+  says: the card converts a 0-d CPU float to self's integer dtype, and the result keeps that dtype
+  fix: Move the 0-d tensor to the device.
+  evidence: source
+  source: MaxKernelNpu.cpp
+  breaks: torch.maximum(tensor([1, 2]), torch.tensor(1.5))
+  keeps: torch.maximum(tensor([1, 2]), f())
+
+# Mixed operands are spared: torch.max(a, b, out=) takes their promoted dtype, and arrives here too.
+- name: maximum_aclop_out_dtype
+  operators: maximum.out
+  generation: aclop
+  when: $self.dtype == $other.dtype && $out.is_not($self.dtype)
+  says: out must have the dtype of the operands
+  fix: Call it without out=, and convert the result.
+  code: ERR01002
+  evidence: source
+  source: MaxKernelNpu.cpp
+  breaks: torch.maximum(h(3), h(3), out=f(3))
+  keeps: torch.maximum(h(3), h(3), out=h(3))
+
+- name: pow_aclop_cpu_base
+  operators: [pow.Tensor_Tensor, pow.Tensor_Tensor_out]
+  generation: aclop
+  when: $self.on_cpu && $self.dim() == 0
+  says: Expected all tensors to be on the same device, even a base with no dimensions
+  fix: Move the base to the device, or pass a Python number.
+  code: ERR01002
+  evidence: source
+  source: PowKernelNpu.cpp
+  breaks: torch.pow(torch.tensor(2.0), f(3))
+  keeps: torch.pow(2.0, f(3))
+
+- name: pow_aclop_out_dtype
+  operators: pow.Scalar_out
+  generation: aclop
+  when: $out.is_not($exponent.dtype)
+  says: with a number as the base, out must have the exponent's dtype
+  fix: Call it without out=, and convert the result.
+  code: ERR01002
+  evidence: source
+  source: PowKernelNpu.cpp
+  breaks: torch.pow(2.0, tensor([1, 2]), out=f(2))
+  keeps: torch.pow(2.0, f(2), out=f(2))
+
+- name: minimum_out_broadcasts_self
+  operators: minimum.out
+  generation: aclop
+  when: >-
+    $other.dim() > $self.dim() ||
+    !std::equal($other.sizes.rbegin(), $other.sizes.rend(), $self.sizes.rbegin(),
+                [](int64_t size, int64_t held) { return size == 1 || held != 1; })
+  kind: defect
+  says: the card gives out self's shape, which cannot hold the broadcast
+  fix: Expand self first, or leave out= out.
+  evidence: source
+  source: MinKernelNpu.cpp
+  breaks: torch.minimum(f(3), f(2, 3), out=f(2, 3))
+  keeps: torch.minimum(f(2, 3), f(3), out=f(2, 3))
+
+- name: where_aclop_cpu_operand
+  operators: where.self
+  generation: aclop
+  when: $self.on_cpu && $self.dim() == 0
+  says: Expected all tensors to be on the same device, even one with no dimensions
+  fix: Move the 0-d tensor to the device, or pass a Python number.
+  code: ERR01002
+  evidence: source
+  source: WhereKernelNpu.cpp
+  breaks: torch.where(mask(3), torch.tensor(0.0), f(3))
+  keeps: torch.where(mask(3), f(), f(3))

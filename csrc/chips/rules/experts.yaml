@@ -250,3 +250,111 @@
   breaks: >-
     torch_npu.npu_grouped_matmul([h(4, 16)], [h(16, 16), h(16, 16)], group_list=tensor([1, 3]),
     group_type=0, group_list_type=1)
+
+- name: grouped_matmul_depth_weights
+  operators: npu_grouped_matmul.default
+  when: $group_type == 2 && $split_item >= 2 && $x.length() == 1 && $weight.length() > 1
+  says: with group_type 2, one x and one result, there must be one weight
+  fix: Join the weights along their rows, or pass split_item=0.
+  code: none
+  evidence: source
+  source: GroupedMatmulKernelNpuOpApi.cpp
+  breaks: >-
+    torch_npu.npu_grouped_matmul([h(4, 16)], [h(8, 16), h(8, 16)], group_list=tensor([8, 16]),
+    split_item=2, group_type=2)
+  keeps: >-
+    torch_npu.npu_grouped_matmul([h(4, 16)], [h(16, 16)], group_list=tensor([8, 16]), split_item=2,
+    group_type=2)
+
+- name: grouped_matmul_depth_result
+  operators: npu_grouped_matmul.default
+  when: $group_type == 2 && $split_item >= 2 && $x.length() > 1
+  kind: defect
+  says: with group_type 2 and several x, the card's one result has no dimension for the groups
+  fix: Join x along its columns and the weights along their rows, and pass a group_list.
+  evidence: source
+  source: GroupedMatmulKernelNpuOpApi.cpp
+  breaks: torch_npu.npu_grouped_matmul([h(4, 16)] * 2, [h(16, 16)] * 2, split_item=2, group_type=2)
+  keeps: >-
+    torch_npu.npu_grouped_matmul([h(4, 32)], [h(32, 16)], group_list=tensor([16, 32]), split_item=2,
+    group_type=2)
+
+- name: grouped_matmul_int4_columns
+  operators: npu_grouped_matmul.default
+  when: >-
+    $x.is(kFloats) && $weight.is(kInt32) &&
+    ($weight[0].size(-2) == $x[0].size(-1) ? !($split_item >= 2)
+                                           : $split_item >= 2 && $x.length() > 1)
+  kind: defect
+  says: with this int4 weight, the card gives the result 8 times too few or too many columns
+  fix: Pass one x with a group_list, and split_item=2.
+  evidence: source
+  source: GroupedMatmulKernelNpuOpApi.cpp
+  breaks: >-
+    torch_npu.npu_grouped_matmul([h(4, 64)], [codes(64, 2, dtype=int32)], antiquant_scale=[h(16)],
+    group_type=-1)
+  keeps: >-
+    torch_npu.npu_grouped_matmul([h(4, 64)], [codes(64, 16)], antiquant_scale=[h(16)], group_type=-1)
+
+- name: grouped_matmul_ints_weight
+  operators: npu_grouped_matmul.List
+  when: $weight[0].dim() == 3 || $weight.is(kInt32)
+  says: a group_list of ints takes no stacked weight and no int4 weight
+  fix: Pass group_list as a tensor.
+  code: ERR00100
+  evidence: manual
+  source: "manual: npu_grouped_matmul"
+  breaks: torch_npu.npu_grouped_matmul([h(4, 16)], [h(2, 16, 32)], group_list=[1, 4], split_item=2)
+  keeps: torch_npu.npu_grouped_matmul([h(4, 16)], [h(16, 32)] * 2, group_list=[1, 4], split_item=2)
+
+- name: init_routing_ignored_range
+  operators: npu_moe_init_routing_v2
+  chips: [310P]
+  when: >-
+    $active_expert_range.length() == 2 &&
+    ($active_expert_range[0] > 0 || $active_expert_range[1].number < $expert_num.number)
+  kind: defect
+  says: the card's kernel is not told active_expert_range, so it leaves no expert out
+  fix: Route all the experts, and select the local ones afterwards.
+  evidence: source
+  source: MoeInitRoutingV2KernelNpuOpApi.cpp
+  breaks: >-
+    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 4, 4, 1, dtype=int32), expert_num=4,
+    active_expert_range=[0, 2])
+  keeps: >-
+    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 4, 4, 1, dtype=int32), expert_num=4,
+    active_expert_range=[0, 4])
+
+- name: init_routing_128_experts_without_range
+  operators: npu_moe_init_routing_v2
+  chips: [310P, A2, A3, 950]
+  when: $expert_num == 128 && $active_expert_range.length() == 0
+  says: with 128 experts the card reads active_expert_range even if it is empty, which may crash
+  fix: Pass active_expert_range=[0, 128].
+  evidence: inferred
+  source: MoeInitRoutingV2KernelNpuOpApi.cpp
+  breaks: >-
+    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 4, 4, 1, dtype=int32), expert_num=128)
+  keeps: >-
+    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 4, 4, 1, dtype=int32), expert_num=128,
+    active_expert_range=[0, 128])
+
+# The fix gives the multiples and says that a size of 360 crashed. It names no chip.
+- name: grouped_matmul_unaligned_nz_weight
+  operators: npu_grouped_matmul
+  chips: [A2, A3]
+  when: >-
+    $weight.any([](auto& each) { return is_nz(each.format) && each.is(kHalves | kInt8) &&
+    (each.size(-2) % 16 != 0 || each.size(-1) % (each.is(kInt8) ? 32 : 16) != 0); })
+  says: a weight in FRACTAL_NZ may need K and N to be multiples of 16, and N of 32 for int8
+  fix: Leave such a weight in ND.
+  evidence: inferred
+  source: https://github.com/sgl-project/sglang/pull/21209
+  breaks: |
+    torch.npu.config.allow_internal_format = True
+    w = torch_npu.npu_format_cast(h(2, 16, 24), 29)
+    torch_npu.npu_grouped_matmul([h(4, 16)], [w], group_list=tensor([1, 4]), split_item=2, group_type=0)
+  keeps: |
+    torch.npu.config.allow_internal_format = True
+    w = torch_npu.npu_format_cast(h(2, 16, 32), 29)
+    torch_npu.npu_grouped_matmul([h(4, 16)], [w], group_list=tensor([1, 4]), split_item=2, group_type=0)

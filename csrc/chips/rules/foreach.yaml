@@ -36,9 +36,10 @@
   name: foreach_addcmul_wide_dtype
   operators: [_foreach_addcmul.Tensor, _foreach_addcmul_.Tensor]
   when: >-
-    $self.is(kFloat64 | kComplex) && !$arguments.any([&](auto& t) {
-      return t.dtype != $self.dtype || !t.contiguous;
-    })
+    $self.is(kFloat64 | kComplex) &&
+    !$arguments.any([&](auto& t) { return t.dtype != $self.dtype || !t.contiguous; }) &&
+    std::ranges::equal($self.items, $tensor1.items, [](auto& a, auto& b) { return a.has_shape_of(b); }) &&
+    std::ranges::equal($self.items, $tensor2.items, [](auto& a, auto& b) { return a.has_shape_of(b); })
   code: ERR01002
   source: ForeachAddcmulTensorKernelNpuOpApi.cpp
   breaks: torch._foreach_addcmul(*[[f(3, dtype=float64)]] * 3, torch.ones(1))
@@ -63,7 +64,9 @@
               _foreach_addcdiv_.Scalar, _foreach_addcmul.Scalar, _foreach_addcmul_.Scalar,
               _foreach_div.List, _foreach_div_.List, _foreach_lerp.List, _foreach_lerp.Scalar,
               _foreach_lerp_.List, _foreach_lerp_.Scalar, _foreach_pow.List, _foreach_pow_.List,
-              _foreach_sub.List, _foreach_sub_.List]
+              _foreach_sub.List, _foreach_sub_.List, _foreach_addcdiv.Tensor, _foreach_addcdiv_.Tensor,
+              _foreach_pow.ScalarList, _foreach_pow_.ScalarList, _foreach_sub.ScalarList,
+              _foreach_sub_.ScalarList]
   when: *one_wide_dtype
   says: float64 and complex go to a fused kernel, of a family that elsewhere refuses them
   evidence: inferred
@@ -154,5 +157,63 @@
   kind: sync
   says: the host waits to read the overflow flag
   fix: ""
+  breaks: torch._amp_foreach_non_finite_check_and_unscale_([f(3)], f(1), f(1))
+  keeps: f(3).mul_(f(1))
+
+- name: fused_sgd_gradient_strides
+  operators: [_fused_sgd_.default, _fused_sgd_.tensor_lr]
+  when: >-
+    $self.length() == $grads.length() &&
+    !std::ranges::equal($self.items, $grads.items,
+                        [](auto& a, auto& b) { return a.contiguous == b.contiguous; })
+  says: each gradient must have its parameter's strides
+  fix: Make the parameters and their gradients contiguous.
+  code: none
+  evidence: source
+  source: FusedSgdKernelOpApi.cpp
+  breaks: >-
+    aten._fused_sgd_([f(2, 3)], [f(3, 2).t()], [f(2, 3)], weight_decay=0, momentum=0.9, lr=0.1,
+                     dampening=0, nesterov=False, maximize=False, is_first_step=False)
+  keeps: >-
+    aten._fused_sgd_([f(2, 3)], [f(2, 3)], [f(2, 3)], weight_decay=0, momentum=0.9, lr=0.1,
+                     dampening=0, nesterov=False, maximize=False, is_first_step=False)
+
+- name: foreach_unchecked_integer_dtype
+  operators: [_foreach_add.List, _foreach_add.Scalar, _foreach_add_.List, _foreach_add_.Scalar,
+              _foreach_sub.List, _foreach_sub_.List]
+  chips: [A2, A3, 950]
+  when: >-
+    $self.is(kUInt8 | kInt8 | kInt16 | kInt64) && ($scalar.is(kInt64) || $alpha.is(kInt64)) &&
+    !$arguments.any([&](auto& t) { return t.dtype != $self.dtype || !t.contiguous; })
+  says: integers other than int32 go to a fused kernel, of a family that elsewhere refuses them
+  fix: Use int32, or handle these tensors one at a time.
+  evidence: inferred
+  source: ForeachAddScalarKernelNpuOpApi.cpp, ForeachAddKernelNpuOpApi.cpp
+  breaks: torch._foreach_add_([tensor([3])], 1)
+  keeps: torch._foreach_add_([tensor([3], dtype=int32)], 1)
+
+- name: unscale_aclop_one_dtype
+  operators: _amp_foreach_non_finite_check_and_unscale_.default
+  chips: [A2, A3]
+  generation: aclop
+  when: $self.any([&](auto& t) { return t.dtype != $self.dtype; })
+  says: the gradients must have one dtype
+  fix: Call it once for each dtype, as GradScaler does.
+  code: ERR01002
+  evidence: source
+  source: AmpForeachNonFiniteCheckAndUnscaleKernelNpu.cpp
+  breaks: torch._amp_foreach_non_finite_check_and_unscale_([f(3), h(3)], f(1), f(1))
+  keeps: torch._amp_foreach_non_finite_check_and_unscale_([f(3), f(3)], f(1), f(1))
+
+- name: unscale_aclop_reads_sums
+  operators: _amp_foreach_non_finite_check_and_unscale_.default
+  chips: [A2, A3]
+  generation: aclop
+  when: $self.length() > 0
+  kind: sync
+  says: the host waits to read the sum of each gradient in turn
+  fix: Turn jit_compile off.
+  evidence: source
+  source: AmpForeachNonFiniteCheckAndUnscaleKernelNpu.cpp
   breaks: torch._amp_foreach_non_finite_check_and_unscale_([f(3)], f(1), f(1))
   keeps: f(3).mul_(f(1))

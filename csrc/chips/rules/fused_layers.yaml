@@ -188,3 +188,15 @@
   fix: Drop those rows, or use F.cross_entropy.
   breaks: torch_npu.npu_cross_entropy_loss(f(2, 3), tensor([0, -100]))
   keeps: torch_npu.npu_cross_entropy_loss(f(2, 3), tensor([0, 1]))
+
+# sglang's pull request 29759 and issue 21681, and sgl-kernel-npu's pull request 638, say the same.
+- name: gemma_rms_norm_on_950
+  operators: npu_gemma_rms_norm
+  chips: [950]
+  when: true
+  says: users report that this chip has no kernel for it
+  fix: Use npu_rms_norm with 1 + gamma.
+  evidence: inferred
+  source: https://github.com/sgl-project/sglang/pull/32745
+  breaks: torch_npu.npu_gemma_rms_norm(h(2, 32), h(32))
+  keeps: torch_npu.npu_rms_norm(h(2, 32), 1 + h(32))

@@ -206,7 +206,7 @@
   when: $keep_prob < 1 && $seed == 0 && $dropout_mask.given() && $query.requires_grad
   kind: defect
   says: the card's gradient does not see dropout_mask, but draws another from seed and offset
-  fix: Pass the seed and offset that made the mask.
+  fix: Leave dropout_mask out, or call npu_fusion_attention_grad with the seed, offset and numels that made the mask.
   breaks: >-
     q = h(1, 8, 16).requires_grad_(); torch_npu.npu_fusion_attention(q, q, q, 1, "BSH",
     keep_prob=0.5, dropout_mask=codes(16, dtype=uint8))
@@ -224,3 +224,21 @@
   breaks: >-
     q = h(1, 4, 16); torch_npu.npu_fusion_attention(q, q, q, 1, "BSH", keep_prob=0.5, sync=True)
   keeps: *dropping
+
+- name: fusion_attention_dropout_count_unset
+  operators: npu_fusion_attention
+  chips: [A2, A3]
+  when: >-
+    $keep_prob < 1 && $seed != 0 && $dropout_mask.given() && $query.requires_grad &&
+    $input_layout.text != "TND" && $input_layout.text != "tnd"
+  kind: defect
+  says: with dropout_mask outside layout TND, the card never sets the count of scores from which its gradient redraws the mask
+  fix: Leave dropout_mask out, or call npu_fusion_attention_grad with the right numels.
+  evidence: source
+  source: FlashAttentionKernelNpuOpApi.cpp
+  breaks: >-
+    q = h(1, 8, 16).requires_grad_(); torch_npu.npu_fusion_attention(q, q, q, 1, "BSH",
+    keep_prob=0.5, dropout_mask=codes(16, dtype=uint8), seed=7)
+  keeps: >-
+    q = h(1, 8, 16).requires_grad_(); torch_npu.npu_fusion_attention(q, q, q, 1, "BSH",
+    keep_prob=0.5)

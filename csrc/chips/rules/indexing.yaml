@@ -39,7 +39,7 @@
   keeps: f(4).index_copy(0, tensor([1]), f(1))
 
 - name: index_fill_aclop_scalar_index
-  operators: index_fill
+  operators: [index_fill.int_Tensor, index_fill_.int_Scalar, index_fill_.int_Tensor]
   generation: aclop
   when: $index.dim() == 0
   says: index must have one dimension
@@ -205,3 +205,119 @@
   says: output_size is ignored, so the host waits for the sum of repeats
   fix: Turn jit_compile off.
   breaks: f(2).repeat_interleave(tensor([1, 2]), output_size=3)
+
+- name: embedding_renorm_aclop_half_positions
+  operators: embedding_renorm
+  generation: aclop
+  when: >-
+    ($self.is(kFloat16) && $indices.numel() > 2049) ||
+    ($self.is(kBrainFloat16) && $indices.numel() > 257)
+  kind: defect
+  says: the card numbers the indices in the weight's half precision, so later rows get another row's scale
+  fix: Keep an embedding with max_norm in float32.
+  evidence: source
+  source: EmbeddingRenormKernelNpu.cpp
+  breaks: torch.embedding_renorm_(h(4, 2), integers(0, 4, 2050), 1, 2)
+  keeps: torch.embedding_renorm_(h(4, 2), integers(0, 4, 2049), 1, 2)
+
+# A Python number arrives on the device. Only a lone mask lets the card unwrap a CPU value.
+- name: index_put_cpu_value
+  operators: _index_put_impl
+  generation: aclnn
+  when: >-
+    $values.on_cpu && $values.dim() == 0 && !$self.on_cpu && $self.numel() > 0 &&
+    ($accumulate.is_true() || $indices.is_not(kBool | kUInt8))
+  says: Expected all tensors to be on the same device, even a value with no dimensions
+  fix: Move the 0-d tensor to the device, or assign a Python number.
+  code: ERR01002
+  evidence: source
+  source: IndexPutKernelNpuOpApi.cpp, op_api_common.h
+  breaks: aten._index_put_impl_(f(4), [tensor([0, 3])], torch.tensor(1.0))
+  keeps: x = f(4); x[tensor([0, 3])] = 1.0; x[mask(4)] = torch.tensor(1.0)
+
+# This is the case that index_put_mask_waits spares.
+- name: index_put_aclop_mask_waits
+  operators: _index_put_impl
+  generation: aclop
+  when: >-
+    $indices.is(kBool | kUInt8) && !$indices.is_not(kBool | kUInt8) && $values.numel() == 1 &&
+    $values.on_cpu && !$accumulate.is_true()
+  kind: sync
+  says: even one value assigned through a mask makes the host wait for the device
+  fix: Use masked_fill_.
+  evidence: source
+  source: IndexPutKernelNpu.cpp
+  breaks: f(4).index_put_([tensor([1, 0, 0, 1], torch.bool)], torch.tensor(0.0))
+  keeps: f(4).masked_fill_(tensor([1, 0, 0, 1], torch.bool), 0.0)
+
+- name: index_on_cpu
+  operators: [index_add, index_select]
+  generation: aclnn
+  when: $index.on_cpu && $index.dim() == 0
+  says: Expected all tensors to be on the same device, even an index with no dimensions
+  fix: Move the index to the device.
+  code: none
+  evidence: source
+  source: IndexSelectKernelNpuOpApi.cpp, IndexAddKernelNpuOpApi.cpp, op_api_common.h
+  breaks: f(4).index_select(0, torch.tensor(1))
+  keeps: f(4).index_select(0, tensor(1))
+
+- name: index_fill_950_reads_indices
+  operators: [index_fill.int_Scalar, index_fill.int_Tensor]
+  chips: [950]
+  when: $index.numel() > 0 && !$index.on_cpu
+  kind: sync
+  says: the host waits to read each index, unless the fill is in place
+  fix: Clone the tensor, and call index_fill_ on the copy.
+  evidence: source
+  source: IndexFillKernelNpuOpApi.cpp
+  breaks: f(4).index_fill(0, tensor([1]), 0)
+  keeps: f(4).index_fill_(0, tensor([1]), 0)
+
+- name: index_add_aclop_reshapes_index
+  operators: index_add
+  generation: aclop
+  when: $index.dim() == 0 && $index.is(kInt32)
+  kind: defect
+  says: the card adds a dimension to the caller's own 0-d int32 index
+  fix: Pass an index with one dimension.
+  evidence: source
+  source: IndexAddKernelNpu.cpp
+  breaks: f(4).index_add(0, tensor(1, int32), f(1))
+  keeps: f(4).index_add(0, tensor([1], int32), f(1))
+
+- name: index_select_aclop_bool_out
+  operators: index_select.out
+  generation: aclop
+  when: $self.is(kBool) && $out.is(kBool)
+  says: a bool tensor cannot be selected into out
+  fix: Call it without out=.
+  code: ERR01002
+  evidence: source
+  source: IndexSelectKernelNpu.cpp
+  breaks: torch.index_select(mask(3), 0, tensor([1]), out=mask(1))
+  keeps: torch.index_select(mask(3), 0, tensor([1]))
+
+- name: repeat_interleave_aclop_reshapes_repeats
+  operators: repeat_interleave.self_Tensor
+  generation: aclop
+  when: $repeats.dim() == 0
+  kind: defect
+  says: the card gives the caller's 0-d repeats one dimension, in place
+  fix: Pass a Python integer, or repeats.view(1).
+  evidence: source
+  source: RepeatInterLeaveKernelNpu.cpp
+  breaks: f(3).repeat_interleave(tensor(2))
+  keeps: f(3).repeat_interleave(tensor([2]))
+
+- name: scatter_aclop_value_precision
+  operators: [scatter.value, scatter.value_out]
+  generation: aclop
+  when: $self.is(kInt32 | kInt64) && std::abs($value.number) > 0x1p24
+  kind: precision
+  says: the value passes through float32, which is exact only up to 2^24
+  fix: Use scatter_ on a clone.
+  evidence: source
+  source: ScatterKernelNpu.cpp
+  breaks: integers(0, 9, 4).scatter(0, tensor([1]), 2**24 + 1)
+  keeps: integers(0, 9, 4).scatter_(0, tensor([1]), 2**24 + 1)

@@ -287,16 +287,26 @@
 
 # Recurrent layers.
 
-- name: recurrent_dropout_is_ignored
-  operators: [lstm, gru.input]
+- &recurrent_dropout
+  name: gru_dropout_is_ignored
+  operators: gru.input
   when: $dropout > 0 && $train.is_true() && $num_layers > 1
   kind: defect
   says: the card applies no dropout between the layers
   fix: Stack single layers, with nn.Dropout between them.
-  evidence: source
-  source: LstmKernelNpu.cpp, GruKernelNpu.cpp
+  evidence: manual
+  source: "manual: torch.nn.GRU"
   breaks: torch.gru(h(3, 2, 4), h(2, 2, 4), [h(12, 4)] * 4, False, 2, 0.5, True, False, False)
   keeps: torch.gru(h(3, 2, 4), h(2, 2, 4), [h(12, 4)] * 4, False, 2, 0.5, False, False, False)
+
+- <<: *recurrent_dropout
+  name: lstm_dropout_is_ignored
+  operators: lstm
+  evidence: source
+  source: LstmKernelNpu.cpp
+  chips: [910A, 310P, A2, 310B, A3]
+  breaks: torch.lstm(h(3, 2, 4), [h(2, 2, 4)] * 2, [h(16, 4)] * 4, False, 2, 0.5, True, False, False)
+  keeps: torch.lstm(h(3, 2, 4), [h(2, 2, 4)] * 2, [h(16, 4)] * 4, False, 2, 0.5, False, False, False)
 
 - name: lstm_projection
   operators: lstm
@@ -319,13 +329,14 @@
   source: LstmKernelNpu.cpp
   breaks: torch.lstm(h(4, 4), torch.tensor([2, 2]), [h(3, 2, 4)] * 2, [h(16, 4)] * 6, False, 3, 0, False, False)
   keeps: torch.lstm(h(4, 4), torch.tensor([2, 2]), [h(2, 2, 4)] * 2, [h(16, 4)] * 4, False, 2, 0, False, False)
+  chips: [910A, 310P, A2, 310B, A3]
 
 - name: packed_gru_reads_padding
   operators: gru.data
   when: $data.size(0) != $batch_sizes.numel() * $hx.size(1)
   kind: defect
   says: a sequence that was packed on the card keeps its padding, which GRU then reads as data
-  fix: Pack on the CPU and then move the sequence, or run GRU on the padded batch.
+  fix: Run GRU on the padded batch, or both pack and unpack on the CPU.
   evidence: source
   source: PackPaddedSequenceKernelNpuOpApi.cpp, op_plugin_functions.yaml
   breaks: torch.gru(h(3, 4), torch.tensor([2, 1]), h(1, 2, 4), [h(12, 4)] * 2, False, 1, 0, False, False)
@@ -397,3 +408,98 @@
   source: NativeDropoutKernelNpuOpApi.cpp
   breaks: aten.native_dropout_backward(h(2, 3), mask(2, 3), 0.5)
   keeps: aten.native_dropout_backward(h(2, 3), mask(2, 3), 1.0)
+
+- name: log_softmax_aclop_stays_half
+  operators: _log_softmax.default
+  generation: aclop
+  when: $half_to_float.is_true() && $self.is(kHalves)
+  kind: defect
+  says: the card's result keeps the input's dtype despite half_to_float
+  fix: Convert the input to float32 first.
+  evidence: source
+  source: LogSoftmaxKernelNpu.cpp
+  breaks: torch._log_softmax(h(2, 3), 1, True)
+  keeps: torch._log_softmax(h(2, 3), 1, False)
+
+# The front end finds no leading axis, and hands the kernel a weight and a bias with no dimensions.
+- name: layer_norm_aclop_unbatched
+  operators: native_layer_norm
+  generation: aclop
+  when: $input.dim() == $normalized_shape.length() && $input.size(0) > 1
+  says: with no batch dimension the weight and the bias lose their shape, so the call is likely to fail
+  fix: Add a batch dimension of size 1.
+  evidence: inferred
+  source: LayerNormKernelNpu.cpp
+  breaks: F.layer_norm(h(4), (4,), h(4), h(4))
+  keeps: F.layer_norm(h(1, 4), (4,), h(4), h(4))
+
+- name: mse_loss_cpu_operand
+  operators: mse_loss
+  generation: aclnn
+  when: ($self.on_cpu && $self.dim() == 0) || ($target.on_cpu && $target.dim() == 0)
+  says: Expected all tensors to be on the same device, even one with no dimensions
+  fix: Move the 0-d tensor to the device.
+  code: ERR01002
+  evidence: source
+  source: MseLossKernelNpuOpApi.cpp
+  breaks: F.mse_loss(f(), torch.tensor(1.0))
+  keeps: F.mse_loss(f(), f())
+
+- name: nll_loss2d_gradient_ignore_index
+  operators: nll_loss2d_backward
+  generation: aclop
+  when: $ignore_index != -100 && ($ignore_index < 0 || $ignore_index.integer() >= $self.size(1))
+  says: the gradient's kernel is not told ignore_index, so it may read such targets as classes
+  fix: Relabel the ignored targets as -100, or turn jit_compile off.
+  evidence: inferred
+  source: NLLLoss2dBackwardKernelNpu.cpp
+  breaks: F.nll_loss(f(1, 3, 2, 2).requires_grad_(), integers(0, 3, 1, 2, 2), ignore_index=255).backward()
+  keeps: F.nll_loss(f(1, 3, 2, 2).requires_grad_(), integers(0, 3, 1, 2, 2)).backward()
+
+- name: multilabel_margin_loss_aclop_gradient
+  operators: multilabel_margin_loss_forward
+  generation: aclop
+  when: $self.requires_grad
+  kind: defect
+  says: the card saves is_target as integers, which backward then refuses
+  fix: Turn jit_compile off, or compute this loss on the CPU.
+  evidence: source
+  source: MultilabelMarginLossKernelNpu.cpp
+  breaks: F.multilabel_margin_loss(f(2, 3).requires_grad_(), integers(0, 3, 2, 3))
+  keeps: F.multilabel_margin_loss(f(2, 3), integers(0, 3, 2, 3))
+
+- name: multilabel_margin_loss_aclop_one_sample
+  operators: multilabel_margin_loss_forward
+  generation: aclop
+  when: $self.dim() <= 1 && $reduction == 0
+  kind: defect
+  says: without a batch, the card's unreduced loss has shape [1] and not []
+  fix: Add a batch dimension.
+  evidence: source
+  source: MultilabelMarginLossKernelNpu.cpp
+  breaks: F.multilabel_margin_loss(f(3), integers(0, 3, 3), reduction="none")
+  keeps: F.multilabel_margin_loss(f(1, 3), integers(0, 3, 1, 3), reduction="none")
+
+- name: loss_aclop_unpromoted_result
+  operators: [smooth_l1_loss.default, binary_cross_entropy_with_logits.default]
+  generation: aclop
+  when: $self.is(kHalves) && $target.is(kFloat32 | kFloat64) && $target.dim() > 0
+  kind: defect
+  says: the card gives the loss the input's dtype, though target is wider
+  fix: Convert the input to the target's dtype first.
+  evidence: source
+  source: SmoothL1LossKernelNpu.cpp, BinaryCrossEntropyWithLogitsKernelNpu.cpp
+  breaks: F.smooth_l1_loss(h(3), f(3))
+  keeps: F.smooth_l1_loss(f(3), f(3))
+
+- name: logits_loss_aclop_narrow_target
+  operators: binary_cross_entropy_with_logits.default
+  generation: aclop
+  when: $self.is(kFloat32) && $target.is(kHalves)
+  kind: precision
+  says: the card rounds the logits to the target's dtype, and gives the loss the input's
+  fix: Convert the target to float32.
+  evidence: source
+  source: BinaryCrossEntropyWithLogitsKernelNpu.cpp
+  breaks: F.binary_cross_entropy_with_logits(f(3), h(3))
+  keeps: F.binary_cross_entropy_with_logits(f(3), f(3))

@@ -50,3 +50,23 @@
   source: PadPackedSequenceKernelNpuOpApi.cpp
   breaks: torch._pad_packed_sequence(f(4, 3), torch.tensor([2, 2]), False, 0, 3)
   keeps: torch._pad_packed_sequence(f(4, 3), torch.tensor([2, 2]), False, 0, 2)
+
+- name: pad_and_diagonal_value_range
+  operators: [constant_pad_nd, fill_diagonal]
+  generation: aclop
+  when: >-
+    $self.numel() > 0 &&
+    ($pad.any([](auto& amount) { return amount > 0; }) ||
+    !$pad.any([](auto& amount) { return amount < 0; })) &&
+    [](const Operand& given) {
+      return given.is(kInt64) ? given.number > 2147483647.0 || given.number < -2147483648.0
+                              : given.is(kFloat64) && std::isfinite(given.number) &&
+                                    std::abs(given.number) > std::numeric_limits<float>::max();
+    }($value.given() ? $value : $fill_value)
+  says: an integer value must fit int32, and a finite float must fit float32
+  fix: Pass a smaller value or an infinity, or turn jit_compile off.
+  code: none
+  evidence: source
+  source: ConstantPadNdKernelNpu.cpp, FillDiagonalKernelNpu.cpp
+  breaks: torch.constant_pad_nd(integers(0, 9, 3), (0, 1), 2**31)
+  keeps: torch.constant_pad_nd(integers(0, 9, 3), (0, 1), 2**30)

@@ -145,7 +145,6 @@
 
 - name: adaptive_max_pool3d_float64
   operators: [adaptive_max_pool3d, adaptive_max_pool3d_backward]
-  generation: aclnn
   when: $self.is(kFloat64)
   kind: fallback
   says: the card pools float64 on the CPU
@@ -254,3 +253,15 @@
   source: MaxUnpool2dKernelNpu.cpp, MaxUnpool3dKernelNpu.cpp
   breaks: F.max_unpool2d(f(0, 1, 1, 1), integers(0, 4, 0, 1, 1, 1), 2)
   keeps: F.max_unpool2d(f(1, 1, 1, 1), integers(0, 4, 1, 1, 1, 1), 2)
+
+- name: adaptive_max_pool3d_indices_dtype
+  operators: adaptive_max_pool3d.out
+  chips: [910A, 310P, A2, 310B, A3]
+  when: $self.is_not(kFloat64) && $indices.is(kInt64)
+  says: indices must be int32
+  fix: Pass int32 indices, or leave out= out.
+  code: ERR01002
+  evidence: source
+  source: AdaptiveMaxPool3dKernelNpuOpApi.cpp
+  breaks: aten.adaptive_max_pool3d.out(f(1, 2, 2, 2), [1, 1, 1], out=f(1, 1, 1, 1), indices=tensor([[[[0]]]]))
+  keeps: aten.adaptive_max_pool3d.out(f(1, 2, 2, 2), [1, 1, 1], out=f(1, 1, 1, 1), indices=tensor([[[[0]]]], int32))

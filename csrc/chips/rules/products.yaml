@@ -242,3 +242,39 @@
   keeps: |
     a = f(16, 16, dtype=float8_e4m3fn)
     torch._scaled_mm(a, a.t(), positive(16, 1), positive(1, 16), out_dtype=float16)
+
+- name: product_reads_unused_self
+  operators: [addbmm, addmm, addmv.default, addr]
+  generation: aclop
+  when: $beta == 0
+  kind: defect
+  says: with beta=0 the card still reads self, so any NaN in it reaches the result
+  fix: Pass zeros as self, and not torch.empty.
+  evidence: source
+  source: AddmmKernelNpu.cpp, AddbmmKernelNpu.cpp, AddmvKernelNpu.cpp, AddrKernelNpu.cpp
+  breaks: torch.addmm(h(3), h(2, 4), h(4, 3), beta=0)
+  keeps: torch.baddbmm(h(1, 2, 3), h(1, 2, 4), h(1, 4, 3), beta=0)
+
+- name: mm_aclop_out_is_not_resized
+  operators: mm.out
+  generation: aclop
+  when: $self.dim() == 2 && $mat2.dim() == 2 && $out.numel() != $self.size(0) * $mat2.size(1)
+  kind: defect
+  says: the card does not resize out to hold the product
+  fix: Give out the product's shape first.
+  evidence: source
+  source: MmKernelNpu.cpp
+  breaks: torch.mm(h(2, 4), h(4, 3), out=h(0))
+  keeps: torch.mm(h(2, 4), h(4, 3), out=h(2, 3))
+
+- name: vdot_complex
+  operators: vdot.default
+  generation: aclnn
+  when: $self.is(kComplex)
+  kind: defect
+  says: the card asks its kernel for a plain dot product, and does not conjugate self
+  fix: Write (x.conj() * y).sum().
+  evidence: source
+  source: op_plugin_functions.yaml
+  breaks: torch.vdot(f(3, dtype=complex64), f(3, dtype=complex64))
+  keeps: torch.vdot(f(3), f(3))

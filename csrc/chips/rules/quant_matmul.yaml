@@ -48,7 +48,25 @@
   <<: *manual
   says: the last size in memory of x1 and x2 must be at most 65535
   fix: Split the weight.
+  breaks: torch_npu.npu_quant_matmul(codes(1, 65536), codes(65536, 2), f(1), output_dtype=float16)
+
+- name: quant_matmul_wide_weight
+  <<: *manual
+  chips: [310P, 950]
+  when: $x2.is(kInt8) && $x2.stride(-1) == 1 && $x2.size(-1) > 65535
+  says: x2 may have at most 65535 columns
+  fix: Split the weight.
   breaks: torch_npu.npu_quant_matmul(codes(1, 2), codes(2, 65536), f(1), output_dtype=float16)
+
+- name: quant_matmul_wider_weight
+  <<: *manual
+  chips: [A2, A3]
+  when: $x2.is(kInt8) && $x2.stride(-1) == 1 && $x2.size(-1) > 65536
+  says: cards take 65536 columns in x2, but no report shows more
+  fix: Split the weight.
+  evidence: inferred
+  source: https://github.com/vllm-project/vllm-ascend/pull/14459
+  breaks: torch_npu.npu_quant_matmul(codes(1, 2), codes(2, 65537), f(1), output_dtype=float16)
 
 - name: quant_matmul_strided_int4
   <<: *manual

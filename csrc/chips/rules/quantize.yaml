@@ -405,3 +405,16 @@
   breaks: >-
     torch_npu.npu_quant_conv2d(codes(1, 2, 4, 4), codes(2, 2, 3, 3), packed_scales(2), offset_x=1,
     output_dtype=float16, input_dtype=290, weight_dtype=290)
+
+# 285 is torch_npu.int4.
+- name: dynamic_quant_int4_number
+  operators: [npu_dynamic_quant, npu_dynamic_quant_asymmetric]
+  chips: [A2, A3, 950]
+  when: $dst_type == 285
+  kind: defect
+  says: with dst_type=torch_npu.int4 the card neither packs the result nor finds a dtype for it
+  fix: Pass torch.quint4x2.
+  evidence: source
+  source: DynamicQuantKernelNpuOpApi.cpp
+  breaks: torch_npu.npu_dynamic_quant(h(2, 8), dst_type=torch_npu.int4)
+  keeps: torch_npu.npu_dynamic_quant(h(2, 8), dst_type=torch.quint4x2)

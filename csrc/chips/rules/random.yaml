@@ -1,6 +1,5 @@
 # Random numbers, and evenly spaced ones.
-- &wide_unsigned
-  name: random_range_wide_unsigned
+- name: random_range_wide_unsigned
   operators: random_.from
   generation: aclnn
   when: $self.is(kWideUnsigned)
@@ -12,13 +11,6 @@
   breaks: torch.randint(9, (3,), dtype=uint64, device="npu")
   keeps: torch.randint(9, (3,), dtype=uint8, device="npu")
 
-- <<: *wide_unsigned
-  name: random_wide_unsigned
-  operators: random_.default
-  chips: [910A, 310P, A2, 310B, A3]
-  breaks: tensor([1], dtype=uint32).random_()
-  keeps: tensor([1], dtype=int32).random_()
-
 - name: random_bool
   operators: random_.default
   chips: [910A, 310P, A2, 310B, A3]
@@ -27,9 +19,10 @@
   says: the card draws from 0 up to but not including 1, so every value is False
   fix: Write random_(0, 2).
   evidence: source
-  source: RandomKernelNpuOpApi.cpp, RandomKernelNpu.cpp
+  source: RandomKernelNpuOpApi.cpp
   breaks: mask(3).random_()
   keeps: mask(3).random_(0, 2)
+  generation: aclnn
 
 - name: random_integers_in_float32
   operators: [random_.default, random_.from, random_.to]
@@ -104,3 +97,89 @@
   source: LinspaceKernelNpu.cpp
   breaks: torch.linspace(0, 1, 3, dtype=float64, device="npu")
   keeps: torch.linspace(0, 1, 3, device="npu")
+
+- name: exponential_in_half_steps
+  operators: exponential_.default
+  chips: [910A, 310P, A2, 310B, A3]
+  when: $self.is(kHalves)
+  kind: precision
+  says: the card takes the logarithm of a half-precision uniform number, so it never draws the smallest values
+  fix: Draw in float32, as for Gumbel noise, and convert the result.
+  evidence: source
+  source: ExponentialKernelNpuOpApi.cpp
+  breaks: h(3).exponential_()
+  keeps: f(3).exponential_()
+
+- name: random_aclop_bool
+  operators: [random_.default, random_.from, random_.to]
+  generation: aclop
+  when: $self.is(kBool) && !($from >= 1)
+  kind: defect
+  says: the card converts a random float to bool, so nearly every value is True
+  fix: Write torch.rand(size) < 0.5.
+  evidence: source
+  source: RandomKernelNpu.cpp
+  breaks: torch.randint(2, (3,), dtype=torch.bool, device="npu")
+  keeps: torch.randint(2, (3,), dtype=uint8, device="npu")
+
+- name: random_aclop_negative_start
+  operators: random_.from
+  generation: aclop
+  when: $from < 0
+  kind: defect
+  says: the card rounds a random float towards zero, so negative draws come out one too high
+  fix: Draw from 0, and add the lower bound.
+  evidence: source
+  source: RandomKernelNpu.cpp
+  breaks: torch.randint(-5, 5, (3,), device="npu")
+  keeps: torch.randint(0, 10, (3,), device="npu") - 5
+
+- name: random_aclop_bfloat16
+  operators: [random_.default, random_.from]
+  chips: [A2, 310B, A3]
+  generation: aclop
+  when: $self.is(kBrainFloat16) && !$to.given()
+  kind: defect
+  says: without an upper bound the card takes 1 as the bound for bfloat16
+  fix: Pass both bounds.
+  evidence: source
+  source: RandomKernelNpu.cpp
+  breaks: f(3, dtype=bfloat16).random_()
+  keeps: f(3, dtype=bfloat16).random_(0, 256)
+
+- name: random_misses_largest_integer
+  operators: random_.default
+  chips: [910A, 310P, A2, 310B, A3]
+  generation: aclnn
+  when: $self.is(kUInt8 | kInt8 | kInt16)
+  kind: defect
+  says: without bounds the card never draws the dtype's largest value
+  fix: Pass both bounds, as in random_(0, 256).
+  evidence: source
+  source: RandomKernelNpuOpApi.cpp
+  breaks: codes(3, dtype=uint8).random_()
+  keeps: codes(3, dtype=uint8).random_(0, 256)
+
+- name: normal_aclop_out_dtype
+  operators: [normal.Tensor_Tensor_out, normal.Tensor_float_out, normal.float_Tensor_out]
+  generation: aclop
+  when: "$out.is_not($mean.dim() >= 0 ? $mean.dtype : $std.dtype)"
+  says: out must have the dtype of the first tensor among mean and std
+  fix: Call it without out=, and convert the result.
+  code: ERR01002
+  evidence: source
+  source: NormalKernelNpu.cpp
+  breaks: torch.normal(h(3), 1.0, out=f(3))
+  keeps: torch.normal(h(3), 1.0, out=h(3))
+
+- name: normal_out_is_not_resized
+  operators: normal.float_Tensor_out
+  generation: aclnn
+  when: "!$out.has_shape_of($std)"
+  kind: defect
+  says: the card does not resize out to the shape of std
+  fix: Give out that shape first.
+  evidence: source
+  source: NormalKernelNpuOpApi.cpp
+  breaks: torch.normal(1.0, positive(3), out=f(0))
+  keeps: torch.normal(1.0, positive(3), out=f(3))

@@ -303,22 +303,8 @@
   breaks: torch.isin(integers(0, 9, 4), 3)
   keeps: torch.isin(integers(0, 9, 4), tensor([3]))
 
-- name: isin_strided_test_elements
-  operators: &isin_tensors [isin.Tensor_Tensor, isin.Tensor_Tensor_out]
-  when: >-
-    $test_elements.size(-1) > 1 && $test_elements.size(-2) > 1 && $test_elements.numel() > 0 &&
-    $test_elements.stride(-2) != $test_elements.size(-1) * $test_elements.stride(-1) &&
-    $test_elements.numel() < static_cast<int64_t>(10 * std::pow($elements.numel(), 0.145))
-  says: a few test_elements must have strides that view() can flatten
-  fix: Pass test_elements.flatten().
-  code: none
-  evidence: source
-  source: IsInKernelNpuOpApi.cpp
-  breaks: torch.isin(integers(0, 9, 4), integers(0, 9, 2, 3).t())
-  keeps: torch.isin(integers(0, 9, 4), integers(0, 9, 2, 3))
-
 - name: isin_waits
-  operators: *isin_tensors
+  operators: [isin.Tensor_Tensor, isin.Tensor_Tensor_out]
   when: >-
     !$assume_unique.is_true() && $elements.numel() > 0 &&
     $test_elements.numel() >= static_cast<int64_t>(10 * std::pow($elements.numel(), 0.145))
@@ -374,3 +360,145 @@
   source: HistcKernelNpuOpApi.cpp
   breaks: torch.histc(f(4), 3)
   keeps: torch.histc(f(4), 3, -1, 1)
+
+- name: all_aclop_empty_shape
+  operators: all.dim
+  generation: aclop
+  when: $self.numel() == 0 && ($dim < 0 || $keepdim.is_true())
+  kind: defect
+  says: for an empty input the card ignores keepdim and does not wrap dim, so the shape is wrong
+  fix: Count dim from the first dimension, and leave keepdim out.
+  evidence: source
+  source: AllKernelNpu.cpp, KernelNpuOutputSize.cpp
+  breaks: mask(0, 3).all(-1)
+  keeps: mask(0, 3).all(1)
+
+- name: any_aclop_out_dtype
+  operators: [any.out, any.all_out]
+  generation: aclop
+  when: $self.dim() > 0 && $out.is_not($self.dtype)
+  says: out must have the input's dtype
+  fix: Convert the input to bool.
+  code: ERR01002
+  evidence: source
+  source: AnyKernelNpu.cpp
+  breaks: torch.any(f(2, 3), 0, out=mask(3))
+  keeps: torch.any(mask(2, 3), 0, out=mask(3))
+
+- name: arg_extreme_aclop_out
+  operators: [argmax.out, argmin.out]
+  generation: aclop
+  when: $out.contiguous
+  kind: defect
+  says: the card returns a new tensor, and never writes to out
+  fix: Leave out= out, and copy the result.
+  evidence: source
+  source: ArgmaxKernelNpu.cpp, ArgminKernelNpu.cpp
+  breaks: torch.argmax(f(2, 3), 1, out=tensor([0, 0]))
+  keeps: torch.argmax(f(2, 3), 1)
+
+- name: count_nonzero_aclop_large
+  operators: count_nonzero.dim_IntList
+  generation: aclop
+  when: >-
+    $self.numel() > 16777216 &&
+    ($dim.length() == 0 || $dim.any([&](auto& axis) { return $self.size(axis.integer()) > 16777216; }))
+  kind: precision
+  says: the count is summed in float32, which is exact only up to 2^24
+  fix: Turn jit_compile off, or count in parts and add them on the CPU.
+  evidence: source
+  source: CountNonZeroKernelNpu.cpp
+  breaks: mask(1).expand(2**24 + 1).count_nonzero()
+  keeps: mask(1).expand(2**24).count_nonzero()
+
+- name: isin_sorts_float64
+  operators: [isin.Tensor_Tensor, isin.Tensor_Tensor_out]
+  when: >-
+    ($elements.is(kFloat64) || $test_elements.is(kFloat64)) && $elements.numel() > 0 &&
+    $test_elements.numel() >= static_cast<int64_t>(10 * std::pow($elements.numel(), 0.145))
+  says: with many test_elements neither argument can be float64, which the stable sort refuses
+  fix: Use float32 or integers, or do it on the CPU.
+  code: ERR01002
+  evidence: source
+  source: IsInKernelNpuOpApi.cpp, SortKernelNpuOpApi.cpp
+  breaks: torch.isin(f(4, dtype=float64), f(40, dtype=float64))
+  keeps: torch.isin(f(4), f(40))
+
+- name: reduction_aclop_out_dtype
+  operators: [linalg_vector_norm.out, logsumexp.out]
+  generation: aclop
+  when: $out.is_not($self.dtype)
+  says: out must have the input's dtype
+  fix: Convert the input first, or leave out= out.
+  code: ERR01002
+  evidence: source
+  source: LinalgNormKernelNpu.cpp, LogSumExpKernelNpu.cpp
+  breaks: torch.linalg.vector_norm(h(2, 3), dim=1, dtype=float32, out=f(2))
+  keeps: torch.linalg.vector_norm(h(2, 3), dim=1, dtype=float32)
+
+- name: prod_aclop_narrow_integers
+  operators: prod
+  generation: aclop
+  when: "!$dtype.given() && $self.is(kIntegers & ~kInt64)"
+  kind: precision
+  says: the card multiplies in the input's dtype, and widens to int64 only afterwards
+  fix: Pass dtype=torch.int64.
+  evidence: source
+  source: ProdKernelNpu.cpp
+  breaks: tensor([65536, 65536], int32).prod()
+  keeps: tensor([65536, 65536], int32).prod(dtype=int64)
+
+- name: std_aclop_negative_dims
+  operators: [std, std_mean]
+  generation: aclop
+  when: >-
+    !$keepdim.is_true() && $dim.length() < $self.dim() &&
+    (!$correction.given() || $correction.number == std::trunc($correction.number)) &&
+    std::count_if($dim.items.begin(), $dim.items.end(), [](auto& each) { return each < 0; }) > 1 &&
+    !($dim.length() == 2 && $dim[0].number + $dim[1].number == -3 && $self.size(-3) == 1)
+  kind: defect
+  says: with several negative dims the card misplaces the mean, so it fails or gives wrong values
+  fix: Count the dims from the front, or pass keepdim=True.
+  evidence: source
+  source: StdKernelNpu.cpp
+  breaks: f(2, 3, 4).std((-2, -1))
+  keeps: f(2, 3, 4).std((1, 2)); f(2, 3, 4).std((-2, -1), keepdim=True)
+
+- name: variance_complex_result
+  operators: [var.correction, std.correction, var_mean.correction, std_mean.correction]
+  generation: aclnn
+  when: >-
+    $self.is(kComplex) &&
+    (!$correction.given() || $correction.number == std::trunc($correction.number))
+  kind: defect
+  says: the card gives a complex input a complex result, and not a real one
+  fix: Add the variances of the real and imaginary parts.
+  evidence: source
+  source: VarKernelNpuOpApi.cpp, StdKernelNpuOpApi.cpp, StdMeanKernelNpuOpApi.cpp
+  breaks: torch.var(f(4, dtype=complex64))
+  keeps: torch.var(f(4))
+
+- name: sum_aclop_floats_as_integers
+  operators: sum
+  generation: aclop
+  when: $self.is(kFloats | kFloat64) && $dtype.is(kIntegers)
+  kind: defect
+  says: with an integer dtype the card truncates the sum, and not each element
+  fix: Convert the input to that dtype first.
+  evidence: source
+  source: SumKernelNpu.cpp
+  breaks: f(4).sum(dtype=int64)
+  keeps: f(4).sum(dtype=float32)
+
+# PyTorch's CPU kernel is always stable, which hides this. Other dtypes are left out, since most
+# programs do not depend on the order of their ties. That the report sorted a mask is read from vLLM.
+- name: sort_mask_without_stable
+  operators: [sort.default, sort.values]
+  chips: [A2, A3]
+  when: $self.is(kBool) && $self.numel() > 1
+  says: without stable=True the card may reorder equal elements, which has corrupted a model's output
+  fix: Pass stable=True.
+  evidence: inferred
+  source: https://github.com/vllm-project/vllm-ascend/pull/4932
+  breaks: mask(8).argsort()
+  keeps: mask(8).argsort(stable=True)

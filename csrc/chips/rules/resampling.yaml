@@ -134,3 +134,28 @@
   source: AffineGridGeneratorBackwardKernelNpuOpApi.cpp, AffineGridGeneratorBackwardKernelNpu.cpp
   breaks: aten.affine_grid_generator_backward(f(1, 4, 3, 2).transpose(1, 2), [1, 1, 3, 4], False)
   keeps: aten.affine_grid_generator_backward(f(1, 3, 4, 2), [1, 1, 3, 4], False)
+
+- name: interpolation_gradient_in_float32
+  operators: [upsample_linear1d_backward.default, upsample_nearest2d_backward.default]
+  generation: aclop
+  when: $grad_output.is(kFloat64)
+  kind: precision
+  says: the card computes a float64 gradient in float32
+  fix: Use float32, or interpolate on the CPU.
+  evidence: source
+  source: UpsampleLinear1dBackwardKernelNpu.cpp, UpsampleNearest2dBackwardKernelNpu.cpp
+  breaks: aten.upsample_nearest2d_backward.default(f(1, 1, 4, 4, dtype=float64), [4, 4], [1, 1, 2, 2])
+  keeps: aten.upsample_nearest2d_backward.default(f(1, 1, 4, 4), [4, 4], [1, 1, 2, 2])
+
+- name: nearest1d_aclop_half_pixels
+  operators: upsample_nearest1d
+  generation: aclop
+  when: $self.is_not(kFloat16 | kFloat32) && $self.size(-1) != $output_size[0].integer()
+  says: >-
+    except in float16 and float32 the card asks for half-pixel coordinates, so it may pick other
+    elements
+  fix: Convert the input to float32, or turn jit_compile off.
+  evidence: inferred
+  source: UpsampleNearest1dKernelNpu.cpp
+  breaks: F.interpolate(f(1, 1, 4, dtype=float64), 8)
+  keeps: F.interpolate(f(1, 1, 4), 8)

@@ -264,3 +264,30 @@
     c = h(1, 1, 1, 128); torch_npu.npu_apply_rotary_pos_emb(h(1, 1, 96, 128), h(1, 1, 8, 128), c, c)
   keeps: >-
     c = h(1, 1, 1, 128); torch_npu.npu_apply_rotary_pos_emb(h(1, 1, 64, 128), h(1, 1, 8, 128), c, c)
+
+- name: rotary_mul_early_rank
+  operators: npu_rotary_mul
+  chips: [910A, 310P]
+  generation: aclnn
+  when: $self.dim() == 3
+  says: on chips before A2, the card reads a fourth size of self, so 3 dimensions may fail
+  fix: Add a batch dimension to self, r1 and r2.
+  evidence: inferred
+  source: RotaryMulKernelNpuOpApi.cpp, RotaryMulKernelNpu.cpp
+  breaks: x = h(1, 2, 128); torch_npu.npu_rotary_mul(x, x, x)
+  keeps: x = h(1, 1, 2, 128); torch_npu.npu_rotary_mul(x, x, x)
+
+- name: rotary_mul_early_one_gradient
+  operators: npu_rotary_mul
+  chips: [910A, 310P]
+  generation: aclnn
+  when: $self.size(-1) % 64 == 0 && $r1.requires_grad != $r2.requires_grad
+  kind: defect
+  says: >-
+    on chips before A2 and with a head size that is a multiple of 64, the card fills the gradients
+    of r1 and r2 only if both require one
+  fix: Let both require a gradient.
+  evidence: source
+  source: RotaryMulKernelNpuOpApi.cpp, RotaryMulKernelNpu.cpp
+  breaks: x = h(1, 1, 2, 128); r = x.clone().requires_grad_(); torch_npu.npu_rotary_mul(x, r, x)
+  keeps: x = h(1, 1, 2, 128); r = x.clone().requires_grad_(); torch_npu.npu_rotary_mul(x, r, r)

@@ -161,3 +161,16 @@
   breaks: >-
     torch_npu.npu_apply_adam_w(0.9, 0.9, 0.1, 0, 0.9, 0.9, 1e-3, h(3), None, False, False,
     out=(h(3), h(3), positive(3, dtype=float16)))
+
+- name: confusion_transpose_gradient_negative_axis
+  operators: npu_confusion_transpose
+  when: >-
+    $transpose_first.is_true() && $self.requires_grad &&
+    $perm.any([](auto& axis) { return axis < 0; })
+  kind: defect
+  says: the card's backward refuses a negative axis in perm
+  fix: Count the axes from the front.
+  evidence: source
+  source: ConfusionTransposeKernelNpu.cpp, ConfusionTransposeKernelNpuOpApi.cpp
+  breaks: torch_npu.npu_confusion_transpose(f(3, 4).requires_grad_(), [-1, 0], [12], True)
+  keeps: torch_npu.npu_confusion_transpose(f(3, 4).requires_grad_(), [1, 0], [12], True)

@@ -88,6 +88,13 @@ bool aclnn_takes_product(std::string_view stem, const NamedValues& arguments) {
                             self.scalar_type() == at::kFloat || mat2.scalar_type() == at::kFloat);
 }
 
+// Planar convolutions take aclop wherever private formats are allowed, even with plain arguments.
+bool prefers_aclop(std::string_view stem, const Tensor& input) {
+  return runtime::options().allow_internal_format && input.dim() != 5 &&
+         (stem == "convolution_backward" || lists(kConvolutions, stem)) &&
+         !runtime::uses_compatible_impl();
+}
+
 class FormatRule {
  public:
   FormatRule(const OperatorInfo& op, const chips::OperatorRules& card)
@@ -97,7 +104,8 @@ class FormatRule {
         multiplies_(card.work == chips::Work::kMultiplies) {}
 
   void operator()(ConstValues values, Verdict& verdict) const {
-    if (runtime::private_formats_exist || runtime::options().jit_compile) {
+    if (runtime::private_formats_exist || runtime::options().jit_compile ||
+        runtime::options().allow_internal_format) {
       verdict.formats = check(values);
     }
   }
@@ -114,7 +122,10 @@ class FormatRule {
 };
 
 bool FormatRule::runs_on_aclop(const NamedValues& arguments) const {
-  if (!arguments.first_private.defined()) return kernels_.aclop && runtime::options().jit_compile;
+  if (!arguments.first_private.defined()) {
+    return kernels_.aclop &&
+           (runtime::options().jit_compile || prefers_aclop(stem_, arguments.first));
+  }
   const std::string_view format = chips::name_of(runtime::format_of(arguments.first_private));
   const bool product = lists(kProducts, stem_);
   if (product && !runtime::options().jit_compile && aclnn_takes_product(stem_, arguments)) {
@@ -165,7 +176,8 @@ Requests FormatRule::aclop_formats(const NamedValues& arguments) const {
 Requests FormatRule::check(ConstValues values) const {
   const NamedValues arguments(*schema_, values);
   if (!arguments.first.defined() || !runs_on_aclop(arguments)) return {};
-  if (!runtime::options().jit_compile && runtime::recording_findings()) {
+  if (arguments.first_private.defined() && !runtime::options().jit_compile &&
+      runtime::recording_findings()) {
     const std::string detail =
         c10::str("an argument in ", chips::name_of(runtime::format_of(arguments.first_private)),
                  " sends the call to the older aclop kernel");
@@ -201,8 +213,9 @@ chips::Generation generation_of(std::string_view stem, chips::CardKernels kernel
   using enum chips::Generation;
   if (!kernels.aclop || !runtime::supports(chips::kAclopKernels)) return kAclnn;
   if (!kernels.aclnn || runtime::options().jit_compile) return kAclop;
-  if (!runtime::private_formats_exist) return kAclnn;
+  if (!runtime::private_formats_exist && !runtime::options().allow_internal_format) return kAclnn;
   const NamedValues named(schema, arguments);
+  if (named.first.defined() && prefers_aclop(stem, named.first)) return kAclop;
   const bool blocked = named.first_private.defined() &&
                        !(lists(kProducts, stem) && aclnn_takes_product(stem, named));
   return blocked ? kAclop : kAclnn;

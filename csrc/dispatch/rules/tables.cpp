@@ -1,5 +1,7 @@
 #include "dispatch/rules/tables.h"
 
+#include <ATen/ops/_local_scalar_dense_native.h>
+
 #include <unordered_map>
 
 #include "chips/operand.h"
@@ -35,6 +37,10 @@ struct OperandReader {
         tensor.layout() != at::kStrided) {
       saw_symbol = true;
       return operand;
+    }
+    if (tensor.unsafeGetTensorImpl()->is_wrapped_number() &&
+        !tensor.key_set().has(c10::DispatchKey::Python)) {
+      operand.number = at::native::_local_scalar_dense_cpu(tensor).toComplexDouble().real();
     }
     operand.sizes = {tensor.sizes().data(), tensor.sizes().size()};
     operand.strides = {tensor.strides().data(), tensor.strides().size()};

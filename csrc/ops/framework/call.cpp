@@ -128,7 +128,7 @@ Generation Call::choose(Kernels kernels) const {
   if (generation == Generation::kAclop) {
     require(chips::kAclopKernels, kPtaNotSupport);
   } else if (const Argument* blocked = input_that_blocks_aclnn(kernels)) {
-    runtime::refuse(op_, {{chips::Evidence::kSource, "op_api_common.h"}, kPtaNotSupport},
+    runtime::refuse(op_, {{chips::Evidence::kSource, "torchnpugen/gen.py"}, kPtaNotSupport},
                     joined({"it has only an aclnn kernel, which does not take ", blocked->name,
                             " in ", chips::name_of(runtime::format_of(*blocked))}));
   }

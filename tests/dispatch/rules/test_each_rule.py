@@ -11,6 +11,7 @@ from rule_table.rule import read_rules
 from support import findings, in_fork, use_chip
 from torch._subclasses import FakeTensorMode
 
+from foothill import _C
 from foothill.conformance.script import run_code
 
 RULES = read_rules()
@@ -99,8 +100,16 @@ def test_fake_tensors_meet_it(rule):
     assert rule.says in str(caught.value)
 
 
+def is_launched(schema):
+    if not torch._C._dispatch_has_kernel(f"{schema.name}.{schema.overload_name}".rstrip(".")):
+        return False
+    return schema.name.startswith("npu::") or (
+        _C.route_of(schema.name, schema.overload_name) == _C.Route.REHEARSED
+    )
+
+
 @over([rule for rule in RULES if rule.when])
-def test_it_names_real_operators_and_arguments(rule):
+def test_it_names_launched_operators_and_their_arguments(rule):
     arguments = {"arguments"}
     for operator in rule.operators:
         name, _, overload = operator.partition(".")
@@ -111,6 +120,6 @@ def test_it_names_real_operators_and_arguments(rule):
             for schema in torch._C._jit_get_schemas_for_operator(f"{namespace}::{form}")
             if overload in ("", schema.overload_name or "default")
         ]
-        assert schemas, operator
+        assert any(map(is_launched, schemas)), operator
         arguments |= {argument.name for schema in schemas for argument in schema.arguments}
     assert set(rule.operands) <= arguments

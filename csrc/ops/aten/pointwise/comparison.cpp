@@ -47,7 +47,7 @@ class Comparison final : public c10::OperatorKernel {
 void implement_comparison(torch::Library& m, const std::string& name, const char* overload) {
   const c10::OperatorHandle op =
       c10::Dispatcher::singleton().findSchemaOrThrow(("aten::" + name).c_str(), overload);
-  m.impl((name + "." + overload).c_str(),
+  m.impl(c10::toString(op.operator_name()).c_str(),
          torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Comparison>(op.schema())));
 }
 
@@ -58,6 +58,10 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
     implement_comparison(m, name, "Tensor");
     implement_comparison(m, name, "Tensor_out");
     implement_comparison(m, name + "_", "Tensor");
+  }
+  for (const std::string name : {"maximum", "minimum"}) {
+    implement_comparison(m, name, "");
+    implement_comparison(m, name, "out");
   }
 }
 

@@ -326,6 +326,8 @@ Tensor quant_matmul(const Call& call, const args::QuantMatmul& arguments) {
   for (const Argument* x : {&a.x1, &a.x2}) {
     call.check(x->dim() >= 2, kOpsParam, x->name, " must have at least 2 dimensions, but has ",
                x->dim());
+    // The columns of an int8 weight have rules of their own.
+    if (x == &a.x2 && x->scalar_type() == at::kChar && x->sym_stride(-1) == 1) continue;
     const c10::SymInt last = last_size_in_memory(*x);
     call.refuse_unless(last <= 65535, chips::rules::kQuantMatmulRowLength, last);
   }
