@@ -62,6 +62,7 @@ def test_dlpack_shares_memory_and_keeps_the_device():
 
 @pytest.mark.parametrize("format", [torch_npu.Format.ND, torch_npu.Format.FRACTAL_NZ])
 def test_a_freed_tensor_is_not_saved_and_its_storage_is_empty(format):
+    use_chip("A2", lenient=True)  # The card cannot resize a private format's storage.
     tensor = torch_npu.npu_format_cast(torch.ones(3, 4, device="npu").half(), format)
     storage = tensor.untyped_storage().resize_(0)
     for save in (pickle.dumps, lambda value: torch.save({"weight": value}, io.BytesIO())):

@@ -93,14 +93,6 @@ c10::SmallVector<DispatchKey, 2> keys_to_wrap(const OperatorHandle& op) {
   return {};
 }
 
-// PyTorch warns once when a kernel is overridden. This keeps that one warning for the user.
-class QuietOverrides final : c10::WarningHandler {
-  void process(const c10::Warning& /*warning*/) override {}
-
-  c10::WarningUtils::WarnAlways always_{true};
-  c10::WarningUtils::WarningHandlerGuard handler_{this};
-};
-
 // Other libraries' operators, whenever they were registered. The card runs them on the CPU too.
 void delegate_any(const OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
   if (!op.hasComputedKernelForDispatchKey(DispatchKey::CPU)) {

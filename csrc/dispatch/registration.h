@@ -28,6 +28,15 @@ class LaunchedKernel final : public c10::OperatorKernel {
   mutable std::atomic<const OperatorInfo*> info_ = nullptr;  // From the first call on.
 };
 
+// PyTorch warns once when a kernel is overridden. While this lives, that one warning is kept for
+// the user.
+class QuietOverrides final : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+
+  c10::WarningUtils::WarnAlways always_{true};
+  c10::WarningUtils::WarningHandlerGuard handler_{this};
+};
+
 // Whether a call of this ATen operator on npu tensors is one launch.
 bool is_launched(const c10::OperatorHandle& op);
 

@@ -27,7 +27,7 @@ def test_names():
 
 @pytest.mark.parametrize("bind_device", [False, True])
 @pytest.mark.parametrize("backend", ["hccl", None, "cpu:gloo,npu:hccl"])
-def test_subgroups_and_meshes(backend, bind_device):
+def test_subgroups_and_meshes(backend, bind_device, monkeypatch):
     def body(rank, size):
         warnings.filterwarnings("error", "No backend of type")
         assert isinstance(dist.group.WORLD._get_backend(torch.device("npu")), dist.ProcessGroupHCCL)
@@ -39,6 +39,8 @@ def test_subgroups_and_meshes(backend, bind_device):
             assert sum_of(rank, trio) == 4
         dist.barrier()
 
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.ProcessGroupGloo(dist.HashStore(), 0, 1)  # Then no rank's group is its process's first.
     run_ranks(4, body, backend=backend, bind_device=bind_device)
 
 

@@ -57,9 +57,9 @@ def test_another_chip_disagrees_where_the_chips_differ(card, tmp_path):
     # As a Windows editor saves a log that has other lines and prefixes.
     lines = [f"[0] {line}" for line in ["Warning: noise", *card.read_text().splitlines()]]
     (tmp_path / "log.txt").write_text("\n".join(lines), encoding="utf-8-sig", newline="\r\n")
-    done = command(tmp_path / "log.txt", "--chip", "A2", "-k", "npu_gemma_rms_norm, sample")
+    done = command(tmp_path / "log.txt", "--chip", "A2", "-k", "npu_fusion_attention, sample")
     assert done.returncode == 1
-    assert "card:     RuntimeError ERR00100 npu_gemma_rms_norm: Ascend310P3 does not" in done.stdout
+    assert "card:     RuntimeError ERR00100 npu_fusion_attention: Ascend310P3 does not" in done.stdout
     assert "Foothill: gives float16" in done.stdout
 
 

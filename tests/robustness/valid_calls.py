@@ -50,6 +50,8 @@ aten(
     f(5, 7),
 )
 
+aten("one_hot", tensor([2, 0, 1]), 3, like_cpu=False)
+
 # Convolution and attention.
 window = [1, 2], [1, 0], [1, 1], False, [0, 0]
 for groups in (1, 4):

@@ -22,7 +22,7 @@
   name: elementwise_cpu_first_operand
   operators: [lerp, logical_and, logical_or.default]
   when: ($self.on_cpu && $self.dim() == 0) || ($end.on_cpu && $end.dim() == 0)
-  breaks: torch.logical_and(torch.tensor(True), mask(3))
+  breaks: f(3).lerp(torch.tensor(1.0), 0.5)
   keeps: torch.logical_and(mask(3), torch.tensor(True)); f(3).lerp(f(3), torch.tensor(0.5))
 
 - <<: *cpu_operand

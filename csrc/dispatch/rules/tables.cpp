@@ -30,7 +30,7 @@ struct OperandReader {
     operand.kind = Operand::kTensor;
     operand.dtype = runtime::bit_of(tensor.scalar_type());
     operand.rank = tensor.dim();
-    operand.format = runtime::format_of(tensor);
+    if (tensor.has_storage()) operand.format = runtime::format_of(tensor);
     operand.on_cpu = tensor.is_cpu();
     operand.requires_grad = tensor.requires_grad();
     if (tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides() || tensor.is_nested() ||

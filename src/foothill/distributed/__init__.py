@@ -44,9 +44,17 @@ def _with_hccl_as_default(new_group: Callable[..., Any]) -> Callable[..., Any]:
         group, store = new_group(*args, **kwargs)
         if "npu:hccl" in distributed_c10d._world.pg_backend_config.get(group, ""):
             group._set_default_backend(dist.ProcessGroup.BackendType.CUSTOM)
+            _name_gloos_ranks(group)
         return group, store
 
     return new_group_with_default
+
+
+def _name_gloos_ranks(group: Any) -> None:
+    """Gloo knows the world's ranks only in a process's first group. Splitting another crashes."""
+    for backend in map(group._get_backend, group._device_types):
+        if isinstance(backend, dist.ProcessGroupGloo) and not backend.options.global_ranks_in_group:
+            backend.options.global_ranks_in_group = list(range(group.size()))
 
 
 def _after_communication(synchronize: Callable[..., None]) -> Callable[..., None]:

@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
+_find_operator = torch._C._dispatch_find_schema_or_throw
 _NO_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.Undefined)
 
 
 def _bound(name: str) -> Callable[..., Any]:
     """A function of csrc/runtime/device/start.cpp, which no mode or profiler sees."""
-    handle: Any = torch._C._dispatch_find_schema_or_throw(f"foothill_runtime::{name}", "")
+    handle: Any = _find_operator(f"foothill_runtime::{name}", "")
     call = handle.redispatch_boxed
     return lambda *arguments: call(_NO_KEYS, *arguments)
 

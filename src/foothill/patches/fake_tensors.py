@@ -91,7 +91,8 @@ def tracing_by_the_rules(stock: Function) -> Function:
             result = _call(route, op, args, kwargs, with_cards_indices(mode, op, call))
         if not isinstance(op, OpOverload) or op.namespace != "aten":
             return result
-        if torch.Tag.pointwise in op.tags and _is_functional(op):
+        follows_inputs = torch.Tag.pointwise in op.tags and op is not torch.ops.aten.clone.default
+        if follows_inputs and _is_functional(op):
             return _with_strides_of_whole_call(mode, op, args, kwargs, result)
         return _with_cards_strides(mode, op, args, kwargs, result)
 

@@ -66,7 +66,7 @@ CALLS = {
     "logsumexp": lambda x: x.logsumexp(0),
     "attention": lambda x: F.scaled_dot_product_attention(image(x), image(x), image(x)),
     "max_pool1d": lambda x: F.max_pool1d(x, 2),
-    "table": lambda x: torch_npu.npu_swiglu(x),
+    "table": lambda x: torch_npu.npu_fast_gelu(x),
 }
 FLOATS = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 

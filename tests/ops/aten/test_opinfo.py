@@ -125,7 +125,7 @@ def assert_same(op, form, sample, expected):
             assert ours == theirs or (ours != ours and theirs != theirs)
             continue
         assert ours.device.type == "npu"
-        if op.name in INT32_INDICES and theirs.dtype == torch.int64:
+        if op.name in INT32_INDICES and index == 1 and theirs.dtype == torch.int64:
             theirs = theirs.int()
         if op.name in UNINITIALISED:
             assert describe(ours) == describe(theirs)

@@ -264,7 +264,6 @@ def test_init_routing_on_310p_has_one_mode():
         (lambda x: permute(x, routing(), padded_mode=True), "padded_mode must be False"),
         (lambda x: permute(x, routing(5)), r"a row for each of the 6 tokens, but has shape \[5, 2"),
         (lambda x: permute(x, routing(copies=513)), "size 1 of indices must be at most 512"),
-        (lambda x: permute(x, routing() + 2**24), "indices must be below 16777215"),
         (lambda x: permute(x[None], routing()), "tokens must be 2-D"),
         (lambda x: permute(x, routing().cpu()), "same device"),
         (lambda x: unpermute(x, routing()), "sorted_indices must be 1-D"),

@@ -11,6 +11,7 @@
 
 #include "chips/rules/layers.h"
 #include "dispatch/inner_steps.h"
+#include "dispatch/registration.h"
 #include "ops/framework/aten_rule.h"
 #include "ops/framework/tensors.h"
 #include "runtime/plain_tensor.h"
@@ -30,6 +31,11 @@ void dropout_mask_rule(std::string_view op, const AtenArguments& arguments) {
   }
 }
 
+auto hide_mask() {
+  return c10::make_scope_exit(
+      [before = std::exchange(mask_stays_hidden, true)] { mask_stays_hidden = before; });
+}
+
 void dropout_gradient_rule(std::string_view op, const AtenArguments& arguments) {
   if (arguments["scale"].toDouble() > 1 && !dispatch::is_autograds_step()) {
     arguments.call(op).record(chips::rules::kDropoutGradientReadsBits);
@@ -44,12 +50,27 @@ const dispatch::RuleFor kDropoutRules[] = {
 Tensor dropout(const Tensor& input, double p, bool train) {
   if (!train || p <= 0 || p >= 1 || std::isnan(p) || !runtime::is_plain(input) ||
       input.is_nested() || !input.is_floating_point() || input.numel() == 0) {
-    const bool before = std::exchange(mask_stays_hidden, true);
-    const auto restore = c10::make_scope_exit([before] { mask_stays_hidden = before; });
+    const auto hidden = hide_mask();
     return at::native::dropout(input, p, train);
   }
   return input * at::empty_like(input).bernoulli_(1 - p).div_(1 - p);
 }
+
+// torch.func has a dropout of its own, which comes before the device's.
+class TransformedDropout final : public c10::OperatorKernel {
+ public:
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                  c10::Stack* stack) const {
+    const auto hidden = hide_mask();
+    stock_.callBoxed(op, keys, stack);
+  }
+
+ private:
+  c10::SafeKernelFunction stock_ =
+      c10::Dispatcher::singleton()
+          .findSchemaOrThrow("aten::dropout", "")
+          .getComputedKernelForDispatchKey(c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
+};
 
 Tensor masked_scale(const Tensor& self, const Tensor& mask, double scale) {
   const Call call("_masked_scale", {{"self", self}, {"mask", mask}});
@@ -65,6 +86,12 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_masked_scale", masked_scale);
   // It has no generator argument, so delegation would draw from the CPU's stream.
   m.impl("native_dropout", TORCH_FN(at::cpu::native_dropout));
+}
+
+TORCH_LIBRARY_IMPL(aten, FuncTorchDynamicLayerFrontMode, m) {
+  const dispatch::QuietOverrides quiet;
+  m.impl("dropout",
+         torch::CppFunction::makeFromBoxedFunctor(std::make_unique<TransformedDropout>()));
 }
 
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) {

@@ -47,9 +47,12 @@ ThreeTensors layer_norm_backward(const Tensor& grad_out, const Tensor& input,
   if (!is_all_half(input, weight, bias) || mean.scalar_type() != at::kFloat) {
     return kStock(grad_out, input, shape, mean, rstd, weight, bias, mask);
   }
+  // PyTorch's kernel would sum the parameters' gradients in the input's dtype.
+  const at::ScalarType dtype = mask[1] || mask[2] ? at::kFloat : input.scalar_type();
   auto [grad_input, grad_weight, grad_bias] =
-      kStock(grad_out, input, shape, mean, rstd, float32_weight(weight, input, shape),
-             float32_parameter(bias), mask);
+      kStock(grad_out.to(dtype), input.to(dtype), shape, mean, rstd,
+             float32_weight(weight, input, shape), float32_parameter(bias), mask);
+  if (grad_input.defined()) grad_input = grad_input.to(input.scalar_type());
   // Compiled code was traced with PyTorch's dtypes, and has no autograd to convert these.
   if (runtime::Muting::current() != nullptr) {
     if (grad_weight.defined()) grad_weight = grad_weight.to(input.scalar_type());

@@ -53,6 +53,12 @@ Tensor gelu(const Call& call, const args::Gelu& a) {
 
 Tensor gelu_backward(const Call& call, const args::GeluBackward& a) {
   call.check_float(a.grad_output);
+  for (int64_t dim = -std::min(a.grad_output.dim(), a.self.dim()); dim < 0; ++dim) {
+    const c10::SymInt given = a.grad_output.sym_size(dim);
+    call.check(given == a.self.sym_size(dim) || given == 1 || a.self.sym_size(dim) == 1, kOpsParam,
+               "grad_output and self must broadcast, but have shapes ", a.grad_output.sym_sizes(),
+               " and ", a.self.sym_sizes());
+  }
   const at::ScalarType dtype = at::result_type(a.grad_output, a.self);
   const std::vector<Tensor> both =
       at::broadcast_tensors({a.grad_output.to(dtype), a.self.to(dtype)});

@@ -239,7 +239,7 @@ def test_ring_attention_merges_parts_and_differentiates_them_apart():
     assert_rounded(merged, exact.detach())
     expected = torch.autograd.grad(exact, leaves, dy.double())
     assert_gradients([sum(dq), torch.cat(dk, 2), torch.cat(dv, 2)], expected)
-    assert dpse[0].shape == dsink[0].shape == (0,)
+    assert dpse[0] is None and dsink[0].shape == (0,)
 
 
 def dropout_pattern(queries=100, keys=600, **options):

@@ -221,7 +221,7 @@ def test_the_fused_operator_takes_private_formats():
 
 def test_tree_masks_and_int4_caches_are_gaps():
     with pytest.raises(NotImplementedError, match="tree mask"):
-        run(fused_v2, rope(128) | {"sparse_mode": 9})
+        run(fused, rope(128) | {"sparse_mode": 9})
     with pytest.raises(NotImplementedError, match="an int4 key"):
         run(fused, cache(2, 2, 5, 2, dtype=torch.int32))
 

@@ -71,7 +71,7 @@ BAD_INPUT = [
     ("npu_geglu", [X, -1, 2], "approximate must be 0 (erf) or 1 (tanh), but got 2"),
     ("npu_geglu_grad", [(4, 8), X, X], "gelu must have shape [4, 8]"),
     ("npu_gelu", [(4, torch.long)], "but got int64"),
-    ("npu_gelu_backward", [(3,), X], "must match the size"),
+    ("npu_gelu_backward", [(3,), X], "must broadcast"),
     ("npu_fast_gelu_backward", [GAMMA, X], "grad must have shape"),
     ("npu_fast_gelu_backward", [None, X], "must be a tensor"),
     ("npu_silu_backward", [X, X, GAMMA], "x1 must have shape"),
