@@ -117,6 +117,23 @@ def launches():
 
 
 @contextlib.contextmanager
+def races():
+    """A list that holds the block's races once it has ended."""
+    found = []
+    with findings() as everything:
+        yield found
+    found += [it for it in everything if it.kind.value == "race"]
+
+
+def capture(work, **options):
+    """The graph of `work`, and what it returned."""
+    graph = torch.npu.NPUGraph()
+    with torch.npu.graph(graph, **options):
+        result = work()
+    return graph, result
+
+
+@contextlib.contextmanager
 def findings():
     """A list that holds the block's findings once it has ended."""
     found = []

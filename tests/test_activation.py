@@ -179,6 +179,7 @@ def test_visible_devices(monkeypatch, visible, count):
         ("910B4-1", "Ascend910B4-1"),
         ("ascend910b", "Ascend910B"),
         ("Ascend950", "Ascend950DT"),
+        ("A2.", "Ascend910B1"),
         ("950pr_9599", "Ascend950PR_9599"),
         *((chip.name, chip.name) for chip in _chips.known_chips()[::4]),
     ],

@@ -28,7 +28,7 @@ constexpr std::array<FamilyName, 6> kFamilyNames{
      {k950, "950", "Ascend950DT", {}}}};
 
 constexpr std::string_view kBrand = "ASCEND";
-constexpr std::string_view kPadding = ", \t\r\n";
+constexpr std::string_view kPadding = ",. \t\r\n";
 
 std::string short_name(std::string_view name) {
   const std::string result = folded(trim(name, kPadding));

@@ -40,6 +40,7 @@ struct Rule {
   int code = -1;                        // The digits after ERR, or -1 for a message without them.
   std::string_view vendor_kernel = {};  // If the check is inside it.
   bool gated = false;                   // TORCH_NPU_FALLBACK_CPU_DISABLE=1 refuses this fallback.
+  bool fatal = false;                   // No result can be computed, so even lenient mode fails.
 };
 
 // One span for each table.

@@ -7,6 +7,7 @@
 #include "delegate/values.h"
 #include "runtime/device/device.h"
 #include "runtime/errors.h"
+#include "runtime/kernel_scope.h"
 
 namespace foothill::delegate {
 namespace {
@@ -41,13 +42,16 @@ bool records_gradient(c10::ArrayRef<c10::IValue> arguments) {
   return found && at::GradMode::is_enabled();
 }
 
-// The CPU branch would draw dropout from the CPU's generator, and ignore npu autocast.
+// The CPU branch would draw dropout from the CPU's generator, ignore npu autocast, and
+// be no part of a graph.
 bool can_bridge(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
   const auto dropout = schema.argumentIndexWithName("dropout");
   const auto train = schema.argumentIndexWithName("train");
   const bool drops =
       dropout && train && arguments[*dropout].toDouble() > 0 && arguments[*train].toBool();
-  return all_plain(arguments) && !drops && !at::autocast::is_autocast_enabled(runtime::kNpu);
+  const bool recorded = runtime::KernelScope::active() && !runtime::KernelScope::runs_steps();
+  return all_plain(arguments) && !drops && !recorded &&
+         !at::autocast::is_autocast_enabled(runtime::kNpu);
 }
 
 }  // namespace

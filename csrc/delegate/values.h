@@ -14,7 +14,7 @@ template <class Visit>
 void for_each_tensor(const c10::IValue& value, const Visit& visit) {
   if (value.isTensor()) {
     if (value.toTensor().defined()) visit(value.toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
+  } else if (value.isList() && (value.isTensorList() || value.isOptionalTensorList())) {
     for (const c10::IValue& item : value.toListRef()) for_each_tensor(item, visit);
   }
 }
@@ -32,7 +32,7 @@ template <class Map>
 void map_tensors(c10::IValue& value, const Map& map) {
   if (value.isTensor()) {
     if (value.toTensor().defined()) value = map(std::move(value).toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
+  } else if (value.isList() && (value.isTensorList() || value.isOptionalTensorList())) {
     c10::impl::GenericList list = std::move(value).toList();
     if (list.use_count() > 1) list = list.copy();
     for (size_t i = 0; i < list.size(); ++i) {

@@ -18,9 +18,12 @@
 #include "dispatch/rules/reductions.h"
 #include "dispatch/rules/tables.h"
 #include "runtime/fork.h"
+#include "runtime/report/site.h"
 
 namespace foothill::dispatch {
 namespace {
+
+constexpr std::string_view kOnlyShapes = "_fused_sdp_choice is_set_to resize resize_as set";
 
 runtime::ForkSafeMutex infos_mutex;
 
@@ -49,14 +52,19 @@ void add_rule(OperatorInfo& op, Rule rule) {
 
 }  // namespace
 
-OperatorInfo::OperatorInfo(const c10::FunctionSchema& schema)
-    : schema(schema), name(chips::stem_of(schema.name())) {
+OperatorInfo::OperatorInfo(const c10::FunctionSchema& schema) : schema(schema) {
+  rename(chips::stem_of(schema.name()));
   for (const c10::Argument& argument : schema.arguments()) {
     const bool written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
     accesses.push_back(!written            ? Access::kRead
                        : argument.is_out() ? Access::kOverwrite
                                            : Access::kUpdate);
   }
+}
+
+void OperatorInfo::rename(std::string_view new_name) {
+  name = new_name;
+  label = runtime::lasting_name(name == "_local_scalar_dense" ? "item" : new_name);
 }
 
 OperatorInfo describe(const c10::OperatorHandle& handle) {
@@ -67,6 +75,9 @@ OperatorInfo describe(const c10::OperatorHandle& handle) {
     return op;
   }
   correct_accesses(op);
+  op.touches_values = !handle.hasTag(at::Tag::inplace_view) && !chips::lists(kOnlyShapes, op.name);
+  op.gives_values = handle.hasTag(at::Tag::data_dependent_output);
+  op.is_copy = op.schema.name() == "aten::copy_" || op.name == "_to_copy";
   op.adds_name_to_errors = !handle.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU);
   const chips::OperatorRules card = chips::rules_for(op.schema.name(), op.schema.overload_name());
   if (add_conversion_rules(op)) {
@@ -79,6 +90,13 @@ OperatorInfo describe(const c10::OperatorHandle& handle) {
   op.widens_steps = delegate::Adapter(op.schema).widens_steps();
   op.substitute = gelu_substitution(op);
   if (!op.substitute) op.substitute = reduction_substitution(op, card);
+
+  if (card.kernels.aclop) {
+    op.takes_aclop = [&schema = op.schema, name = op.name,
+                      kernels = card.kernels](ConstValues arguments) {
+      return generation_of(name, kernels, schema, arguments) == chips::Generation::kAclop;
+    };
+  }
 
   const bool on_cpu = falls_back(handle, card);
   if (on_cpu) add_rule(op, fallback_rule(handle));

@@ -60,12 +60,19 @@ struct OperatorInfo {
   // Has no rules yet, and takes the accesses from the schema, which must outlive it.
   explicit OperatorInfo(const c10::FunctionSchema& schema);
 
+  void rename(std::string_view new_name);
+
   const c10::FunctionSchema& schema;
+  const char* label = nullptr;           // The name, for those who outlive this.
   std::string name;                      // As errors and findings give it: "add" for aten::add_.
   c10::SmallVector<Access, 8> accesses;  // One for each argument.
   std::vector<Rule> rules;
   Substitution substitute;
+  std::function<bool(ConstValues arguments)> takes_aclop;  // Empty if it never does.
 
+  bool touches_values = true;       // If not, it is the host's work, and belongs to no stream.
+  bool gives_values = false;        // Its results on the host depend on values on the device.
+  bool is_copy = false;             // copy_ or _to_copy.
   bool may_overflow = true;         // Unless a rule says otherwise.
   bool takes_overflow = false;      // Its last written argument receives the overflow flag.
   bool checks_new_dtypes = true;    // Its results count as new tensors.

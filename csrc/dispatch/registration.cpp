@@ -125,19 +125,15 @@ void LaunchedKernel::operator()(const OperatorHandle& op, c10::DispatchKeySet ke
   };
   const auto arguments = c10::ArrayRef(*stack).slice(first);
   const bool wrapped = above_autograd_ && !delegate::all_plain(arguments);
-  if (runtime::KernelScope::active()) {
+  if (runtime::KernelScope::runs_steps() || (wrapped && runtime::KernelScope::active())) {
     run();
     return;
   }
   if (info_.load(std::memory_order_acquire) == nullptr) info_ = &info_of(op);
   const auto kernel = [&] { return above_autograd_ ? record_as_inner_steps(run) : run(); };
-  const Values values = Values(*stack).subspan(first);
-  if (!wrapped) {
-    launch(*info_, values, kernel);
-    return;
-  }
+  if (!wrapped) return launch_boxed(*info_, *stack, [&] { kernel(); }, above_autograd_);
   if (any_fake(arguments)) {
-    rehearse(*info_, values, kernel);
+    rehearse(*info_, Values(*stack).subspan(first), kernel);
   } else {
     run();  // Other wrappers come back here with the tensors inside them.
   }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,6 +18,7 @@
 #include "distributed/lanes.h"
 #include "distributed/step.h"
 #include "distributed/work.h"
+#include "runtime/kernel_scope.h"
 
 namespace foothill::distributed {
 
@@ -75,7 +77,11 @@ class GroupBase : public c10d::Backend {
   bool supportsCoalescing() const override { return true; }
   void startCoalescing() override { batch_.emplace(); }
   Handle endCoalescing() override {
-    auto batch = std::exchange(batch_, std::nullopt).value_or(std::vector<Handle>());
+    auto batch = std::exchange(batch_, std::nullopt).value_or(Batch());
+    const c10::Stream own = own_stream(lane(Lane::kBatches), batch_device_);
+    for (const auto& work : batch) work->end().wait(own);
+    if (runtime::streams::is_diverted(own))
+      return c10::make_intrusive<KeptWork>(Tensors(), own, false);
     return start("coalesced work", {}, {}, lane(Lane::kBatches), /*caller_waits=*/false,
                  [batch = std::move(batch)](std::span<Step> /*none*/) {
                    wait_for_all(batch);
@@ -125,6 +131,7 @@ class GroupBase : public c10d::Backend {
 
  private:
   using Body = std::function<std::optional<int>(std::span<Step>)>;
+  using Batch = std::vector<c10::intrusive_ptr<OrderedWork>>;
 
   // Every operation of a group starts here, on the caller's thread. It reads and writes no tensors
   // but those that its steps name. `body` runs in the lane, even if the program drops the handle.
@@ -138,12 +145,40 @@ class GroupBase : public c10d::Backend {
       reads.insert(reads.end(), step.reads().begin(), step.reads().end());
       writes.insert(writes.end(), step.writes().begin(), step.writes().end());
     }
-    // The launch hands the memory over. A wait runs signal handlers, and so stays outside it.
-    dispatch::launch(op, reads, writes, [&] {
-      for (Step& step : steps) step.borrow_tensors();
-    });
+    const bool ordered = !runtime::KernelScope::active();
+    const bool is_barrier = op == name_of(Operation::kBarrier);
+    const c10::DeviceIndex device = !reads.empty()                ? reads.front().device().index()
+                                    : !writes.empty()             ? writes.front().device().index()
+                                    : lane.kind == Lane::kBatches ? batch_device_
+                                                                  : runtime::current_device();
+    const c10::Stream own = own_stream(lane, device);
+    if (ordered) follow_caller(own, {reads, writes});
 
-    auto work = c10::make_intrusive<Work>(op, std::move(results), link, outcomes_);
+    c10::intrusive_ptr<OrderedWork> handle;
+    if (ordered && runtime::streams::is_diverted(own)) {
+      keep(op, own, reads, writes, std::move(steps), lane, std::move(body));
+      handle = c10::make_intrusive<KeptWork>(std::move(results), own, is_barrier);
+    } else {
+      // The launch hands the memory over. A wait runs signal handlers, and so stays outside it.
+      dispatch::launch_on(own, op, reads, writes, [&] {
+        for (Step& step : steps) step.borrow_tensors();
+      });
+      const auto work = c10::make_intrusive<Work>(
+          op, std::move(results), ordered ? std::optional(own.device()) : std::nullopt, link,
+          outcomes_);
+      if (ordered) work->ends_here(own, is_barrier);
+      run_in_lane(work, std::move(steps), lane, caller_waits, std::move(body));
+      handle = work;
+    }
+    if (batch_.has_value()) {
+      batch_->push_back(handle);
+      batch_device_ = device;
+    }
+    return handle;
+  }
+
+  static void run_in_lane(const c10::intrusive_ptr<Work>& work, std::vector<Step> steps,
+                          const Lane& lane, bool caller_waits, Body body) {
     auto job = [work, steps = std::move(steps), body = std::move(body)]() mutable {
       work->run([&] { return body(steps); });
     };
@@ -153,16 +188,59 @@ class GroupBase : public c10d::Backend {
       work->interrupt();
       throw;
     }
-    if (batch_.has_value()) batch_->push_back(work);
-    return work;
+  }
+
+  // The card's allocator is told of the tensors, so the program may drop them early.
+  static void follow_caller(c10::Stream own, std::initializer_list<at::TensorList> lists) {
+    runtime::streams::wait_stream(own, runtime::current_stream(own.device_index()));
+    for (const at::TensorList tensors : lists) {
+      for (const at::Tensor& tensor : tensors) {
+        runtime::streams::record_stream(runtime::pointer_of(tensor.storage()), own);
+      }
+    }
+  }
+
+  // As two tasks, so that a send and a receive have both started before either is waited for.
+  void keep(std::string_view op, c10::Stream own, const Tensors& reads, const Tensors& writes,
+            std::vector<Step> steps, const Lane& lane, Body body) {
+    for (Step& step : steps) step.drop_tensors();
+    const auto running = std::make_shared<c10::intrusive_ptr<Work>>();
+    const std::shared_ptr<Link> link(communicator_, &communicator_->link());
+    auto begin = [=, steps = std::move(steps), body = std::move(body), outcomes = outcomes_](
+                     at::TensorList inputs, at::TensorList outputs) {
+      link->check_process(op);
+      std::vector<Step> copies = steps;
+      for (Step& step : copies) {
+        step.take_tensors(inputs, outputs);
+        step.borrow_tensors();
+      }
+      *running = c10::make_intrusive<Work>(op, Tensors(), std::nullopt, link, outcomes);
+      run_in_lane(*running, std::move(copies), lane, /*caller_waits=*/false, body);
+    };
+    dispatch::launch_later(own, op, reads, writes, std::move(begin));
+    runtime::streams::submit(own, "wait", [running](const runtime::streams::Turn& turn) {
+      if (turn.urgency == runtime::streams::Turn::kInPassing) return false;
+      if (*running) std::exchange(*running, {})->finish_on_host(kNoTimeout);
+      return true;
+    });
+  }
+
+  // As on the card they come from a pool, so a program with many groups shares them.
+  c10::Stream own_stream(const Lane& lane, c10::DeviceIndex device) {
+    constexpr c10::StreamId kPool = 64;
+    static std::atomic<c10::StreamId> handed_out = 0;
+    const std::scoped_lock lock(streams_mutex_);
+    const auto [entry, is_new] = streams_.try_emplace(lane);
+    if (is_new) entry->second = handed_out++ % kPool;
+    return runtime::make_stream(device, runtime::StreamKind::kHccl, entry->second);
   }
 
   // Throws the first error, but only once nothing is running.
-  static void wait_for_all(const std::vector<Handle>& batch) {
+  static void wait_for_all(const Batch& batch) {
     std::exception_ptr first;
-    for (const Handle& work : batch) {
+    for (const auto& work : batch) {
       try {
-        work->wait();
+        work->finish_on_host(kNoTimeout);
       } catch (const std::exception&) {
         if (!first) first = std::current_exception();
       }
@@ -229,7 +307,10 @@ class GroupBase : public c10d::Backend {
   std::shared_ptr<Outcomes> outcomes_ = std::make_shared<Outcomes>();
   std::atomic<bool> open_ = true;
   std::atomic<uint64_t> collectives_ = 0;
-  std::optional<std::vector<Handle>> batch_;
+  std::optional<Batch> batch_;
+  c10::DeviceIndex batch_device_ = runtime::current_device();
+  std::mutex streams_mutex_;
+  std::map<Lane, c10::StreamId> streams_;
 };
 
 }  // namespace foothill::distributed

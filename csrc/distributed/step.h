@@ -137,6 +137,17 @@ class Step {
   const std::vector<at::Tensor>& reads() const { return sends_.tensors; }
   const std::vector<at::Tensor>& writes() const { return receives_.tensors; }
 
+  // For a step that runs later: takes its tensors from the front of these lists.
+  void take_tensors(at::TensorList& reads, at::TensorList& writes) {
+    for (auto [side, list] : {std::pair(&sends_, &reads), std::pair(&receives_, &writes)}) {
+      std::ranges::copy(list->slice(0, side->tensors.size()), side->tensors.begin());
+      *list = list->slice(side->tensors.size());
+    }
+  }
+  void drop_tensors() {
+    for (Side* side : {&sends_, &receives_}) std::ranges::fill(side->tensors, at::Tensor());
+  }
+
   // Written tensors come first, because that may move copy-on-write memory.
   void borrow_tensors() {
     for (const at::Tensor& tensor : std::exchange(receives_.tensors, {})) {

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "distributed/link.h"
+#include "distributed/ordered_work.h"
 #include "distributed/waiting.h"
 
 namespace foothill::distributed {
@@ -55,15 +56,15 @@ class Outcomes {
   std::vector<std::shared_ptr<Outcome>> failures_;
 };
 
-class Work final : public c10d::Work {
+class Work final : public OrderedWork {
  public:
   // Returns the sender, if it is a receive.
   using Body = std::function<std::optional<int>()>;
 
-  Work(std::string_view op, std::vector<at::Tensor> results, std::weak_ptr<Link> link,
-       std::shared_ptr<Outcomes> outcomes)
-      : op_(op),
-        results_(std::move(results)),
+  Work(std::string_view op, std::vector<at::Tensor> results, std::optional<c10::Device> device,
+       std::weak_ptr<Link> link, std::shared_ptr<Outcomes> outcomes)
+      : OrderedWork(std::move(results), device),
+        op_(op),
         link_(std::move(link)),
         outcomes_(std::move(outcomes)) {
     // First of the callbacks, so that the others may wait for this work.
@@ -96,7 +97,7 @@ class Work final : public c10d::Work {
     }
     const at::ThreadLocalStateGuard for_callbacks(caller_state_);
     if (outcome_->error) return future_->setError(outcome_->error);
-    future_->markCompleted(results_);
+    complete_future();
   }
 
   // For when a signal has ended the caller's wait. Left running, the work would write its tensors
@@ -108,8 +109,9 @@ class Work final : public c10d::Work {
     cv_.wait_for(lock, std::chrono::seconds(1), [&] { return completed_; });
   }
 
-  bool wait(Timeout timeout) override {
-    if (const auto link = link_.lock(); link && !isCompleted()) link->check_process(op_);
+  void finish_on_host(Timeout timeout) override {
+    if (const auto link = link_.lock(); link && !c10d::Work::isCompleted())
+      link->check_process(op_);
     bool completed = false;
     try {
       completed =
@@ -124,7 +126,7 @@ class Work final : public c10d::Work {
                  c10::str("still running after a wait of ", timeout.count(), " ms"));
     }
     outcome_->seen = true;
-    return c10d::Work::wait(kNoTimeout);
+    if (const std::exception_ptr error = c10d::Work::exception()) std::rethrow_exception(error);
   }
 
   bool isSuccess() const override { return exception() == nullptr; }
@@ -140,14 +142,12 @@ class Work final : public c10d::Work {
     return sender_.value_or(kAnyRank);
   }
 
-  std::vector<at::Tensor> result() override { return results_; }
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
     outcome_->seen = true;
     const std::scoped_lock lock(mutex_);
     if (!completed_ && !std::exchange(future_is_pending_, true)) ++outcomes_->pending_futures;
     return future_;
   }
-  void blockCurrentStream() override { wait(kNoTimeout); }
 
  private:
   static std::string first_line_of(const std::string& text) {
@@ -171,15 +171,12 @@ class Work final : public c10d::Work {
   }
 
   std::string_view op_;
-  std::vector<at::Tensor> results_;
   std::weak_ptr<Link> link_;
   std::shared_ptr<Outcomes> outcomes_;
   std::shared_ptr<Outcomes::Outcome> outcome_ = std::make_shared<Outcomes::Outcome>();
   std::optional<int> sender_;
   bool future_is_pending_ = false;
   at::ThreadLocalState caller_state_;
-  c10::intrusive_ptr<c10::ivalue::Future> future_ =
-      c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
 };
 
 }  // namespace foothill::distributed

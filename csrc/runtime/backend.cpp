@@ -5,6 +5,7 @@
 #include "chips/rules/formats.h"
 #include "runtime/device/device.h"
 #include "runtime/device/generator.h"
+#include "runtime/device/guard.h"
 #include "runtime/errors.h"
 #include "runtime/fork.h"
 #include "runtime/memory/allocators.h"
@@ -12,6 +13,7 @@
 #include "runtime/memory/pinned.h"
 #include "runtime/memory/storage.h"
 #include "runtime/rules.h"
+#include "runtime/streams/graph.h"
 
 namespace foothill::runtime {
 namespace {
@@ -57,6 +59,7 @@ void register_backend() {
   register_allocators();
   register_pinned_allocator();
   register_storage();
+  streams::register_accelerator_graph();
   end_openmp_threads_at_fork();
   at::RegisterPrivateUse1HooksInterface(new Hooks);
 }

@@ -87,15 +87,15 @@ void fail(std::string_view op, ErrorCode code, const std::string& reason) {
 }
 
 bool refuse(std::string_view op, const Refusal& refusal, const std::string& reason) {
-  if (KernelScope::active() && KernelScope::current()->traits.already_refused) return false;
+  if (KernelScope::is_past_refusal() && !refusal.fatal) return false;
   const std::string_view first_line = std::string_view(reason).substr(0, reason.find('\n'));
   const bool is_guess = refusal.basis.evidence == chips::Evidence::kInferred;
   const Finding finding{is_guess ? FindingKind::kDoubt : FindingKind::kRefusal, op, first_line,
                         refusal.fix, refusal.basis};
-  if (is_muted(finding)) return false;
+  if (is_muted(finding) && !refusal.fatal) return false;
   record_finding(finding);
   if (is_guess) return false;
-  if (settings().lenient) {
+  if (settings().lenient && !refusal.fatal) {
     print_once(c10::str("The card would refuse ", op, ": ", first_line));
     return true;
   }

@@ -52,6 +52,7 @@ struct Refusal {
   ErrorCode code;
   std::string_view fix = {};  // Advice for the report, as a sentence.
   chips::Rule::Error error = chips::Rule::kRuntime;
+  bool fatal = false;  // No result can be computed, so even lenient mode fails.
 };
 
 // Fails because the card would, though a result could be computed. Lenient mode warns and returns

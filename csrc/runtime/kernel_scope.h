@@ -17,6 +17,8 @@ class KernelScope {
     bool already_refused = false;
     // Its half-precision steps are to be computed in float32.
     bool widens_steps = false;
+    // Its stream cannot run it now, so each of its steps is kept as a task.
+    bool records_steps = false;
   };
 
   KernelScope() : KernelScope(Traits()) {}
@@ -29,6 +31,8 @@ class KernelScope {
   KernelScope& operator=(const KernelScope&) = delete;
 
   static bool active() { return current_ != nullptr; }
+  static bool runs_steps() { return active() && !current_->traits.records_steps; }
+  static bool is_past_refusal() { return active() && current_->traits.already_refused; }
   static const KernelScope* current() { return current_; }
 
   const Traits traits;

@@ -3,7 +3,7 @@
 #include "runtime/errors.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/machine.h"
-#include "runtime/report/findings.h"
+#include "runtime/report/host_sync.h"
 
 namespace foothill::runtime {
 namespace {
@@ -34,11 +34,13 @@ std::string reason_for(const Rule& rule, const std::string& got) {
 
 bool apply_rule(std::string_view op, const Rule& rule, const std::string& got) {
   if ((settings().chip.family & rule.chips) == 0) return false;
-  if (KernelScope::active() && KernelScope::current()->traits.already_refused) return false;
+  if (KernelScope::is_past_refusal() && !rule.fatal) return false;
   if (rule.effect == Rule::kRefusal) {
-    return refuse(op, {rule.basis, ErrorCode{rule.code}, rule.fix, rule.error},
+    return refuse(op, {rule.basis, ErrorCode{rule.code}, rule.fix, rule.error, rule.fatal},
                   reason_for(rule, got));
   }
+  if (kind_of(rule) == FindingKind::kHostSync) host_wait = HostWait::kForStream;
+  if (kind_of(rule) == FindingKind::kCpuFallback) host_wait = HostWait::kForCopy;
   record_finding({kind_of(rule), op, rule.says, rule.fix, rule.basis});
   if (!rule.gated || !cpu_fallback_disabled()) return false;
   return refuse(op, {rule.basis, kOpsNotSupport, rule.fix},

@@ -9,6 +9,13 @@
 
 #include <vector>
 
+// torch.accelerator.Graph.
+#if __has_include(<ATen/core/GraphImplInterface.h>)
+#define FOOTHILL_TORCH_HAS_GRAPHS 1
+#else
+#define FOOTHILL_TORCH_HAS_GRAPHS 0
+#endif
+
 namespace foothill::runtime {
 
 // Later releases can call a storage's "materializer" once, before its next mutable access. 2.10

@@ -40,6 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--npu-devices", metavar="N", type=int, help="how many devices (default: 2)")
     add("--npu-memory", metavar="SIZE", help="capacity of each, such as 1GiB")
     add("--npu-lenient", action="store_true", default=None, help="go on past a chip's refusals")
+    add("--npu-no-races", action="store_true", default=None, help="do not look for races")
     add(
         "--npu-fail-on",
         metavar="KINDS",
@@ -113,7 +114,7 @@ def _device_name() -> str | None:
 
 
 def _is_asked_for(options: Namespace) -> bool:
-    names = ("chip", "devices", "memory", "lenient", "fail_on", "report")
+    names = ("chip", "devices", "memory", "lenient", "no_races", "fail_on", "report")
     return any(getattr(options, f"npu_{name}") is not None for name in names)
 
 
@@ -241,7 +242,9 @@ class _Reporter:
             raise pytest.UsageError(f"--npu-report: {error}") from None
         try:
             lists = options.npu_fail_on or ()
-            return paths, [kind for text in lists for kind in model.parse_kinds(text)]
+            kinds = [kind for text in lists for kind in model.parse_kinds(text)]
+            recording.choose_races(off=bool(options.npu_no_races), gated=model.Kind.RACE in kinds)
+            return paths, kinds
         except ValueError as error:
             raise pytest.UsageError(f"--npu-fail-on: {error}") from None
 

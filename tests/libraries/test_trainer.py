@@ -5,7 +5,7 @@ import functools
 import accelerate
 import torch
 import transformers
-from support import in_fork
+from support import in_fork, races
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
 
 
@@ -64,7 +64,9 @@ def train(folder, checkpoint=None):
     trainer.model.lm_head.register_forward_hook(
         lambda _, __, y: dtypes.add((y.device.type, y.dtype))
     )
-    trainer.train(resume_from_checkpoint=checkpoint)
+    with races() as found:
+        trainer.train(resume_from_checkpoint=checkpoint)
+    assert found == []
     assert dtypes == {("npu", torch.bfloat16)}
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     assert losses[-1] < losses[0] / 2

@@ -342,8 +342,31 @@ def test_dynamo_interface():
 
 @pytest.mark.parametrize("name", ["npu", "npugraph_ex", "npugraphs"])
 def test_compile_backends(name):
-    with pytest.raises(NotImplementedError, match=f"torch.compile backend '{name}'"):
-        torch._dynamo.lookup_backend(name)(None, [])
+    assert callable(torch._dynamo.lookup_backend(name))
+
+
+def test_graph_steps():
+    assert torch.compiler.npugraph_mark_step_begin() is None
+    torch.compiler.reset()
+
+
+def pending_copy():
+    return torch.ones(3, device="npu").to("cpu", non_blocking=True)
+
+
+def test_pinned_tolist(so_far):
+    assert pending_copy().tolist() == [1, 1, 1]
+    assert [it.operator for it in so_far().findings] == ["tolist"]
+
+
+def test_pinned_numpy(so_far):
+    assert pending_copy().numpy().sum() == 3
+    assert [it.operator for it in so_far().findings] == ["numpy's add"]
+
+
+def test_pinned_conversion(so_far):
+    assert pending_copy().__array__().shape == (3,)
+    assert [it.operator for it in so_far().findings] == ["numpy"]
 
 
 def test_inductor():

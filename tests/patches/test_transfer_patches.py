@@ -4,7 +4,6 @@ import io
 import json
 import zipfile
 
-import pytest
 import torch
 import torch.distributed as dist
 from support import transferred
@@ -76,8 +75,10 @@ def test_cuda_module(_):
     with torch.cuda.amp.autocast():
         assert (x @ x).dtype == torch.float16
     assert torch.amp.GradScaler("cuda").is_enabled()
-    with pytest.raises(NotImplementedError, match="Foothill does not implement graph capture"):
-        torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        x.add_(1)
+    graph.replay()
+    assert x[0, 0] == 2
     assert torch._utils._get_available_device_type() == "npu"
 
 

@@ -40,7 +40,7 @@ def test_it_tries_each_rule_and_each_sample(card):
     titles = {name.rpartition(" ")[0]: outcome for name, outcome in outcomes.items()}
     for rule in read_rules():
         assert f"{rule.name}, kept" in titles
-        if rule.finding == "refusal" and "310P" in rule.met_on:
+        if rule.finding == "refusal" and "310P" in rule.met_on and not rule.hangs:
             assert "error" in titles[f"{rule.name}, broken"], rule.name
     assert all(f"{e.name[5:]}, sample 1" in titles for e in TABLE if e.is_public and e.sample)
     faults = "NameError", "SyntaxError", "a crash or a hang"
@@ -59,7 +59,9 @@ def test_another_chip_disagrees_where_the_chips_differ(card, tmp_path):
     (tmp_path / "log.txt").write_text("\n".join(lines), encoding="utf-8-sig", newline="\r\n")
     done = command(tmp_path / "log.txt", "--chip", "A2", "-k", "npu_fusion_attention, sample")
     assert done.returncode == 1
-    assert "card:     RuntimeError ERR00100 npu_fusion_attention: Ascend310P3 does not" in done.stdout
+    assert (
+        "card:     RuntimeError ERR00100 npu_fusion_attention: Ascend310P3 does not" in done.stdout
+    )
     assert "Foothill: gives float16" in done.stdout
 
 

@@ -55,7 +55,6 @@ def test_asking_about_the_device_is_not_using_it(so_far):
         (lambda: torch.ops.npu.npu_reshape.out(), "torch_npu.npu_reshape"),
         (lambda: torch_npu._npu_paged_attention(), "torch_npu._npu_paged_attention"),
         (lambda: torch.ops.atb.npu_ring_mla(), "torch_npu.atb.npu_ring_mla"),
-        (lambda: torch.npu.NPUGraph(), "graph capture (torch.npu.NPUGraph)"),
         (lambda: torch.eye(2).npu().to_sparse(), "tensors on the npu"),
         (lambda: torch.Generator("npu").set_offset(4), "generator offsets (got 4)"),
     ],
@@ -79,7 +78,6 @@ def test_every_gap_goes_through_the_two_helpers():
 def test_looking_at_what_is_missing_is_no_gap(so_far):
     assert callable(torch_npu.npu_nms_v4.default)
     assert not hasattr(torch_npu.npu_nms_v4, "_schema")
-    assert not isinstance(None, torch.npu.NPUGraph)
     assert so_far().findings == []
 
 

@@ -255,9 +255,3 @@ def test_operators_go_by_each_of_their_names():
     for missing in (torch_npu.npu_hans_encode, torch.ops.npu.npu_hans_encode.default):
         with pytest.raises(NotImplementedError, match=r"Foothill does not implement.*npu_hans"):
             missing()
-
-
-@pytest.mark.parametrize("name", ["NPUGraph", "graph", "graph_pool_handle"])
-def test_graph_capture_says_that_it_is_missing(name):
-    with pytest.raises(NotImplementedError, match=f"Foothill .* graph capture .torch.npu.{name}"):
-        getattr(torch.npu, name)()

@@ -32,6 +32,7 @@ def _entry(rule):
         "code": rule.code.startswith("ERR") and str(int(rule.code[3:])),
         "vendor_kernel": text(rule.vendor_kernel),
         "gated": text(rule.gated),
+        "fatal": text(rule.fatal),
     }
     return "    {" + ",\n     ".join(f".{k} = {v}" for k, v in fields.items() if v) + "},"
 

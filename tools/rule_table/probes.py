@@ -30,6 +30,7 @@ def probes(rules, table):
         _probe(f"{rule.name}, {verb}", rule, code, generation=rule.generation, needs=rule.needs)
         for rule in rules
         for verb, code in [("broken", rule.breaks), ("kept", rule.keeps)]
+        if not (rule.hangs and verb == "broken")
     ]
     for entry in table:
         if entry.is_public:

@@ -32,6 +32,8 @@ class Rule:
     code: str = ""
     vendor_kernel: str = ""
     gated: bool = False
+    fatal: bool = False
+    hangs: bool = False
     needs: str = ""
 
     @classmethod
@@ -59,6 +61,8 @@ class Rule:
             raise ValueError(f"code must be like ERR01001, or none, but got '{self.code}'")
         if self.gated and self.kind != "fallback":
             raise ValueError("only a fallback can be gated")
+        if self.fatal and self.finding != "refusal":
+            raise ValueError("only a refusal can be fatal")
 
     @property
     def finding(self):

@@ -5,6 +5,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/utils/pybind.h>
 
 #include <algorithm>
 #include <set>
@@ -13,10 +14,12 @@
 
 #include "bindings/native/findings.h"
 #include "dispatch/launch.h"
+#include "runtime/device/device.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/machine.h"
 #include "runtime/memory/layout.h"
 #include "runtime/report/muting.h"
+#include "runtime/streams/stream.h"
 
 namespace py = pybind11;
 
@@ -112,6 +115,27 @@ class Rehearsal {
   std::vector<Found> found_;
 };
 
+// The call again, with other tensors in the places of these. It holds none of them.
+dispatch::Repeatable repeat_of(const py::handle& kernel, const py::args& args) {
+  py::list others;
+  for (const py::handle arg : args)
+    others.append(THPVariable_Check(arg.ptr()) ? py::ellipsis() : arg);
+  const auto destroy = [](py::tuple* call) {
+    if (Py_IsInitialized() == 0) return;
+    const py::gil_scoped_acquire lock;
+    delete call;
+  };
+  const std::shared_ptr<py::tuple> call(new py::tuple(py::make_tuple(kernel, others)), destroy);
+  return [call](at::TensorList tensors, at::TensorList /*writes*/) {
+    const py::gil_scoped_acquire lock;
+    py::list filled;
+    const at::Tensor* next = tensors.begin();
+    for (const py::handle arg : (*call)[1])
+      filled.append(arg.is(py::ellipsis()) ? py::cast(*next++) : arg);
+    (*call)[0](*filled);
+  };
+}
+
 // `accesses` has a letter for each argument: w if the kernel may write it, and r if it only reads.
 void launch_generated(const py::handle& kernel, std::string_view name, std::string_view accesses,
                       const py::args& args) {
@@ -124,7 +148,15 @@ void launch_generated(const py::handle& kernel, std::string_view name, std::stri
     reads.push_back(tensor);
     if (accesses.at(i) == 'w') writes.push_back(tensor);
   }
-  dispatch::launch(name, reads, writes, [&] { kernel(*args); });
+  const auto on_npu =
+      std::ranges::find_if(reads, [](const auto& each) { return each.is_privateuseone(); });
+  const c10::Stream stream = runtime::current_stream(
+      on_npu != reads.end() ? on_npu->device().index() : runtime::current_device());
+  if (!runtime::KernelScope::runs_steps() && runtime::streams::is_diverted(stream)) {
+    dispatch::launch_later(stream, name, reads, writes, repeat_of(kernel, args));
+  } else {
+    dispatch::launch_on(stream, name, reads, writes, [&] { kernel(*args); });
+  }
   END_HANDLE_TH_ERRORS_PYBIND
 }
 

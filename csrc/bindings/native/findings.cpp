@@ -4,12 +4,16 @@
 // and a signal handler could raise in the middle of an operator.
 #include "bindings/native/findings.h"
 
+#include <c10/util/flat_hash_map.h>
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <vector>
 
+#include "bindings/native/python_stack.h"
+#include "runtime/races/detector.h"
 #include "runtime/report/findings.h"
 #include "runtime/report/journal.h"
 #include "runtime/report/muting.h"
@@ -52,29 +56,77 @@ py::object steal(Object* object) {
   return py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(object));
 }
 
-Origin walk_stack(SourceLine library = {}) {
-  py::object held = steal(PyThreadState_GetFrame(PyThreadState_Get()));
-  while (held) {
-    auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
-    const py::object code = steal(PyFrame_GetCode(frame));
-    const py::object name =
-        steal(PyUnicode_EncodeFSDefault(reinterpret_cast<PyCodeObject*>(code.ptr())->co_filename));
-    const std::string_view file = name ? PyBytes_AsString(name.ptr()) : "<unknown>";
-    const Author author = author_of(file);
-    if (author == Author::kUser) {
-      return {.user = {std::string(file), PyFrame_GetLineNumber(frame)}, .library = library};
-    }
-    if (author == Author::kLibrary && library.file.empty()) {
-      library = {std::string(file), PyFrame_GetLineNumber(frame)};
-    }
-    held = steal(PyFrame_GetBack(frame));
+std::string file_of(const PyCodeObject& code) {
+  const py::object name = steal(PyUnicode_EncodeFSDefault(code.co_filename));
+  return name ? PyBytes_AsString(name.ptr()) : "<unknown>";
+}
+
+// Sites point at code, so what has been seen is kept alive. Past a limit that only a program which
+// compiles code at every step reaches, new code counts as plumbing.
+[[gnu::noinline]] Author author_of(PyCodeObject* code) {
+  constexpr size_t kMostCode = 1 << 16;
+  using Authors = ska::flat_hash_map<const PyCodeObject*, Author>;
+  thread_local Authors seen_here;
+  if (const auto seen = seen_here.find(code); seen != seen_here.end()) return seen->second;
+
+  const py::gil_scoped_acquire lock;
+  const py::error_scope keeps_pending_exception;
+  static auto* const kept = new Authors;
+  if (kept->count(code) == 0) {
+    if (kept->size() == kMostCode) return Author::kPlumbing;
+    Py_INCREF(code);
+    kept->emplace(code, author_of(file_of(*code)));
   }
-  return {.user = {}, .library = library};
+  return seen_here[code] = kept->at(code);
+}
+
+// A thread that Python does not know has no frames, and the lock's holder may be waiting for it.
+PyThreadState* python_thread() {
+  return Py_IsInitialized() != 0 ? PyGILState_GetThisThreadState() : nullptr;
+}
+
+runtime::Site find_site() {
+  runtime::Site site;
+  const PyThreadState* thread = python_thread();
+  if (thread == nullptr) return site;
+  // Recent code, each with its author in the low bits. It is a few cache lines, unlike a hash map.
+  constinit thread_local std::array<uintptr_t, 64> recent_here{};
+  uintptr_t* const recent = recent_here.data();
+  visit_python_stack(*thread, [&](PyCodeObject* code, int offset) {
+    const auto address = reinterpret_cast<uintptr_t>(code);
+    uintptr_t& entry = recent[address * 0x9E3779B97F4A7C15 >> 58];
+    if ((entry & ~uintptr_t{3}) != address)
+      entry = address | static_cast<uintptr_t>(author_of(code));
+    const auto author = static_cast<Author>(entry & 3);
+    if (author == Author::kUser) site.user = {code, offset};
+    if (author == Author::kLibrary && site.library.code == nullptr) site.library = {code, offset};
+    return author == Author::kUser;
+  });
+  // Without a line of the user's, the whole program is an installed package.
+  return site.user.code != nullptr ? site : runtime::Site{site.library, {}};
+}
+
+SourceLine line_of(runtime::Site::Frame frame) {
+  if (frame.code == nullptr) return {};
+  auto* code = static_cast<PyCodeObject*>(const_cast<void*>(frame.code));
+  return {file_of(*code), PyCode_Addr2Line(code, frame.offset)};
+}
+
+Origin walk_stack(SourceLine library = {}) {
+  Origin origin{.user = {}, .library = std::move(library)};
+  visit_python_stack(*PyThreadState_Get(), [&](PyCodeObject* code, int offset) {
+    const Author author = author_of(file_of(*code));
+    if (author == Author::kUser) origin.user = line_of({code, offset});
+    if (author == Author::kLibrary && origin.library.file.empty())
+      origin.library = line_of({code, offset});
+    return author == Author::kUser;
+  });
+  return origin;
 }
 
 // Without a line of the user's, the whole program is an installed package.
 Origin with_user(const Origin& origin) {
-  return origin.user.file.empty() ? Origin{.user = origin.library, .library = {}} : origin;
+  return origin.user.file.empty() ? Origin{origin.library, {}, origin.other} : origin;
 }
 
 constinit thread_local const Diversion* thread_diversion = nullptr;
@@ -98,21 +150,26 @@ bool dynamo_is_probing() {
 void count_in_journal(const runtime::Finding& finding) {
   if (runtime::is_muted(finding)) return;
   Origin origin;
-  // A thread that Python does not know has no frames, and the lock's holder may be waiting for it.
-  if (Py_IsInitialized() != 0 && PyGILState_GetThisThreadState() != nullptr) {
+  if (python_thread() != nullptr) {
     const py::gil_scoped_acquire lock;
     const py::error_scope keeps_pending_exception;
     if (finding.kind == runtime::FindingKind::kGap && dynamo_is_probing()) return;
-    origin = walk_stack();
+    origin = finding.site != nullptr
+                 ? Origin{line_of(finding.site->user), line_of(finding.site->library)}
+                 : walk_stack();
+    if (finding.other != nullptr) origin.other = line_of(finding.other->user);
   }
   if (thread_diversion != nullptr) return thread_diversion->sink(finding, origin);
   runtime::journal::count(finding, with_user(origin));
 }
 
-void keep_journal(const std::string& directory, Folders framework, Folders standard) {
+void keep_journal(const std::string& directory, Folders framework, Folders standard,
+                  bool detects_races) {
   known_folders() = {std::move(framework), std::move(standard)};
   runtime::journal::keep_in(directory);
   runtime::finding_listener = directory.empty() ? nullptr : count_in_journal;
+  runtime::site_finder = directory.empty() ? nullptr : find_site;
+  runtime::races::set_detecting(!directory.empty() && detects_races);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "bindings/native/observer.h"
 #include "bindings/native/plain_call.h"
 #include "bindings/native/rules.h"
+#include "bindings/native/streams.h"
 #include "bindings/native/tracing.h"
 #include "kernels/common/isa.h"
 #include "kernels/common/paths.h"
@@ -91,6 +92,7 @@ PYBIND11_MODULE(_C, m) {
   foothill::bindings::bind_findings(m);
   foothill::bindings::bind_rules(m);
   foothill::bindings::bind_observer(m);
+  foothill::bindings::bind_streams(m);
   foothill::bindings::bind_tracing(m);
   foothill::bindings::bind_compiled_code(m);
   foothill::bindings::bind_plain_call(m);

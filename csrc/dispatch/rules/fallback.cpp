@@ -7,7 +7,7 @@
 
 #include "runtime/errors.h"
 #include "runtime/machine.h"
-#include "runtime/report/findings.h"
+#include "runtime/report/host_sync.h"
 
 namespace foothill::dispatch {
 namespace {
@@ -85,6 +85,7 @@ bool falls_back(const OperatorHandle& op, const chips::OperatorRules& card) {
 
 Rule fallback_rule(const OperatorHandle& op) {
   return [name = name_that_falls_back(op)](ConstValues /*arguments*/, Verdict& verdict) {
+    runtime::host_wait = runtime::HostWait::kForCopy;
     fall_back_to_cpu(name);
     verdict.may_overflow = false;
   };

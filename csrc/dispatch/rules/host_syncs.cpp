@@ -40,9 +40,9 @@ Rule host_sync_rule(const c10::OperatorHandle& op) {
                               : op.hasTag(at::Tag::dynamic_output_shape);
   if (!may_depend) return {};
   return [name](ConstValues arguments, Verdict& /*verdict*/) {
-    if (runtime::recording_findings() && shape_depends_on_data(name, arguments)) {
-      runtime::kReadsShape.record(name);
-    }
+    if (!shape_depends_on_data(name, arguments)) return;
+    runtime::host_wait = runtime::HostWait::kForStream;
+    runtime::kReadsShape.record(name);
   };
 }
 

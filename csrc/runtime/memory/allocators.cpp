@@ -10,6 +10,7 @@
 #include "runtime/machine.h"
 #include "runtime/memory/memory.h"
 #include "runtime/memory/prepack.h"
+#include "runtime/streams/stream.h"
 
 namespace foothill::runtime {
 namespace {
@@ -38,10 +39,15 @@ class NpuAllocator final : public c10::DeviceAllocator {
 
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t /*pool*/) override {
+    for (c10::DeviceIndex index = 0; devices_in_use() && index < device_count(); ++index) {
+      streams::synchronize_device(index, "empty_cache");
+    }
     drop_all_prepacked();
     memory::empty_cache();
   }
-  void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
+  void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
+    streams::record_stream(data, stream);
+  }
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
     return memory::stats(resolve_device(index));
   }
@@ -103,6 +109,10 @@ bool claim_for_device(c10::DataPtr& data, c10::DeviceIndex device) {
   }
   data.unsafe_set_device({kNpu, device});
   return true;
+}
+
+bool is_allocation(const c10::DataPtr& data) {
+  return data.get_deleter() == release_block;
 }
 
 void register_allocators() {

@@ -24,6 +24,9 @@ class ScratchScope {
 // Turns scratch into device memory. False, with `data` unchanged, if it is any other memory.
 bool claim_for_device(c10::DataPtr& data, c10::DeviceIndex device);
 
+// Whether `data` owns a whole block of device memory.
+bool is_allocation(const c10::DataPtr& data);
+
 void register_allocators();
 
 }  // namespace foothill::runtime

@@ -14,7 +14,9 @@
 #include "runtime/fork.h"
 #include "runtime/machine.h"
 #include "runtime/memory/block_pool.h"
+#include "runtime/memory/graph_pools.h"
 #include "runtime/memory/host_memory.h"
+#include "runtime/races/detector.h"
 #include "runtime/report/journal.h"
 
 namespace foothill::runtime::memory {
@@ -49,16 +51,18 @@ struct DeviceMemory {
   size_t free() const { return capacity() - std::min(reserved(), capacity()); }
   size_t limit() const { return static_cast<size_t>(fraction * static_cast<double>(capacity())); }
 
-  void drop_idle_segments() {
+  void drop_idle_segments() { drop_idle_segments(pool, nullptr); }
+  void drop_idle_segments(BlockPool& cache, GraphPools* books) {
     std::vector<Block*> idle;
-    pool.for_each_free([&](Block* block) {
+    cache.for_each_free([&](Block* block) {
       if (block->fills_segment()) idle.push_back(block);
     });
     for (Block* block : idle) {
       subtract(stats.segment, block->small, 1);
       subtract(stats.reserved_bytes, block->small, block->size);
       ++stats.num_device_free;
-      pool.remove_segment(block);
+      if (books != nullptr) books->remove_segment(block->data);
+      cache.remove_segment(block);
     }
   }
 
@@ -94,7 +98,10 @@ struct Allocation {
   Block* block;
   size_t requested;
   c10::DeviceIndex device;
+  Origin origin;
+  GraphPool* pool;
   bool counted = false;
+  bool held_back = false;
 };
 
 struct Memory {
@@ -102,6 +109,8 @@ struct Memory {
   ska::flat_hash_map<const void*, Allocation> allocations;
   std::multimap<const void*, Loan*> loans;  // Under each of their places.
   std::vector<Allocation> released_on_loan;
+  GraphPools pools;
+  uint64_t serial = 0;
   size_t host_bytes = host_memory();
 };
 
@@ -145,7 +154,7 @@ bool host_has_room(size_t bytes) {
   return bytes <= all().host_bytes;
 }
 
-void grow(c10::DeviceIndex index, size_t bytes) {
+void grow(c10::DeviceIndex index, BlockPool& cache, size_t bytes) {
   DeviceMemory& device = all().devices.at(index);
   const size_t segment = BlockPool::segment_size(bytes);
   // The card may be larger than the host, so its capacity alone would not bound the cache.
@@ -154,7 +163,7 @@ void grow(c10::DeviceIndex index, size_t bytes) {
   if (device.reserved() + segment > std::min(device.limit(), 2 * needed + kSlack)) {
     device.drop_idle_segments();
   }
-  const auto map = [&] { return host_has_room(segment) && device.pool.add_segment(bytes); };
+  const auto map = [&] { return host_has_room(segment) && cache.add_segment(bytes); };
   if (!map()) {
     ++device.stats.num_alloc_retries;
     for (DeviceMemory& each : all().devices) each.drop_idle_segments();
@@ -169,16 +178,32 @@ void grow(c10::DeviceIndex index, size_t bytes) {
   ++device.stats.num_device_alloc;
 }
 
-Allocation& take(c10::DeviceIndex index, size_t bytes) {
+Allocation& take(c10::Stream stream, GraphPool* pool, size_t bytes) {
+  const c10::DeviceIndex index = stream.device_index();
   DeviceMemory& device = all().devices.at(index);
-  Block* block = device.pool.take(bytes);
+  BlockPool& cache = pool != nullptr ? pool->caches[stream] : device.pool;
+  Block* block = cache.take(bytes);
   if (block == nullptr) {
-    grow(index, bytes);
-    block = device.pool.take(bytes);
+    grow(index, cache, bytes);
+    block = cache.take(bytes);
+    if (pool != nullptr)
+      all().pools.add_segment(*pool, block->data, BlockPool::segment_size(bytes));
   }
   device.taken.increase(block->size);
-  void* data = bytes_for(*block, bytes);
-  return all().allocations.emplace(data, Allocation{data, block, bytes, index}).first->second;
+  void* data = pool != nullptr ? block->data : bytes_for(*block, bytes);
+  const Origin origin{stream, block->small, ++all().serial};
+  return all()
+      .allocations.emplace(data, Allocation{data, block, bytes, index, origin, pool})
+      .first->second;
+}
+
+void trim(GraphPool& pool) {
+  if (pool.users != 0) return;
+  for (auto& [stream, cache] : pool.caches) {
+    all().devices.at(stream.device_index()).drop_idle_segments(cache, &all().pools);
+  }
+  all().pools.forget_if_unused(pool);
+  graph_pools_exist = !all().pools.empty();
 }
 
 // Adds the allocation to its device's statistics, or removes it from them.
@@ -203,22 +228,33 @@ auto loans_within(const void* data, size_t bytes) {
       all().loans.lower_bound(static_cast<const std::byte*>(data) + bytes));
 }
 
-// False if it is still on loan.
+// False if it is still on loan, or held back.
 bool try_to_recycle(const Allocation& allocation) {
   if (!loans_within(allocation.data, allocation.requested).empty()) return false;
+  GraphPool* pool = allocation.pool;
+  if (allocation.held_back && pool != nullptr && pool->capturing_streams != 0) return false;
   DeviceMemory& device = all().devices.at(allocation.device);
   device.taken.decrease(allocation.block->size);
-  device.pool.give_back(allocation.block);
-  discard_bytes(allocation.data);
+  if (pool != nullptr) {
+    pool->caches.at(allocation.origin.stream).give_back(allocation.block);
+    trim(*pool);
+  } else {
+    device.pool.give_back(allocation.block);
+    discard_bytes(allocation.data);
+  }
   return true;
 }
 
 }  // namespace
 
+std::atomic<bool> graph_pools_exist = false;
+
 void* allocate(c10::DeviceIndex device, size_t bytes) {
+  const c10::Stream stream = current_stream(device);
   const std::scoped_lock lock(mutex);
   check_room(device, bytes);
-  Allocation& allocation = take(device, bytes);
+  Allocation& allocation =
+      take(stream, graph_pools_exist ? all().pools.serving(stream) : nullptr, bytes);
   set_counted(allocation, true);
   return allocation.data;
 }
@@ -227,7 +263,7 @@ void* allocate_scratch(c10::DeviceIndex device, size_t bytes) {
   const std::scoped_lock lock(mutex);
   // A block this large is nearly always a result: refuse it before the kernel spends time on it.
   if (bytes >= size_t{1} << 30) check_room(device, bytes);
-  return take(device, bytes).data;
+  return take(current_stream(device), nullptr, bytes).data;
 }
 
 bool claim_scratch(c10::DeviceIndex device, const void* data) {
@@ -242,14 +278,95 @@ bool claim_scratch(c10::DeviceIndex device, const void* data) {
 }
 
 bool release(void* data) {
-  const std::scoped_lock lock(mutex);
-  const auto found = all().allocations.find(data);
+  std::unique_lock lock(mutex);
+  auto found = all().allocations.find(data);
   if (found == all().allocations.end()) return false;
+  // The detector hears first, since another thread may get the block as soon as it is free.
+  if (const Allocation& freed = found->second; freed.counted && races::detecting()) {
+    const bool ends_pool = freed.pool != nullptr && freed.pool->users == 0;
+    const uintptr_t pool_key = ends_pool ? freed.pool->key : 0;
+    std::optional<Origin> origin;
+    if (freed.pool == nullptr) origin = {freed.origin.stream, freed.origin.small, all().serial};
+    lock.unlock();
+    races::note_release(data, origin);
+    if (ends_pool) races::forget(pool_key);
+    lock.lock();
+    found = all().allocations.find(data);
+  }
   Allocation& allocation = found->second;
   if (allocation.counted) set_counted(allocation, false);
   if (!try_to_recycle(allocation)) all().released_on_loan.push_back(allocation);
   all().allocations.erase(found);
   return true;
+}
+
+std::optional<Origin> origin(const void* data) {
+  const std::scoped_lock lock(mutex);
+  const auto found = all().allocations.find(data);
+  if (found == all().allocations.end() || found->second.pool != nullptr) return std::nullopt;
+  return found->second.origin;
+}
+
+uint64_t last_serial() {
+  const std::scoped_lock lock(mutex);
+  return all().serial;
+}
+
+uintptr_t key_of(const void* data) {
+  const std::scoped_lock lock(mutex);
+  if (const GraphPool* pool = all().pools.containing(data)) return pool->key;
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  if (all().allocations.count(data) != 0) return address;
+  // Only slices of storages, and what comes back through DLPack, start inside a block.
+  for (const auto& [start, allocation] : all().allocations) {
+    const auto first = reinterpret_cast<uintptr_t>(start);
+    if (address - first < allocation.requested) return first;
+  }
+  return 0;
+}
+
+PoolUse::PoolUse(c10::MempoolId_t id) : id(std::move(id)) {
+  const std::scoped_lock lock(mutex);
+  ++all().pools.named(this->id).users;
+  graph_pools_exist = true;
+}
+
+PoolUse::~PoolUse() {
+  std::unique_lock lock(mutex);
+  GraphPool& pool = all().pools.named(id);
+  if (--pool.users != 0) return;
+  const uintptr_t key = pool.key;
+  trim(pool);
+  lock.unlock();
+  races::forget(key);
+}
+
+void allocate_from(c10::Stream stream, const PoolUse* pool) {
+  const std::scoped_lock lock(mutex);
+  all().pools.serve(stream, pool != nullptr ? &all().pools.named(pool->id) : nullptr);
+  std::erase_if(all().released_on_loan, try_to_recycle);
+}
+
+std::optional<c10::MempoolId_t> pool_of(const void* data) {
+  const std::scoped_lock lock(mutex);
+  const GraphPool* pool = all().pools.containing(data);
+  return pool != nullptr ? std::optional(pool->id) : std::nullopt;
+}
+
+void hold_back(const void* data) {
+  const std::scoped_lock lock(mutex);
+  const auto found = all().allocations.find(data);
+  if (found != all().allocations.end()) found->second.held_back = true;
+}
+
+std::vector<std::span<const std::byte>> blocks_since(const PoolUse& pool, uint64_t serial) {
+  std::vector<std::span<const std::byte>> blocks;
+  const std::scoped_lock lock(mutex);
+  for (const auto& [start, each] : all().allocations) {
+    if (each.pool == nullptr || each.pool->id != pool.id || each.origin.serial <= serial) continue;
+    blocks.emplace_back(static_cast<const std::byte*>(start), each.requested);
+  }
+  return blocks;
 }
 
 Loan::Loan(const void* data, bool for_writing)

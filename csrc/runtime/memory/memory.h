@@ -3,9 +3,11 @@
 
 #include <c10/core/CachingDeviceAllocator.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 namespace foothill::runtime::memory {
@@ -21,8 +23,22 @@ void* allocate_scratch(c10::DeviceIndex device, size_t bytes);
 // start of one on that device.
 bool claim_scratch(c10::DeviceIndex device, const void* data);
 
+// What the card's allocator would know of a block.
+struct Origin {
+  c10::Stream stream;  // The one that was current, and the only one that gets the block again.
+  bool small;          // Small and large requests never share memory.
+  uint64_t serial;     // Counts allocations.
+};
+
 // False if `data` was not allocated here.
 bool release(void* data);
+
+// Of the block that starts at `data`, unless it is in a graph's pool.
+std::optional<Origin> origin(const void* data);
+uint64_t last_serial();
+
+// The same for all addresses in one block, or in one graph's pool. 0 for others' memory.
+uintptr_t key_of(const void* data);
 
 // The device whose block starts at `data`.
 std::optional<c10::DeviceIndex> owner(const void* data);
@@ -50,6 +66,30 @@ class Loan {
 
 // Copies the start of a block that is about to be released. Loans for writing follow it.
 void move(void* to, const void* from, size_t bytes);
+
+// While one lives, its pool gives no memory back to the system.
+class PoolUse {
+ public:
+  explicit PoolUse(c10::MempoolId_t id);
+  ~PoolUse();
+  PoolUse(const PoolUse&) = delete;
+  PoolUse& operator=(const PoolUse&) = delete;
+
+  const c10::MempoolId_t id;
+};
+
+extern std::atomic<bool> graph_pools_exist;
+
+// From now on the stream's allocations come from this pool, or for null from the device's cache.
+void allocate_from(c10::Stream stream, const PoolUse* pool);
+
+std::optional<c10::MempoolId_t> pool_of(const void* data);
+
+// If the block at `data` is freed during a capture, the rest of that capture does not reuse it.
+void hold_back(const void* data);
+
+// Those that are in use, and were allocated after `serial`.
+std::vector<std::span<const std::byte>> blocks_since(const PoolUse& pool, uint64_t serial);
 
 void empty_cache();
 

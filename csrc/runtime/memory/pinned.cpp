@@ -8,6 +8,7 @@
 
 #include "runtime/device/device.h"
 #include "runtime/fork.h"
+#include "runtime/races/detector.h"
 
 namespace foothill::runtime {
 namespace {
@@ -33,17 +34,18 @@ class PinnedAllocator final : public at::HostAllocator {
     return {data, data, release, c10::DeviceType::CPU};
   }
 
-  bool contains(const char* address) {
+  const char* block_of(const char* address) {
     const std::scoped_lock lock(mutex);
     const auto range = ranges_.lower_bound(address);
-    return range != ranges_.end() && address < range->first + range->second;
+    return range != ranges_.end() && address < range->first + range->second ? range->first
+                                                                            : nullptr;
   }
 
   void copy_data(void* to, const void* from, size_t bytes) const override {
     default_copy_data(to, from, bytes);
   }
   bool record_event(void* data, void* /*context*/, c10::Stream /*stream*/) override {
-    return contains(static_cast<const char*>(data));
+    return is_pinned(data);
   }
   void empty_cache() override {}  // Nothing is cached.
 
@@ -67,6 +69,8 @@ class PinnedAllocator final : public at::HostAllocator {
 
  private:
   static void release(void* data) {
+    // The card's allocator keeps the block until its copies are done, so freeing it is no race.
+    races::forget(reinterpret_cast<uintptr_t>(data));
     PinnedAllocator& self = instance();
     {
       const std::scoped_lock lock(mutex);
@@ -87,8 +91,8 @@ c10::Allocator* pinned_allocator() {
   return &PinnedAllocator::instance();
 }
 
-bool is_pinned(const void* data) {
-  return PinnedAllocator::instance().contains(static_cast<const char*>(data));
+const void* pinned_block_of(const void* data) {
+  return PinnedAllocator::instance().block_of(static_cast<const char*>(data));
 }
 
 void register_pinned_allocator() {

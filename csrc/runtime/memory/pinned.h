@@ -6,7 +6,13 @@
 namespace foothill::runtime {
 
 c10::Allocator* pinned_allocator();
-bool is_pinned(const void* data);
+
+// The start of the pinned block that holds `data`, or null.
+const void* pinned_block_of(const void* data);
+inline bool is_pinned(const void* data) {
+  return pinned_block_of(data) != nullptr;
+}
+
 void register_pinned_allocator();
 
 }  // namespace foothill::runtime

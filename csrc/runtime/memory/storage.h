@@ -69,6 +69,11 @@ class NpuStorage final : public c10::StorageImpl {
   NpuStorage* next_written_ = nullptr;  // Links those that one thread's kernel is writing.
 };
 
+// The storage's pointer, taken in a way that counts as neither a write nor an escape.
+inline const c10::DataPtr& pointer_of(const c10::Storage& storage) {
+  return storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks();
+}
+
 // Call it for memory that others will use after the kernel has returned. Other tensors are ignored.
 void mark_escaped(const at::TensorBase& tensor);
 

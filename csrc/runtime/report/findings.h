@@ -6,12 +6,14 @@
 #include <string_view>
 
 #include "chips/evidence.h"
+#include "runtime/report/site.h"
 
 namespace foothill::runtime {
 
 // Gravest first, in the order of foothill.report.model.Kind.
 enum class FindingKind : uint8_t {
   kRefusal,
+  kRace,
   kGap,
   kLost,  // Only the reader of the journals finds these.
   kCpuFallback,
@@ -31,6 +33,8 @@ struct Finding {
   std::string_view detail;  // What the card does, as a clause: "float64 becomes float32".
   std::string_view fix;     // What to do about it, as a sentence. May be empty.
   chips::Basis basis = {};
+  const Site* site = nullptr;   // Null means where this thread is.
+  const Site* other = nullptr;  // The report ends `detail` with " at <its line>".
 };
 
 // Runs on the thread that met the finding.

@@ -1,4 +1,4 @@
-// Where the host would wait for the card's queue to drain. Nothing waits here: these only record.
+// Where the host would wait for a stream.
 #pragma once
 
 #include <string_view>
@@ -6,6 +6,10 @@
 #include "runtime/report/findings.h"
 
 namespace foothill::runtime {
+
+// How the launch that this thread is making holds up the host. Its rules say so, and it then acts.
+enum class HostWait : uint8_t { kNone, kForStream, kForCopy };
+inline constinit thread_local HostWait host_wait = HostWait::kNone;
 
 struct HostSync {
   std::string_view detail;

@@ -15,6 +15,7 @@
 
 #include "chips/environment.h"
 #include "runtime/machine.h"
+#include "runtime/races/detector.h"
 #include "runtime/report/ledger.h"
 #include "runtime/report/timeline.h"
 
@@ -46,7 +47,8 @@ std::string join(std::initializer_list<std::string_view> fields) {
 std::string describe_place(FindingKind kind, std::string_view op, const Origin& origin) {
   return join({std::to_string(static_cast<int>(kind)), op, origin.user.file,
                std::to_string(origin.user.line), origin.library.file,
-               std::to_string(origin.library.line)});
+               std::to_string(origin.library.line), origin.other.file,
+               std::to_string(origin.other.line)});
 }
 
 template <class Clock>
@@ -186,6 +188,7 @@ void keep_without_origins() {
   if (directory.empty() || recording_findings()) return;
   keep_in(directory);
   finding_listener = [](const Finding& finding) { count(finding, {}); };
+  races::set_detecting(chips::variable("FOOTHILL_RACES") != "0");
 }
 
 void count(const Finding& finding, const Origin& origin) {

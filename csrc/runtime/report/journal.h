@@ -19,7 +19,8 @@ struct SourceLine {
 
 struct Origin {
   SourceLine user;
-  SourceLine library;  // Where the call left the library that it went through, if any.
+  SourceLine library;     // Where the call left the library that it went through, if any.
+  SourceLine other = {};  // A race's earlier access.
 };
 
 // An empty name stops the journal.

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import foothill
 from foothill._activation import chips_named
 from foothill.cli import conformance, info, run
+from foothill.report import recording
+from foothill.report.model import Kind
 
 _DEFAULT_DEVICES = 2
 
@@ -56,6 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         chips = _switch_on(options)
         if command is run_parser:
             run.check(options, chips, program)
+            recording.choose_races(off=options.no_races, gated=Kind.RACE in options.fail_on)
         elif len(chips) > 1:
             raise ValueError("name one chip")
     except ValueError as error:

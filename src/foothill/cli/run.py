@@ -35,6 +35,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         + ", ".join(kind.value for kind in Kind)
         + "; and also if anything went unchecked",
     )
+    parser.add_argument("--no-races", action="store_true", help="do not look for races")
     parser.add_argument(
         "--report",
         type=_checked(files.check_path),

@@ -43,7 +43,7 @@ def checking_graphs(stock: Function) -> Function:
             return graphs.with_source_lines(gm).forward
         checked = CheckedGraph(gm, replaceable=backend in _PYTORCHS_BACKENDS)
         checked.compiled = _C.muted(lambda: stock(output, gm, *args))
-        return checked.run
+        return checked.compiled if isinstance(checked.compiled, graphs.Launches) else checked.run
 
     return call_user_compiler
 

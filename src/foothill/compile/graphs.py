@@ -15,6 +15,16 @@ from torch.utils._pytree import tree_leaves
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 
 
+class Launches:
+    """A backend's code that makes the graph's own calls, which meet the rules as they run."""
+
+    def __init__(self, run: Callable[..., Any]) -> None:
+        self._run = run
+
+    def __call__(self, *args: Any) -> Any:
+        return self._run(*args)
+
+
 def uses_npu(gm: GraphModule) -> bool:
     values = (node.meta.get("val", node.meta.get("example_value")) for node in _all_nodes(gm))
     return any(

@@ -74,6 +74,14 @@ MAKERS: list[Callable[..., torch.Tensor]] = [
 ]
 
 
+def captured(work: Callable[[], object]) -> Any:
+    torch_npu.npu.set_compile_mode(jit_compile=False)  # No aclop kernel can be captured.
+    graph = torch_npu.npu.NPUGraph()
+    with torch_npu.npu.graph(graph):
+        work()
+    return graph
+
+
 def names(device: str) -> dict[str, Any]:
     """What a probe's code may use. It starts the makers' numbers afresh."""
 
@@ -89,6 +97,7 @@ def names(device: str) -> dict[str, Any]:
         "torch": torch,
         "torch_npu": torch_npu,
         "ALL": [True] * 3,
+        "captured": captured,
         **dtypes,
         **modules,
         **makers,
@@ -179,7 +188,7 @@ def serve(first: int, parent: Connection) -> None:
         if probe["needs"] == "group" and not dist.is_initialized():
             torch_npu.npu.set_device(0)
             timeout = datetime.timedelta(seconds=60)
-            store = dist.HashStore()
+            store = torch._C._distributed_c10d.HashStore()
             dist.init_process_group("hccl", store=store, rank=0, world_size=1, timeout=timeout)
         parent.send(outcome := attempt(probe))
         if probe["needs"] == "process" or ("error" in outcome and not is_healthy(probe)):

@@ -62,8 +62,8 @@ def _after_communication(synchronize: Callable[..., None]) -> Callable[..., None
 
     @functools.wraps(synchronize)
     def synchronize_all(*args: Any, **kwargs: Any) -> None:
+        _C.synchronize_groups()  # First, since their futures' callbacks launch more work.
         synchronize(*args, **kwargs)
-        _C.synchronize_groups()
 
     return synchronize_all
 

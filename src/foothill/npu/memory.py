@@ -11,6 +11,7 @@ __all__ = [
     "empty_cache",
     "get_allocator_backend",
     "get_per_process_memory_fraction",
+    "host_empty_cache",
     "max_memory_allocated",
     "max_memory_cached",
     "max_memory_reserved",
@@ -32,6 +33,10 @@ __all__ = [
 def empty_cache() -> None:
     """Returns every segment that holds no tensor to the system."""
     _stock.empty_cache()
+
+
+def host_empty_cache() -> None:
+    """Pinned memory goes back to the system as soon as it is freed, so there is nothing to do."""
 
 
 def mem_get_info(device: Device = None) -> tuple[int, int]:

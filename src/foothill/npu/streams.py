@@ -1,18 +1,21 @@
-"""Streams and events. Operators finish before they return, so nothing here ever waits."""
+"""Streams and events. Their order is kept in csrc/runtime/streams."""
 
 import contextlib
 from typing import Any
 
 import torch
 
+from foothill import _C
 from foothill.errors import ErrCode, pta_error
 from foothill.npu import _start, _stock
 from foothill.npu._utils import Device, existing_index
 
 __all__ = [
     "Event",
+    "ExternalEvent",
     "Stream",
     "StreamContext",
+    "SyncLaunchStream",
     "current_stream",
     "default_stream",
     "is_current_stream_capturing",
@@ -34,6 +37,10 @@ def checked_stream(caller: str, stream: object) -> torch.Stream:
     return stream
 
 
+def _given_or_current(caller: str, stream: torch.Stream | None) -> torch.Stream:
+    return current_stream() if stream is None else checked_stream(caller, stream)
+
+
 class Event(torch.Event):
     # PyTorch's elapsed_time rejects subclasses, so a plain event is recorded alongside.
     _clock: torch.Event
@@ -47,12 +54,12 @@ class Event(torch.Event):
         return event
 
     def record(self, stream: torch.Stream | None = None) -> None:
-        stream = current_stream() if stream is None else checked_stream("Event.record", stream)
+        stream = _given_or_current("Event.record", stream)
         super().record(stream)
         self._clock.record(stream)
 
     def wait(self, stream: torch.Stream | None = None) -> None:
-        super().wait(current_stream() if stream is None else checked_stream("Event.wait", stream))
+        super().wait(_given_or_current("Event.wait", stream))
 
     def elapsed_time(self, end_event: torch.Event) -> float:
         """Milliseconds on the host's clock."""
@@ -63,6 +70,29 @@ class Event(torch.Event):
             )
         end = end_event._clock if isinstance(end_event, Event) else end_event
         return self._clock.elapsed_time(end)
+
+
+class ExternalEvent:
+    """A flag on the device. Its wait may come before its record, and clears it again."""
+
+    def __init__(self) -> None:
+        self._flag = _C.ExternalEvent()
+
+    def record(self, stream: torch.Stream | None = None) -> None:
+        self._flag.record(_given_or_current("ExternalEvent.record", stream))
+
+    def wait(self, stream: torch.Stream | None = None) -> None:
+        self._flag.wait(_given_or_current("ExternalEvent.wait", stream))
+
+    def reset(self, stream: torch.Stream | None = None) -> None:
+        """The wait has already cleared the flag."""
+        _given_or_current("ExternalEvent.reset", stream)
+
+    def query(self) -> bool:
+        return self._flag.query()
+
+    def synchronize(self) -> None:
+        self._flag.synchronize()
 
 
 class Stream(torch.Stream):
@@ -95,6 +125,10 @@ class Stream(torch.Stream):
     def npu_stream(self) -> int:
         """Stands in for the driver's handle: it tells streams apart, and points at nothing."""
         return self.device_index << 8 | self.stream_id
+
+
+class SyncLaunchStream(Stream):
+    """On a card it skips the host's queue, which changes no order."""
 
 
 def _as_npu_stream(stream: torch.Stream, stream_id: int) -> Stream:
@@ -141,4 +175,13 @@ def stream(stream: torch.Stream | None) -> StreamContext:
 
 
 def is_current_stream_capturing() -> bool:
-    return False
+    return _C.devices_in_use() and _C.is_capturing(_stock.current_stream())
+
+
+# As torch.compiler.assume_constant_result would, which imports Dynamo.
+vars(is_current_stream_capturing)["_dynamo_marked_constant"] = True
+
+
+def erase_stream(tensor: torch.Tensor, stream: torch.Stream) -> None:
+    """Takes back a `record_stream`, if the stream that allocated the tensor is current."""
+    _C.erase_stream(tensor, checked_stream("erase_stream", stream))

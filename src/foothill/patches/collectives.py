@@ -27,7 +27,7 @@ def scattering_over_hccl(stock: Callable[..., Any]) -> Any:
             return stock(ctx, grad_output)
         rows = len(grad_output) // dist.get_world_size(ctx.group)
         own = grad_output.new_empty(rows, *grad_output.shape[1:])
-        group = ctx.group or dist.group.WORLD
+        group: Any = ctx.group or dist.group.WORLD
         group._reduce_scatter_base(own, grad_output).wait()
         return None, own, None
 

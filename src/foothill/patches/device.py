@@ -7,14 +7,15 @@ from torch.utils import backend_registration
 
 from foothill import _missing_names, _operators, distributed, npu
 from foothill.compile import checked_graph, inductor
+from foothill.compile.ascend import backends, steps
 from foothill.distributed import grad_scaler, rendezvous
 from foothill.formats import modules, storage
 from foothill.patches import (
     collectives,
-    compile_backends,
     exchange,
     fake_tensors,
     flex_attention,
+    pinned,
     process,
     tensors,
     traced_strides,
@@ -100,6 +101,25 @@ PATCHES = [
         "PyTorch refuses it on a device that it does not know, and has no autocast rule there.",
         ["torch.nn.attention.flex_attention:_validate_device"],
         flex_attention.install,
+    ),
+    # Races on pinned memory.
+    Wrap(
+        "pinned_tolist",
+        "It reads the tensor without calling an operator.",
+        ["torch:Tensor.tolist"],
+        pinned.noting_the_read,
+    ),
+    Wrap(
+        "pinned_numpy",
+        "NumPy's reads and writes call no operator.",
+        ["torch:Tensor.numpy"],
+        pinned.giving_watched_arrays,
+    ),
+    Wrap(
+        "pinned_conversion",
+        "NumPy's functions read a tensor through this.",
+        ["torch:Tensor.__array__"],
+        pinned.noting_the_conversion,
     ),
     # Storage formats.
     Install(
@@ -279,9 +299,15 @@ PATCHES = [
     ),
     Install(
         "compile_backends",
-        "Programs ask for Ascend's backends by name, and compiling with one is a gap.",
+        "Programs ask for Ascend's backends by name.",
         members("torch._dynamo.backends.registry", "_BACKENDS _COMPILER_FNS"),
-        compile_backends.register,
+        backends.register,
+    ),
+    Install(
+        "graph_steps",
+        "The real package adds this for the backend `npugraphs`.",
+        ["torch.compiler:npugraph_mark_step_begin"],
+        lambda: setattr(torch.compiler, "npugraph_mark_step_begin", steps.mark_step_begin),
     ),
     Install(
         "inductor",

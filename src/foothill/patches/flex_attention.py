@@ -9,6 +9,9 @@ import torch
 
 from foothill.compile import graphs
 
+_KEYS: Any = torch._C.DispatchKey
+_AUTOCAST = _KEYS.AutocastPrivateUse1
+
 
 def install() -> None:
     from torch._higher_order_ops.flex_attention import flex_attention, flex_attention_backward
@@ -27,7 +30,7 @@ def install() -> None:
 
     module._validate_device = _validate_device
 
-    autocast = torch._C.DispatchKey.AutocastPrivateUse1
+    autocast = _AUTOCAST
     for operator, casts in ((flex_attention, 3), (flex_attention_backward, 0)):
         if not operator.has_kernel_for_dispatch_key(autocast):
             operator.py_impl(autocast)(functools.partial(_with_autocast, operator, casts))
@@ -37,7 +40,7 @@ def _with_autocast(operator: Callable[..., Any], casts: int, *args: Any, **kwarg
     """Casts the first arguments, and nothing inside the operator."""
     dtype = torch.get_autocast_dtype("npu")
     inputs = [tensor.to(dtype) for tensor in args[:casts]]
-    keys = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)
+    keys = torch._C.DispatchKeySet(_AUTOCAST)
     with torch._C._ExcludeDispatchKeyGuard(keys):
         return operator(*inputs, *args[casts:], **kwargs)
 

@@ -15,7 +15,7 @@ from foothill.report import ledger, recording
 from foothill.report.model import NOWHERE, DeviceMemory, Finding, Kind, Run, SourceLine
 
 _HEADER_FIELDS = 6
-_ENTRY_FIELDS = 10
+_ENTRY_FIELDS = 12
 _MAX_ENTRIES = 8192
 _TIMELINE_FIELDS = 4
 _TIMELINE_SLOTS = 512
@@ -122,10 +122,13 @@ class Collector:
         ranks = collections.defaultdict(set)
         for journal in journals:
             for entry, count in zip(journal.entries, journal.numbers, strict=False):
-                kind, operator, file, line, library, library_line, detail, fix, *basis = entry
-                source = self._source(file, int(line))
-                through = self._source(library, int(library_line))
-                cited = basis if all(basis) else ["", ""]
+                kind, operator, *lines, detail, fix, evidence, reference = entry
+                source, through, other = (
+                    self._source(lines[first], int(lines[first + 1])) for first in (0, 2, 4)
+                )
+                if other != NOWHERE:
+                    detail += f" at {other}"
+                cited = [evidence, reference] if evidence and reference else ["", ""]
                 key = Finding(
                     list(Kind)[int(kind)], operator, detail, fix, source, through, 0, (), *cited
                 )

@@ -13,6 +13,7 @@ class Kind(enum.Enum):
     """Gravest first, in the order of FindingKind in csrc/runtime/report/findings.h."""
 
     REFUSAL = "refusal"
+    RACE = "race"
     GAP = "gap"
     LOST = "lost"
     FALLBACK = "fallback"
@@ -34,6 +35,7 @@ class Kind(enum.Enum):
 
 _NOUNS = {
     Kind.REFUSAL: "refusal",
+    Kind.RACE: "race",
     Kind.GAP: "gap",
     Kind.LOST: "lost record",
     Kind.FALLBACK: "CPU fallback",

@@ -6,6 +6,21 @@ import sysconfig
 
 # Names the directory for journals. Child processes inherit it.
 VARIABLE = "FOOTHILL_JOURNALS"
+RACES_VARIABLE = "FOOTHILL_RACES"  # 0 switches race detection off.
+
+
+def choose_races(*, off: bool, gated: bool) -> None:
+    """For this process and those that it starts."""
+    if off:
+        os.environ[RACES_VARIABLE] = "0"
+    if gated and not _detects_races():
+        raise ValueError(
+            f"a gate on races needs their detection, which is off ({RACES_VARIABLE}=0)"
+        )
+
+
+def _detects_races() -> bool:
+    return os.environ.get(RACES_VARIABLE, "").strip() != "0"
 
 
 def follow_environment() -> None:
@@ -21,6 +36,7 @@ def follow_environment() -> None:
         os.fsencode(os.environ.get(VARIABLE, "")),
         _prefixes(*torch.__path__, *foothill.__path__),
         _prefixes(os.path.dirname(os.__file__), sysconfig.get_path("scripts")),
+        _detects_races(),
     )
 
 

@@ -14,6 +14,7 @@ _MAX_SYNC_LINES = 3
 _MAX_CODE_LENGTH = 100
 _STYLES = {
     Kind.REFUSAL: "bold red",
+    Kind.RACE: "bold red",
     Kind.GAP: "bold red",
     Kind.LOST: "bold red",
     Kind.FALLBACK: "yellow",

@@ -49,7 +49,7 @@ def isolated(rule, body):
 def test_it_is_met_on_its_chips_alone(rule):
     def check(chip):
         become(chip, rule.generation, lenient=True)
-        met = findings_of(rule, rule.breaks, may_fail=chip not in rule.met_on)
+        met = findings_of(rule, rule.breaks, may_fail=rule.fatal or chip not in rule.met_on)
         expected = {(rule.finding, rule.evidence)} if chip in rule.met_on else set()
         assert {(it.kind.value, it.evidence) for it in met} == expected, chip
         assert not findings_of(rule, rule.keeps, may_fail=chip not in rule.met_on), chip

@@ -11,6 +11,7 @@
 
 #include "chips/rules/layers.h"
 #include "dispatch/inner_steps.h"
+#include "dispatch/launch.h"
 #include "dispatch/registration.h"
 #include "ops/framework/aten_rule.h"
 #include "ops/framework/tensors.h"
@@ -53,7 +54,14 @@ Tensor dropout(const Tensor& input, double p, bool train) {
     const auto hidden = hide_mask();
     return at::native::dropout(input, p, train);
   }
-  return input * at::empty_like(input).bernoulli_(1 - p).div_(1 - p);
+  Tensor noise = at::empty_like(input);
+  if (runtime::streams::any_diverted()) {
+    // A card can capture dropout, but not bernoulli_.
+    dispatch::launch("dropout", {}, {noise}, [&] { noise.bernoulli_(1 - p); });
+  } else {
+    noise.bernoulli_(1 - p);
+  }
+  return input * noise.div_(1 - p);
 }
 
 // torch.func has a dropout of its own, which comes before the device's.

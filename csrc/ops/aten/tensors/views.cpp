@@ -17,9 +17,12 @@
 #include "chips/rules/formats.h"
 #include "ops/framework/call.h"
 #include "ops/framework/tensors.h"
+#include "runtime/device/device.h"
 #include "runtime/memory/layout.h"
 #include "runtime/report/findings.h"
 #include "runtime/rules.h"
+#include "runtime/streams/capture.h"
+#include "runtime/streams/stream.h"
 
 namespace foothill::ops {
 namespace {
@@ -39,8 +42,15 @@ const Tensor& resize(const Tensor& self, at::IntArrayRef sizes,
       has_private_format(self) ? optional(layout_of(self)) : std::nullopt;
   at::detail::check_size_nonnegative(sizes);
   if (std::ranges::find(sizes, 0) == sizes.end()) {
-    reserve(self.storage(), at::detail::computeStorageNbytesContiguous(sizes, self.itemsize(),
-                                                                       self.storage_offset()));
+    const size_t bytes =
+        at::detail::computeStorageNbytesContiguous(sizes, self.itemsize(), self.storage_offset());
+    const size_t held = self.storage().nbytes();
+    if (held != 0 && bytes > held &&
+        runtime::streams::is_capturing(runtime::current_stream(self.device().index()))) {
+      runtime::not_implemented(
+          "growing a tensor that has values during a capture: concatenate instead");
+    }
+    reserve(self.storage(), bytes);
   }
   at::cpu::resize_(self, sizes, memory_format);
   if (auto* storage = runtime::NpuStorage::of(self)) {
@@ -93,6 +103,14 @@ Tensor& detach_storage(Tensor& self) {
   return at::cpu::set_(self, empty_npu({0}, self.scalar_type(), self.device().index()).storage());
 }
 
+void record_stream(Tensor& self, at::Stream stream) {
+  if (stream.device_type() != runtime::kNpu) {
+    runtime::fail("record_stream", runtime::kPtaParam,
+                  c10::str("the stream must be an npu's, but got ", stream));
+  }
+  runtime::streams::record_stream(runtime::pointer_of(self.storage()), stream);
+}
+
 // Without this, Module.to() replaces its Parameter objects, and silently unties tied weights.
 bool has_compatible_shallow_copy_type(const Tensor& self, const Tensor& from) {
   const auto is_dense = [](const Tensor& tensor) {
@@ -110,7 +128,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("as_strided_", TORCH_FN(as_strided_in_place));
   m.impl("resize_", TORCH_FN(resize));
   m.impl("set_", TORCH_FN(detach_storage));
-  m.impl("record_stream", [](Tensor& /*self*/, at::Stream /*stream*/) {});
+  m.impl("record_stream", TORCH_FN(record_stream));
 
   // These CPU kernels touch only metadata, or go through the storage's own allocator.
   m.impl("view", TORCH_FN(at::cpu::view));

@@ -77,7 +77,7 @@ void Operator::link() {
   if (!entry_.main.empty()) main_ = &named(entry_.main);
   if (!schema_.name().starts_with("npu::")) {
     name_ = main_->name_;
-    info_.name = main_->info_.name;
+    info_.rename(main_->info_.name);
   }
   // A gradient sums, even where its operator only moves.
   info_.may_overflow = entry_.role == Role::kGradient || !main_->entry_.moves;
@@ -88,6 +88,11 @@ void Operator::link() {
       if (operand.kind == Operand::kLike) info_.accesses[place] = dispatch::Access::kNone;
       ++place;
     }
+  }
+  if (entry_.role != Role::kGradient) {
+    info_.takes_aclop = [this](ConstValues arguments) {
+      return call_on(arguments).generation() == Generation::kAclop;
+    };
   }
   info_.rules = {[this](ConstValues arguments, dispatch::Verdict& verdict) {
     // The forward call has met a gradient's refusals.
@@ -117,7 +122,7 @@ void Operator::check(ConstValues arguments) const {
 
 void Operator::launch(Stack& stack) const {
   if (runtime::KernelScope::active()) check(stack);  // Then it is no launch, and meets no rule.
-  dispatch::launch(info_, stack, [&] { return compute(stack, /*above_autograd=*/false); });
+  dispatch::launch_boxed(info_, stack, [&] { compute(stack, /*above_autograd=*/false); });
 }
 
 void Operator::rehearse(Stack& stack) const {
@@ -131,9 +136,9 @@ void Operator::compose(Stack& stack) const {
 }
 
 void Operator::launch_above_autograd(Stack& stack) const {
-  dispatch::launch(info_, stack, [&] {
-    return dispatch::record_as_inner_steps([&] { return compute(stack, /*above_autograd=*/true); });
-  });
+  const auto steps = [&] { return compute(stack, /*above_autograd=*/true); };
+  dispatch::launch_boxed(
+      info_, stack, [&] { dispatch::record_as_inner_steps(steps); }, /*above_autograd=*/true);
 }
 
 dispatch::Values Operator::compute(Stack& stack, bool above_autograd) const {

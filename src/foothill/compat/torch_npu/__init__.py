@@ -18,6 +18,7 @@ globals().update(_dtypes.NUMBERS)
 from torch_npu import _C, contrib, distributed, dynamo, optim, profiler, utils, version
 from torch_npu.utils.hif8_tensor import _HiFloat8Tensor as HiFloat8Tensor
 from foothill.formats.format import Format, get_npu_format
+from foothill.npu.streams import erase_stream
 from torch_npu.version import __version__
 
 from foothill import transfer as _transfer

@@ -1,1 +1,1 @@
-"""It has no public names. `foothill.patches.compile_backends` registers the backends."""
+"""`foothill.compile.ascend` has the backends."""

@@ -1,0 +1,1 @@
+from npugraph_ex.configs import compiler_config

@@ -1,0 +1,1 @@
+from foothill.compile.ascend.tuning import limit_core_num

@@ -1,0 +1,5 @@
+import sys
+
+import torchair
+
+sys.modules[__name__] = torchair

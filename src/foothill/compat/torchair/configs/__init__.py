@@ -1,0 +1,1 @@
+from torchair.configs import compiler_config

@@ -1,0 +1,1 @@
+from foothill.compile.ascend.options import TorchairConfig as CompilerConfig

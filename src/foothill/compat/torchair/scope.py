@@ -1,0 +1,7 @@
+from foothill.compile.ascend.tuning import (
+    limit_core_num,
+    npu_stream_switch,
+    npu_wait_tensor,
+    op_never_timeout,
+    super_kernel,
+)

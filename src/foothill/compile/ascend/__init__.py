@@ -1,0 +1,1 @@
+"""Ascend's backends for `torch.compile`: `npu`, `npugraphs`, `npugraph_ex` and torchair's."""
