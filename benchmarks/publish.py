@@ -42,7 +42,7 @@ def row_of(case):
 def speedups(results):
     rows = defaultdict(list)
     for case in results:
-        if case["suite"] != "limits" and case["speedups"]:
+        if case["suite"] not in ("limits", "streams") and case["speedups"]:
             rows[row_of(case)].append(case["speedups"])
     lines = []
     for name, cases in rows.items():
