@@ -125,7 +125,7 @@ def test_the_program_inherits_descriptors_and_signal_settings():
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [
-        (["--fail-on", "refusal,refused"], "unknown kind 'refused'; choose from refusal, gap"),
+        (["--fail-on", "refusal,refused"], "unknown kind 'refused'; choose from refusal, race"),
         (["--fail-on", " , "], "unknown kind"),
         (["--chip", "Ascend950PR,Ascend310X"], "unknown chip 'Ascend310X'"),
         (["--report", "missing/r.json"], "cannot write 'missing/r.json': No such file"),

@@ -360,9 +360,8 @@ def test_misuse_of_a_graph(tmp_path):
     with stream(Stream()):
         graph.capture_begin()
         x.sin()
-        with stream(Stream()):
-            with pytest.raises(RuntimeError, match="end on the same stream"):
-                graph.capture_end()
+        with stream(Stream()), pytest.raises(RuntimeError, match="end on the same stream"):
+            graph.capture_end()
         graph.capture_end()
         with pytest.raises(RuntimeError, match="already owns a captured graph"):
             graph.capture_begin()
