@@ -1,8 +1,6 @@
 #include "chips/operand.h"
 
 #include <cmath>
-#include <functional>
-#include <numeric>
 #include <sstream>
 
 namespace foothill::chips {
@@ -66,8 +64,9 @@ int64_t Operand::stride(int64_t dim) const {
 int64_t Operand::numel() const {
   if (kind != kTensor) return -1;
   // Unsigned, since the other sizes of an empty tensor can overflow.
-  return static_cast<int64_t>(
-      std::accumulate(sizes.begin(), sizes.end(), uint64_t{1}, std::multiplies<uint64_t>()));
+  uint64_t elements = 1;
+  for (const int64_t size : sizes) elements *= static_cast<uint64_t>(size);
+  return static_cast<int64_t>(elements);
 }
 
 const Operand& Operand::operator[](int index) const {

@@ -112,8 +112,8 @@ void restride_results(const c10::FunctionSchema& schema, Values results) {
 }
 
 EmptyOuts::EmptyOuts(const c10::FunctionSchema& schema, ConstValues arguments) {
-  for (size_t i = arguments.size(); i-- > 0 && schema.arguments()[i].is_out();) {
-    delegate::for_each_tensor(arguments[i], [&](const at::Tensor& out) {
+  for (size_t end = arguments.size(); end > 0 && schema.arguments()[end - 1].is_out(); --end) {
+    delegate::for_each_tensor(arguments[end - 1], [&](const at::Tensor& out) {
       if (runtime::is_plain(out) && out.numel() == 0) tensors_.push_back(out);
     });
   }

@@ -41,7 +41,7 @@ class OrderedWork : public c10d::Work {
   void blockCurrentStream() override { wait(kNoTimeout); }
 
   // A program that has seen true may rely on it.
-  bool isCompleted() override { return c10d::Work::isCompleted() && end_.query(); }
+  bool isCompleted() override { return has_ended() && end_.query(); }
 
   std::vector<at::Tensor> result() override { return results_; }
 
@@ -51,6 +51,8 @@ class OrderedWork : public c10d::Work {
         future_(c10::make_intrusive<c10::ivalue::Future>(
             c10::ListType::ofTensors(),
             device ? std::vector{*device} : std::vector<c10::Device>())) {}
+
+  bool has_ended() { return c10d::Work::isCompleted(); }
 
   // A future takes its event from the current stream. The communicator's has gone on meanwhile.
   void complete_future() {

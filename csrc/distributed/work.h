@@ -110,8 +110,7 @@ class Work final : public OrderedWork {
   }
 
   void finish_on_host(Timeout timeout) override {
-    if (const auto link = link_.lock(); link && !c10d::Work::isCompleted())
-      link->check_process(op_);
+    if (const auto link = link_.lock(); link && !has_ended()) link->check_process(op_);
     bool completed = false;
     try {
       completed =

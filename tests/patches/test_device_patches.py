@@ -369,6 +369,12 @@ def test_pinned_conversion(so_far):
     assert [it.operator for it in so_far().findings] == ["numpy"]
 
 
+def test_inductor_options():
+    assert callable(torch.compile(torch.sin, options={"npu_backend": "mlir"}))
+    with pytest.raises(ValueError, match="npu_backend must be one of"):
+        torch.compile(torch.sin, options={"npu_backend": "mir"})
+
+
 def test_inductor():
     from torch._inductor.graph import GraphLowering  # noqa: F401, I001
     from torch._inductor.codegen import common, cpp

@@ -159,3 +159,38 @@ def test_misuse_of_task_groups():
         npu.graph_task_update_end(side)
     graph.replay()
     assert x.item() == torch.ones(1).sin().item()
+
+
+def test_a_storage_that_shrinks_under_a_held_stream_raises():
+    x, event = torch.ones(1 << 20).npu(), npu.ExternalEvent()
+    event.wait()
+    x.add_(1)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match=r"add: .* freed or shrunk"):
+        event.record(npu.Stream())
+    npu.synchronize()
+
+
+def test_threads_replay_update_and_launch_at_once():
+    def serve(own, graph, event, x, y, results):
+        with npu.stream(own):
+            for step in range(200):
+                graph.replay()
+                kept = y + 1
+                with npu.stream(updates):
+                    x.fill_(step)
+                    event.record()
+                results.append(kept.item() == 2 * step + 1)
+
+    updates, jobs = npu.Stream(), []
+    for _ in range(3):
+        x, event = torch.zeros(1).npu(), npu.ExternalEvent()
+        graph, y = capture(lambda x=x, event=event: (event.wait(), x * 2)[1])
+        jobs.append((npu.Stream(), graph, event, x, y, []))
+    with races() as found:
+        threads = [threading.Thread(target=serve, args=job) for job in jobs]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    assert [job[-1] for job in jobs] == [[True] * 200] * 3 and found == []

@@ -331,3 +331,8 @@ def test_a_pinned_loader_with_a_prefetching_stream(workers):
             total += moved.sum()
             assert batch.is_pinned() and batch.sum() > 0
     assert found == [] and total.item() == rows.sum()
+
+
+def test_streams_come_from_two_pools():
+    usual, urgent = ({Stream(priority=priority) for _ in range(40)} for priority in (0, -1))
+    assert len(usual) == len(urgent) == 32 and not usual & urgent

@@ -26,6 +26,7 @@ class PythonObserver final : public runtime::Observer {
                           std::vector<at::Tensor>(launch.writes.begin(), launch.writes.end()));
   }
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): only if the lock cannot be taken at all.
   void after(const runtime::Launch& /*launch*/) noexcept override {
     const py::gil_scoped_acquire lock;
     if (target.is_none()) return;

@@ -121,8 +121,10 @@
 - <<: *front_end
   name: aclop_in_capture
   chips: [910A, 310P, A2, 310B, A3]
-  says: Cannot run aclop operators during NPU graph capture
-  fix: Set jit_compile and torch.npu.config.allow_internal_format to False, and keep tensors in ND.
+  says: >-
+    Cannot run aclop operators during NPU graph capture. Current working aclop is this operator's:
+    it needs jit_compile off, and allow_internal_format = False
+  fix: Set both options to False and keep tensors in ND, or move the call out of the capture.
   code: ERR00007
   fatal: false
   source: NPUGraphsUtils.h

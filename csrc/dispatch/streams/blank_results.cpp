@@ -116,7 +116,7 @@ bool has_mixed_devices(const c10::OperatorHandle& op, ConstValues arguments, c10
   bool mixed = false;
   for (const c10::IValue& value : arguments) {
     delegate::for_each_tensor(value, [&](const Tensor& tensor) {
-      mixed |= tensor.device() != device && !(tensor.is_cpu() && tensor.dim() == 0);
+      mixed |= tensor.device() != device && (!tensor.is_cpu() || tensor.dim() != 0);
     });
   }
   return mixed && !chips::lists("aten::copy_ aten::_to_copy", op.schema().name());

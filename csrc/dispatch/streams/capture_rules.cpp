@@ -23,8 +23,7 @@ bool drops_out(const OperatorInfo& op, ConstValues arguments) {
 
 void check_capturable(const OperatorInfo& op, ConstValues arguments) {
   if (op.takes_aclop && op.takes_aclop(arguments)) {
-    runtime::apply_rule(op.name, chips::rules::kAclopInCapture,
-                        "Current working aclop is " + op.name);
+    runtime::apply_rule(op.name, chips::rules::kAclopInCapture);
   }
   if (chips::lists(kSeededOnTheHost, op.name)) {
     runtime::apply_rule(op.name, chips::rules::kHostPhiloxInCapture);

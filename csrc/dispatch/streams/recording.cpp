@@ -36,7 +36,8 @@ class FrozenValues {
  public:
   void add(const OperatorInfo& op, c10::Stream stream, c10::IValue value, bool written) {
     delegate::map_tensors(value, [&](const Tensor& tensor) {
-      if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) return tensor;
+      if (tensor.unsafeGetTensorImpl()->is_wrapped_number() || tensor._is_zerotensor())
+        return tensor;
       if (tensor.is_cpu() && !is_streamed(op, tensor, written)) {
         Tensor copy = tensor.variable_data().clone();
         if (runtime::streams::recording_of(stream))
@@ -139,7 +140,8 @@ bool is_an_argument(const c10::IValue& result, const c10::Stack& arguments) {
 
 }  // namespace
 
-void record_call(const OperatorInfo& op, Verdict verdict, c10::Stream stream, c10::Stack& stack) {
+void record_call(const OperatorInfo& op, const Verdict& verdict, c10::Stream stream,
+                 c10::Stack& stack) {
   const c10::OperatorHandle handle = c10::Dispatcher::singleton().findSchemaOrThrow(
       op.schema.name().c_str(), op.schema.overload_name().c_str());
   const c10::Stack arguments = torch::jit::pop(stack, op.accesses.size());

@@ -183,7 +183,7 @@ class DepthwiseConv {
         hn::Store(hn::Xor(hn::And(bytes(), inside), in_row), d, to);
       }
     };
-    if ((kShuffleLanes - 1) * stride + (kTaps - 1) * x.dilation < kShuffleReach && at >= 0 &&
+    if (int64_t{kShuffleLanes - 1} * stride + (kTaps - 1) * x.dilation < kShuffleReach && at >= 0 &&
         at + (last - 1 - row) * x.size + kShuffleLoad <= conv_.shape.input_size()) {
       const Words lanes = hn::And(hn::Iota(d, 0), splat_word(kShuffleLanes - 1));
       const Words indices = join([&](int i) FOOTHILL_INLINE_LAMBDA {

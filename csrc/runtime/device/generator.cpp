@@ -114,7 +114,7 @@ class NpuGenerator final : public c10::GeneratorImpl {
   bool is_captured() const { return generator_is_captured(device().index()); }
 
   template <class Body>
-  void keep_task(Body body) const {
+  void keep_task(const Body& body) const {
     streams::submit(current_stream(device().index()), "rng_state", [body](const streams::Turn&) {
       body();
       return true;

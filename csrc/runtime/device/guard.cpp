@@ -19,14 +19,16 @@
 namespace foothill::runtime {
 namespace {
 
-// As on the card, streams come round-robin from a pool.
+// As on the card, streams come round-robin from a pool, or with priority from a second one.
 template <StreamKind kKind>
-c10::Stream next_pool_stream(c10::Device device) {
-  static std::array<std::atomic<c10::StreamId>, chips::kMaxDevices> handed_out{};
+c10::Stream next_pool_stream(c10::Device device, bool has_priority) {
+  constexpr int kPool = 32;
+  static std::array<std::array<std::atomic<c10::StreamId>, 2>, chips::kMaxDevices> handed_out{};
   start_device("Stream");
   const c10::DeviceIndex index = resolve_device(device.index());
-  const int pool = chips::variable("STREAMS_PER_DEVICE") == "8" ? 8 : 32;
-  return make_stream(index, kKind, 1 + handed_out.at(index)++ % pool);
+  const int in_use = chips::variable("STREAMS_PER_DEVICE") == "8" ? 8 : kPool;
+  const c10::StreamId number = handed_out.at(index)[has_priority ? 1 : 0]++ % in_use;
+  return make_stream(index, kKind, (has_priority ? kPool : 0) + 1 + number);
 }
 
 streams::Event& event_at(void* event) {
@@ -69,12 +71,12 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   c10::Stream getDefaultStream(c10::Device device) const override {
     return make_stream(resolve_device(device.index()), StreamKind::kProgram, 0);
   }
-  c10::Stream getNewStream(c10::Device device, int /*priority*/) const override {
-    return next_pool_stream<StreamKind::kProgram>(device);
+  c10::Stream getNewStream(c10::Device device, int priority) const override {
+    return next_pool_stream<StreamKind::kProgram>(device, priority < 0);
   }
   // Futures ask from other threads, and must not change which streams the program gets.
-  c10::Stream getStreamFromGlobalPool(c10::Device device, bool /*high_priority*/) const override {
-    return next_pool_stream<StreamKind::kCallback>(device);
+  c10::Stream getStreamFromGlobalPool(c10::Device device, bool high_priority) const override {
+    return next_pool_stream<StreamKind::kCallback>(device, high_priority);
   }
   c10::Stream exchangeStream(c10::Stream stream) const override {
     const c10::Stream before = getStream(stream.device());
@@ -99,8 +101,8 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
               c10::EventFlag /*flag*/) const override {
     if (first_recorded_on != -1 && first_recorded_on != stream.device_index()) {
       fail("Event.record", kPtaParam,
-           c10::str("the event belongs to npu:", int{first_recorded_on}, " but the stream to ",
-                    stream.device()));
+           c10::str("Event device ", int{first_recorded_on},
+                    " does not match recording stream's device ", int{stream.device_index()}, "."));
     }
     if (*event == nullptr) *event = new streams::Event;
     event_at(*event).record(stream);

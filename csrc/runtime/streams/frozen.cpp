@@ -1,7 +1,10 @@
 #include "runtime/streams/frozen.h"
 
+#include <ATen/EmptyTensor.h>
+
 #include <optional>
 
+#include "runtime/errors.h"
 #include "runtime/memory/allocators.h"
 #include "runtime/memory/memory.h"
 #include "runtime/memory/storage.h"
@@ -74,12 +77,18 @@ FrozenTensor::FrozenTensor(const at::Tensor& tensor, std::shared_ptr<FrozenStora
       sizes_(tensor.sizes()),
       strides_(tensor.strides()),
       offset_(tensor.storage_offset()),
+      bytes_(at::detail::computeStorageNbytes(sizes_, strides_, tensor.itemsize(), offset_)),
       dtype_(tensor.dtype()),
       conj_(tensor.is_conj()),
       neg_(tensor.is_neg()) {}
 
 at::Tensor FrozenTensor::thaw(const Turn& turn) const {
   c10::Storage storage = storage_->thaw(turn);
+  if (storage.nbytes() < bytes_) {
+    fail(turn.actor.op, kOpsParam,
+         c10::str("a tensor of shape ", at::IntArrayRef(sizes_), " needs ", bytes_,
+                  " bytes, but its storage was freed or shrunk before its stream came to it"));
+  }
   const c10::DispatchKeySet keys(
       storage.device_type() == c10::kCPU ? c10::DispatchKey::CPU : c10::DispatchKey::PrivateUse1);
   auto tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, dtype_);

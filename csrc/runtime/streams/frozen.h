@@ -33,6 +33,7 @@ class FrozenTensor {
   c10::DimVector sizes_;
   c10::DimVector strides_;
   int64_t offset_;
+  size_t bytes_;  // Of the storage, up to the last element.
   caffe2::TypeMeta dtype_;
   bool conj_;
   bool neg_;

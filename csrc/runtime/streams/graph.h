@@ -12,7 +12,7 @@ namespace foothill::runtime::streams {
 class Graph {
  public:
   Graph() = default;
-  ~Graph() { reset(); }
+  ~Graph() { reset(); }  // NOLINT(bugprone-exception-escape): ending a capture admits no stream.
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 

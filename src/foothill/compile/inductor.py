@@ -125,3 +125,17 @@ def _build() -> str:
         Path(__file__),
     ]
     return str([(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)])
+
+
+def without_ascends_choice(apply_options: Callable[..., None]) -> Callable[..., None]:
+    """`npu_backend` chooses among code generators for the card."""
+
+    @functools.wraps(apply_options)
+    def apply(wrapper: Any, options: dict[str, Any] | None) -> None:
+        options = dict(options or {})
+        choices = "default", "mlir", "dvm", "ascendc"
+        if (choice := options.pop("npu_backend", "default")) not in choices:
+            raise ValueError(f"npu_backend must be one of {choices}, but got {choice!r}")
+        apply_options(wrapper, options)
+
+    return apply

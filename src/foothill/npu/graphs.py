@@ -55,6 +55,12 @@ class NPUGraph(_C.Graph):
             )
         self.graph_dispatch_mode.update(cpu_update_input)
 
+    def register_generator_state(self, generator: torch.Generator) -> None:
+        """Every replay draws from its generators as they are then, registered or not."""
+
+    def enable_debug_mode(self) -> None:
+        """Any graph can be dumped."""
+
     def debug_dump(self, debug_path: str | os.PathLike[str]) -> None:
         super().debug_dump(os.fsencode(debug_path))
 

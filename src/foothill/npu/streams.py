@@ -48,6 +48,11 @@ class Event(torch.Event):
     def __new__(
         cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
     ) -> "Event":
+        if enable_timing and interprocess:
+            raise RuntimeError(
+                "Event: an interprocess event cannot have enable_timing"
+                + pta_error(ErrCode.NOT_SUPPORT)
+            )
         flags = {"enable_timing": enable_timing, "blocking": blocking, "interprocess": interprocess}
         event = super().__new__(cls, "npu", **flags)
         event._clock = _stock.Event("npu", **flags)

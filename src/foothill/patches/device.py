@@ -319,6 +319,12 @@ PATCHES = [
         inductor.register_code_generator,
     ),
     Wrap(
+        "inductor_options",
+        "The real package gives Inductor one more option.",
+        ["torch:_TorchCompileInductorWrapper.apply_options"],
+        inductor.without_ascends_choice,
+    ),
+    Wrap(
         "inductor_saturation",
         "Generated kernels do not saturate, so on a chip that does the graph is left as it is.",
         ["torch._inductor.compile_fx:compile_fx"],

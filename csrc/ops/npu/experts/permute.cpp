@@ -86,7 +86,7 @@ c10::SymInt check_unpermute(const Call& call, const args::Unpermute& a) {
   check_rows(call, a.permuted_tokens, a.padded_mode);
   call.check(a.sorted_indices.dim() == 1, kOpsParam, "sorted_indices must be 1-D, but has shape ",
              a.sorted_indices.sym_sizes());
-  const c10::SymInt copies = a.sorted_indices.sym_size(0);
+  c10::SymInt copies = a.sorted_indices.sym_size(0);
   if (!a.probs.defined()) return copies;
   check_matrix(call, a.probs);
   call.check(a.probs.sym_numel() == copies, kOpsParam,

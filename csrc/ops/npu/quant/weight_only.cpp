@@ -51,7 +51,7 @@ void check_output_stage(const Call& call, const args::WeightQuantBatchmatmul& a,
 class GroupRows {
  public:
   GroupRows(const Tensor& tensor, int64_t n) : tensor_(dense(tensor)) {
-    if (tensor.defined() && !(is_kernel_float(tensor.scalar_type()) && tensor.numel() >= n)) {
+    if (tensor.defined() && (!is_kernel_float(tensor.scalar_type()) || tensor.numel() < n)) {
       converted_ = floats_of(tensor_, n);
       tensor_ = Tensor();
     }
