@@ -112,7 +112,10 @@ def test_scanning_and_patching_modules_is_no_gap(so_far, monkeypatch):
         assert [name for name, _ in inspect.getmembers(module)] == dir(module)
         doctest.DocTestFinder().find(module)
     execute("from torch_npu.contrib.module import *; from torch.npu import *")
-    assert pickle.whichmodule(object(), "npurt") == "__main__"
+    # Pickle asks every module, and those of other libraries may import something to answer.
+    ours = {name: it for name, it in sys.modules.items() if "npu" in name or "foothill" in name}
+    with mock.patch.object(sys, "modules", ours):
+        assert pickle.whichmodule(object(), "npurt") == "__main__"
     with mock.patch("torch.npu.utilization", create=True, return_value=7):
         assert torch.npu.utilization() == 7
     monkeypatch.setattr(torch.npu, "ipc_collect", list, raising=False)

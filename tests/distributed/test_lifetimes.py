@@ -93,6 +93,7 @@ def test_freed_memory_is_neither_read_nor_written(rank, size):
         torch.npu.empty_cache()
         return torch.npu.memory_reserved(), torch.npu.memory_stats()["active_bytes.all.current"]
 
+    dist.barrier()  # PyTorch 2.10 keeps the last barrier's tensor.
     gc.collect()
     inherited = held()  # From the process that this rank was forked from.
     gate = dist.new_group()

@@ -123,8 +123,8 @@ def test_flex_attention():
     torch.testing.assert_close([x.grad.cpu() for x in tensors], [x.grad for x in on_cpu])
     with torch.autocast("npu", torch.bfloat16):
         assert flex_attention(*tensors).dtype == torch.bfloat16
-    with pytest.raises(NotImplementedError, match="backward on CPU"):
-        flex_attention(*on_cpu)
+    with pytest.raises(ValueError, match="only supported on"):  # PyTorch still judges the others.
+        flex_attention(*(x.to("meta") for x in on_cpu))
 
 
 def test_loader_workers():
@@ -401,6 +401,15 @@ def test_traced_writes():
 
     compiled = torch.compile(function, backend="aot_eager")
     assert compiled(torch.arange(6.0).view(2, 3).npu()).tolist() == [2, 4, 6, 8, 10, 12]
+
+
+def test_traced_index_fill():
+    def fill(x, rows):
+        return x.index_fill(0, rows, 9).view(-1)
+
+    compiled = torch.compile(fill, backend="aot_eager_decomp_partition")
+    x = torch.arange(6.0).view(2, 3).npu().t()
+    assert compiled(x, torch.tensor([1]).npu()).tolist() == [0, 3, 9, 9, 2, 5]
 
 
 def test_quiet_compilers():

@@ -277,6 +277,13 @@ PATCHES = [
         traced_strides.writing_through_contiguous_copies,
     ),
     Wrap(
+        "traced_index_fill",
+        "It restores the input's strides by an in-place copy, which no functional graph may hold.",
+        ["torch._refs:_index_fill"],
+        traced_strides.filling_a_contiguous_copy,
+        versions=(None, (2, 12)),
+    ),
+    Wrap(
         "quiet_compilers",
         "The calls that a compiler makes while it traces are not the program's.",
         [

@@ -63,6 +63,16 @@ def writing_through_contiguous_copies(stock: Function) -> Function:
     return dispatch
 
 
+def filling_a_contiguous_copy(stock: Function) -> Function:
+    @functools.wraps(stock)
+    def index_fill(x: Any, *args: Any, inplace: bool) -> Any:
+        if not inplace and has_other_strides(x):
+            x = x.clone(memory_format=torch.contiguous_format)
+        return stock(x, *args, inplace=inplace)
+
+    return index_fill
+
+
 def _writes_values(op: Any) -> bool:
     return (
         isinstance(op, OpOverload)

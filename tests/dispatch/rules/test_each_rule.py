@@ -14,7 +14,8 @@ from torch._subclasses import FakeTensorMode
 from foothill import _C
 from foothill.conformance.script import run_code
 
-RULES = read_rules()
+# PyTorch 2.10's CPU has no _scaled_mm_v2, and no scales by row.
+RULES = [r for r in read_rules() if torch.__version__ >= "2.11" or "scaled_mm" not in r.name]
 
 
 def over(rules):
