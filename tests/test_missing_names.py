@@ -113,7 +113,8 @@ def test_scanning_and_patching_modules_is_no_gap(so_far, monkeypatch):
         doctest.DocTestFinder().find(module)
     execute("from torch_npu.contrib.module import *; from torch.npu import *")
     # Pickle asks every module, and those of other libraries may import something to answer.
-    ours = {name: it for name, it in sys.modules.items() if "npu" in name or "foothill" in name}
+    packages = "torch_npu", "torch.npu", "foothill"
+    ours = {name: it for name, it in sys.modules.items() if name.startswith(packages)}
     with mock.patch.object(sys, "modules", ours):
         assert pickle.whichmodule(object(), "npurt") == "__main__"
     with mock.patch("torch.npu.utilization", create=True, return_value=7):

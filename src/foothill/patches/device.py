@@ -307,7 +307,7 @@ PATCHES = [
     Install(
         "compile_backends",
         "Programs ask for Ascend's backends by name.",
-        members("torch._dynamo.backends.registry", "_BACKENDS _COMPILER_FNS"),
+        members("torch._dynamo.backends.registry", "_BACKEND* _COMPILER_FNS"),
         backends.register,
     ),
     Install(

@@ -66,3 +66,15 @@ def test_no_choice_of_backend_stops_a_call(backend, value_size):
     query, value = heads(2), heads(2, value_size)
     with sdpa_kernel(backend):
         assert_close(attend(query, query, value).cpu(), by_formula(query, query, value))
+
+
+@pytest.mark.parametrize("backend", [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH])
+@pytest.mark.parametrize("additive", [False, True])
+def test_lenient_mode_applies_both_a_mask_and_is_causal(backend, additive):
+    use_chip("A2", lenient=True)
+    query, kept = heads(2), torch.tensor([[True, False, True, True, False]])
+    mask = torch.zeros(1, 5).masked_fill(~kept, -torch.inf) if additive else kept
+    with sdpa_kernel(backend):
+        output = attend(query, query, query, mask.npu(), is_causal=True)
+    expected = attend(*[query.cpu().double()] * 3, kept.expand(5, 5).tril())
+    assert_close(output.cpu(), expected.float())

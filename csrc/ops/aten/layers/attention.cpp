@@ -1,8 +1,11 @@
 // scaled_dot_product_attention. The card sends it to its flash attention kernel where it can, and
 // otherwise to PyTorch's composition. Here that route only decides which calls are taken.
 #include <ATen/Context.h>
+#include <ATen/ops/ones.h>
 #include <ATen/ops/scaled_dot_product_attention_native.h>
 #include <torch/library.h>
+
+#include <limits>
 
 #include "chips/rules/layers.h"
 #include "ops/framework/aten_rule.h"
@@ -55,6 +58,15 @@ void fused_sdpa_rule(std::string_view op, const AtenArguments& arguments) {
 
 const dispatch::RuleFor kFusedSdpaRule{"scaled_dot_product_attention", aten_rule<fused_sdpa_rule>};
 
+// Lenient mode goes on with both, and few of PyTorch's paths take both.
+Tensor with_causal_triangle(const Tensor& mask, const Tensor& query, const Tensor& key) {
+  const Tensor future =
+      at::ones_symint({query.sym_size(-2), key.sym_size(-2)}, mask.options().dtype(at::kBool))
+          .triu(1);
+  const bool additive = mask.is_floating_point();
+  return mask.masked_fill(future, additive ? -std::numeric_limits<double>::infinity() : 0);
+}
+
 Tensor sdpa(const Tensor& query, const Tensor& key, const Tensor& value,
             const OptionalTensor& attn_mask, double dropout_p, bool is_causal,
             std::optional<double> scale, bool enable_gqa) {
@@ -62,14 +74,17 @@ Tensor sdpa(const Tensor& query, const Tensor& key, const Tensor& value,
     return at::native::scaled_dot_product_attention(query, key, value, attn_mask, dropout_p,
                                                     is_causal, scale, enable_gqa);
   }
+  Tensor mask = or_undefined(attn_mask);
+  if (is_causal && mask.defined()) mask = with_causal_triangle(mask, query, key);
   // The card's kernel groups heads unasked. Equal heads come first, to spare a tracer the guards.
   const bool grouped =
       enable_gqa || (query.dim() == 4 && key.dim() == 4 && query.sym_size(1) != key.sym_size(1) &&
-                     card_fuses(query, key, value, or_undefined(attn_mask)));
+                     card_fuses(query, key, value, mask));
   // The fused result is laid out as the query. Copying that, and not the result, leaves backward
   // one tensor fewer to keep.
-  return at::native::scaled_dot_product_attention(query.contiguous(), key, value, attn_mask,
-                                                  dropout_p, is_causal, scale, grouped)
+  return at::native::scaled_dot_product_attention(
+             query.contiguous(), key, value, mask.defined() ? OptionalTensor(mask) : std::nullopt,
+             dropout_p, is_causal && !mask.defined(), scale, grouped)
       .contiguous();
 }
 
