@@ -31,14 +31,22 @@ bool any_full_exponent(const at::Tensor& dense, Bits exponent) {
   return found;
 }
 
+// A broadcast may have far more elements than memory could hold, so each value is copied once.
+at::Tensor dense_values(const at::Tensor& tensor) {
+  if (tensor.is_non_overlapping_and_dense()) return tensor;
+  at::Tensor values = cpu_alias(tensor, delegate::Access::kRead);
+  for (int64_t dim = 0; dim < values.dim(); ++dim) {
+    if (values.stride(dim) == 0) values = values.narrow(dim, 0, 1);
+  }
+  return values.contiguous();
+}
+
 bool has_inf_or_nan(const at::Tensor& tensor) {
   if (!tensor.is_floating_point() || tensor.numel() == 0 || tensor.layout() != at::kStrided ||
       tensor._is_zerotensor() || !runtime::is_plain(tensor)) {
     return false;
   }
-  const at::Tensor dense = tensor.is_non_overlapping_and_dense()
-                               ? tensor
-                               : cpu_alias(tensor, delegate::Access::kRead).contiguous();
+  const at::Tensor dense = dense_values(tensor);
   switch (tensor.scalar_type()) {
     case at::kHalf:
       return any_full_exponent<uint16_t>(dense, 0x7C00);

@@ -24,8 +24,8 @@ class Saturation {
   void saturate(const at::Tensor& output);
 
   const OperatorInfo& op_;
-  std::vector<at::Tensor>
-      inputs_;  // Those that the kernel leaves alone, and are yet to be searched.
+  // Those that the kernel leaves alone, and are yet to be searched.
+  std::vector<at::Tensor> inputs_;
   std::vector<at::Tensor> written_;
   bool had_inf_or_nan_ = false;
 };

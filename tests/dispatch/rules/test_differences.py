@@ -120,6 +120,14 @@ def test_the_overflow_flag_is_sticky_and_belongs_to_a_device():
     assert not torch.npu.get_npu_overflow_flag()
 
 
+def test_a_broadcast_is_searched_for_infinities_without_being_expanded():
+    use_chip("910A")
+    assert (half(1) + half(1, -math.inf).expand(3, 2)).tolist() == [[2, -65504]] * 3
+    assert not torch.npu.get_npu_overflow_flag()
+    with pytest.raises(RuntimeError, match="more than one element"):
+        half(1, 2).expand(2**40, 2).mul_(2)
+
+
 def test_the_float_status_operators_show_the_flag():
     use_chip("910A")
     status = torch.ops.npu.npu_alloc_float_status(half(0))

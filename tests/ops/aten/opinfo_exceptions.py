@@ -23,10 +23,12 @@ EXCEPTIONS = {
 
 # The same, for samples that only the deep sweep reaches.
 _ROUNDING = "rounding alone leaves some samples no nearer to float64 than the CPU's; see tests/ops"
+_RESIDUE = "a gradient that is exactly 0 comes out as one rounding error"
 DEEP_EXCEPTIONS = {
     "arange": ("some samples name no device", None),
     "to": ("some samples convert to float64, for which the card gives float32", None),
-    "cov": ("a gradient that is exactly 0 comes out as one rounding error", {torch.float16}),
+    "cov": (_RESIDUE, {torch.float16}),
+    "nn.functional.layer_norm": (_RESIDUE, {torch.bfloat16}),
     "nn.functional.instance_norm": (_ROUNDING, {torch.bfloat16, torch.float16}),
     "nn.functional.scaled_dot_product_attention": (_ROUNDING, None),
 }
