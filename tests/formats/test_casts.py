@@ -334,5 +334,7 @@ def test_bmm_v2_dtypes():
     assert_close(torch_npu.npu_bmmV2(integers, integers, [3, 3]), integers[0] * 6)
     with pytest.raises(RuntimeError, match=r"(?s)int8.*ERR01002"):
         torch_npu.npu_bmmV2(integers.char(), integers.char(), [])
-    with pytest.raises(RuntimeError, match="output_sizes must be"):
-        torch_npu.npu_bmmV2(half, half, [2, 3, 1])
+    # The last two multiply to the product's 18 elements, by their signs or modulo 2**64.
+    for sizes in ([2, 3, 1], [-2, -9], [10, (2**65 + 18) // 10]):
+        with pytest.raises(RuntimeError, match="output_sizes must be"):
+            torch_npu.npu_bmmV2(half, half, sizes)

@@ -2,6 +2,7 @@
 // needs.
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/matmul.h>
+#include <c10/util/safe_numerics.h>
 
 #include <algorithm>
 
@@ -69,7 +70,9 @@ Tensor bmm_v2(const Call& call, const args::BmmV2& a) {
   if (a.output_sizes.empty()) return in_result_format(result);
 
   const SymIntArrayRef sizes = c10::fromIntArrayRefSlow(a.output_sizes);
-  const bool sums = c10::multiply_integers(a.output_sizes) != result.sym_numel();
+  uint64_t count = 0;
+  const bool overflows = c10::safe_multiplies_u64(a.output_sizes, &count);
+  const bool sums = overflows || static_cast<int64_t>(count) != result.sym_numel();
   if (!sums && a.self.dim() == a.mat2.dim()) return in_result_format(result);
   return in_result_format(sums ? sum_batches(call, result, sizes) : result.reshape_symint(sizes));
 }
