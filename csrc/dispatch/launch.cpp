@@ -1,6 +1,7 @@
 #include "dispatch/launch.h"
 
 #include <ATen/EmptyTensor.h>
+#include <c10/core/GradMode.h>
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 
 #include <array>

@@ -54,7 +54,7 @@ class Trial {
     op.redispatchBoxed(c10::DispatchKeySet(on_meta ? Meta : PrivateUse1), &stack_);
   }
 
-  c10::Stack real_results() && {
+  torch::jit::Stack real_results() && {
     for (const auto& [real, other] : pairs_) {
       if (real.sizes() != other.sizes()) real.resize_(other.sizes());
     }
@@ -107,7 +107,7 @@ class Trial {
 
   c10::Device device_;
   bool on_meta_;
-  c10::Stack stack_;
+  torch::jit::Stack stack_;
   std::vector<std::pair<Tensor, Tensor>> pairs_;
 };
 
@@ -126,7 +126,8 @@ bool has_mixed_devices(const c10::OperatorHandle& op, ConstValues arguments, c10
 
 // The device's kernel has the last word, so that its errors are those of eager mode. But zeros are
 // not valid for every operator, and a large call would cost its whole time.
-c10::Stack blank_results(const c10::OperatorHandle& op, ConstValues arguments, c10::Device device) {
+torch::jit::Stack blank_results(const c10::OperatorHandle& op, ConstValues arguments,
+                                c10::Device device) {
   const c10::impl::ExcludeDispatchKeyGuard plain(
       c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
   std::optional<Trial> trial;

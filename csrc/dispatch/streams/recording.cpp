@@ -50,9 +50,9 @@ class FrozenValues {
     values_.push_back(std::move(value));
   }
 
-  c10::Stack thaw(const Turn& turn) const {
+  torch::jit::Stack thaw(const Turn& turn) const {
     report_changed_host_values(turn);
-    c10::Stack stack = values_;
+    torch::jit::Stack stack = values_;
     auto next = tensors_.begin();
     for (c10::IValue& value : stack) {
       delegate::map_tensors(value, [&](Tensor tensor) {
@@ -78,7 +78,7 @@ class FrozenValues {
     }
   }
 
-  c10::Stack values_;
+  torch::jit::Stack values_;
   std::vector<runtime::streams::FrozenTensor> tensors_;
   std::vector<std::pair<Tensor, Tensor>> host_values_;
 };
@@ -115,8 +115,8 @@ struct RecordedCall {
 
   void run(const Turn& turn) const {
     const PlainThread plain;
-    c10::Stack stack = arguments.thaw(turn);
-    c10::Stack places = results.thaw(turn);
+    torch::jit::Stack stack = arguments.thaw(turn);
+    torch::jit::Stack places = results.thaw(turn);
     execute_in_turn(op, stack, verdict, turn, [&] {
       const c10::impl::ExcludeDispatchKeyGuard below(
           c10::autograd_dispatch_keyset_with_ADInplaceOrView);
@@ -127,7 +127,7 @@ struct RecordedCall {
   }
 };
 
-bool is_an_argument(const c10::IValue& result, const c10::Stack& arguments) {
+bool is_an_argument(const c10::IValue& result, const torch::jit::Stack& arguments) {
   bool found = false;
   for (const c10::IValue& argument : arguments) {
     delegate::for_each_tensor(argument, [&](const Tensor& tensor) {
@@ -141,16 +141,16 @@ bool is_an_argument(const c10::IValue& result, const c10::Stack& arguments) {
 }  // namespace
 
 void record_call(const OperatorInfo& op, const Verdict& verdict, c10::Stream stream,
-                 c10::Stack& stack) {
+                 torch::jit::Stack& stack) {
   const c10::OperatorHandle handle = c10::Dispatcher::singleton().findSchemaOrThrow(
       op.schema.name().c_str(), op.schema.overload_name().c_str());
-  const c10::Stack arguments = torch::jit::pop(stack, op.accesses.size());
+  const torch::jit::Stack arguments = torch::jit::pop(stack, op.accesses.size());
   const auto call = std::make_shared<RecordedCall>(RecordedCall{op, handle, verdict});
   call->verdict.formats.clear();
   {
     const runtime::KernelScope scope({verdict.refused, op.widens_steps});
     const EmptyOuts outs(op.schema, arguments);
-    c10::Stack results = blank_results(handle, arguments, stream.device());
+    torch::jit::Stack results = blank_results(handle, arguments, stream.device());
     outs.restride();
     restride_results(op.schema, results);
     apply_formats(verdict, results);
@@ -182,7 +182,7 @@ void record_work(std::shared_ptr<const OperatorInfo> op, c10::Stream stream, at:
   runtime::streams::submit(
       stream, label, [op = std::move(op), lists, kernel = std::move(kernel)](const Turn& turn) {
         const PlainThread plain;
-        c10::Stack stack = lists.thaw(turn);
+        torch::jit::Stack stack = lists.thaw(turn);
         execute_in_turn(*op, stack, {}, turn, [&] {
           kernel(stack[0].toTensorVector(), stack[1].toTensorVector());
           return Values();

@@ -1,5 +1,6 @@
 // Layer norm with the card's dtypes: aclnn keeps the statistics and the parameters' gradients of a
 // half-precision input in float32. PyTorch's kernel does the same when it has float32 parameters.
+#include <ATen/core/Tensor.h>
 #include <ATen/ops/native_layer_norm_backward_ops.h>
 #include <ATen/ops/native_layer_norm_ops.h>
 #include <torch/library.h>
