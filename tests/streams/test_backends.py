@@ -15,6 +15,8 @@ from torch.testing import assert_close
 @pytest.fixture(autouse=True)
 def fresh_compiler():
     torch.compiler.reset()
+    # That resets only the backends in use, and another test may have marked a step without one.
+    torch._dynamo.lookup_backend("npugraphs").reset()
 
 
 def rand(*sizes):
