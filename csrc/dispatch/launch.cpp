@@ -200,7 +200,8 @@ void launch(const OperatorInfo& op, Values arguments, Kernel kernel) {
   const Verdict verdict = check_rules(op, arguments);
   const auto stream = runtime::races::detecting() ? stream_of(op, arguments) : std::nullopt;
   const auto run = [&] { execute_now(op, arguments, verdict, stream, kernel); };
-  stream&& op.is_copy ? with_both_streams(op, arguments, *stream, run) : run();
+  if (stream && op.is_copy) return with_both_streams(op, arguments, *stream, run);
+  run();
 }
 
 void launch_boxed(const OperatorInfo& op, torch::jit::Stack& stack,

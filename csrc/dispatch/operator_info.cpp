@@ -64,7 +64,7 @@ OperatorInfo::OperatorInfo(const c10::FunctionSchema& schema) : schema(schema) {
 
 void OperatorInfo::rename(std::string_view new_name) {
   name = new_name;
-  label = runtime::lasting_name(name == "_local_scalar_dense" ? "item" : new_name);
+  label = runtime::label_of_operator(name);
 }
 
 OperatorInfo describe(const c10::OperatorHandle& handle) {

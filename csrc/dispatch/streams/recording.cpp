@@ -72,9 +72,7 @@ class FrozenValues {
     for (const auto& [original, copy] : host_values_) {
       const runtime::KernelScope not_the_programs;
       if (original.eq(copy).logical_or(copy.ne(copy)).all().item<bool>()) continue;
-      const runtime::races::Actor captured{turn.actor.op, {turn.actor.site.library, {}}};
-      runtime::races::Race{runtime::races::Race::kChangedSinceCapture, {turn.actor}, {captured}}
-          .report();
+      runtime::races::report_stale(runtime::races::Race::kChangedSinceCapture, turn.actor);
     }
   }
 

@@ -47,11 +47,11 @@ std::unique_ptr<at::ObserverContext> before_operator(const at::RecordFunction& c
   if (!op || !touches_values(*op)) return nullptr;
   const auto& arguments = op->schema().arguments();
   if (inputs.size() != arguments.size()) return nullptr;
+  const char* label = label_of_operator(chips::stem_of(op->schema().name()));
   for (auto& [index, use] : uses) {
     const c10::AliasInfo* alias = arguments[index].alias_info();
     use.writes = alias != nullptr && alias->isWrite();
-    const std::string stem = chips::stem_of(op->schema().name());
-    note_host_access(lasting_name(stem == "_local_scalar_dense" ? "item" : stem), use);
+    note_host_access(label, use);
   }
   return nullptr;
 }

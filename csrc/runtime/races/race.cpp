@@ -98,4 +98,9 @@ void Race::report() const {
                   &other});
 }
 
+void report_stale(Race::Cause cause, const Actor& replayed) {
+  const Actor captured{replayed.op, {replayed.site.library, {}}};
+  Race{cause, {replayed}, {captured}}.report();
+}
+
 }  // namespace foothill::runtime::races

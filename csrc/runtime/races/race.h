@@ -31,4 +31,7 @@ struct Race {
   void report() const;
 };
 
+// For a replayed call that uses what has gone or changed. The other line is that of its capture.
+void report_stale(Race::Cause cause, const Actor& replayed);
+
 }  // namespace foothill::runtime::races

@@ -33,4 +33,9 @@ inline Site current_site() {
 // A copy of an operator's name that lasts as long as the process.
 const char* lasting_name(std::string_view name);
 
+// The same, as users know the operator.
+inline const char* label_of_operator(std::string_view stem) {
+  return lasting_name(stem == "_local_scalar_dense" ? "item" : stem);
+}
+
 }  // namespace foothill::runtime

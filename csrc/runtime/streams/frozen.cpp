@@ -56,10 +56,7 @@ class FrozenStorage {
         original.nbytes() >= kept_.nbytes()) {
       return original;
     }
-    if (!may_be_freed_) {
-      const races::Actor captured{turn.actor.op, {turn.actor.site.library, {}}};
-      races::Race{races::Race::kFreedSinceCapture, {turn.actor}, {captured}}.report();
-    }
+    if (!may_be_freed_) races::report_stale(races::Race::kFreedSinceCapture, turn.actor);
     return kept_;
   }
 

@@ -100,11 +100,16 @@ class _FusedAttention(NpuGraphOpHandler):
         packet = func.overloadpacket
         if func is packet.out:
             return func, args, kwargs
-        infer = getattr(ops.npu, f"_{packet.__name__}_infer_output").default
-        names = {argument.name for argument in infer._schema.arguments}
-        query, _, value = args[:3]
-        output, logs = infer(query, value, **{k: v for k, v in kwargs.items() if k in names})
+        output, logs = empty_attention_results(packet.__name__, args, kwargs)
         return packet.out, args, kwargs | {"attention_out": output, "softmax_lse": logs}
+
+
+def empty_attention_results(name: str, args: Sequence[Any], kwargs: Kwargs) -> Any:
+    """For a call of that version of `npu_fused_infer_attention_score`."""
+    infer = getattr(ops.npu, f"_{name}_infer_output").default
+    names = {argument.name for argument in infer._schema.arguments}
+    query, _, value = args[:3]
+    return infer(query, value, **{k: v for k, v in kwargs.items() if k in names})
 
 
 def _as_kept(value: Any) -> Any:

@@ -107,7 +107,7 @@ PATCHES = [
         "pinned_tolist",
         "It reads the tensor without calling an operator.",
         ["torch:Tensor.tolist"],
-        pinned.noting_the_read,
+        lambda stock: pinned.noting_the_read("tolist", stock),
     ),
     Wrap(
         "pinned_numpy",
@@ -117,9 +117,9 @@ PATCHES = [
     ),
     Wrap(
         "pinned_conversion",
-        "NumPy's functions read a tensor through this.",
+        "NumPy's functions read a tensor through this, into an array that cannot be watched.",
         ["torch:Tensor.__array__"],
-        pinned.noting_the_conversion,
+        lambda stock: pinned.noting_the_read("numpy", stock),
     ),
     # Storage formats.
     Install(

@@ -30,10 +30,9 @@ def install() -> None:
 
     module._validate_device = _validate_device
 
-    autocast = _AUTOCAST
     for operator, casts in ((flex_attention, 3), (flex_attention_backward, 0)):
-        if not operator.has_kernel_for_dispatch_key(autocast):
-            operator.py_impl(autocast)(functools.partial(_with_autocast, operator, casts))
+        if not operator.has_kernel_for_dispatch_key(_AUTOCAST):
+            operator.py_impl(_AUTOCAST)(functools.partial(_with_autocast, operator, casts))
 
 
 def _with_autocast(operator: Callable[..., Any], casts: int, *args: Any, **kwargs: Any) -> Any:

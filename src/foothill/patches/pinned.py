@@ -11,12 +11,12 @@ from foothill import _C
 Method = Callable[..., Any]
 
 
-def noting_the_read(tolist: Method) -> Method:
-    @functools.wraps(tolist)
-    def call(self: torch.Tensor) -> Any:
+def noting_the_read(label: str, stock: Method) -> Method:
+    @functools.wraps(stock)
+    def call(self: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         if _C.is_watching_host():
-            _C.note_tensor_read("tolist", self)
-        return tolist(self)
+            _C.note_tensor_read(label, self)
+        return stock(self, *args, **kwargs)
 
     return call
 
@@ -32,17 +32,5 @@ def giving_watched_arrays(numpy: Method) -> Method:
         from foothill.patches.pinned_array import PinnedArray
 
         return array.view(PinnedArray)
-
-    return call
-
-
-def noting_the_conversion(to_array: Method) -> Method:
-    """NumPy makes a plain array of the result, whose later use cannot be seen."""
-
-    @functools.wraps(to_array)
-    def call(self: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        if _C.is_watching_host():
-            _C.note_tensor_read("numpy", self)
-        return to_array(self, *args, **kwargs)
 
     return call

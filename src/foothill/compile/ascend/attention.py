@@ -6,6 +6,7 @@ import torch
 from torch._subclasses.fake_tensor import is_fake
 
 from foothill import _C
+from foothill.npu._graph_updates import empty_attention_results
 
 _LENGTHS = ["actual_seq_lengths", "actual_seq_lengths_kv", "actual_shared_prefix_len"]
 _LENGTHS += ["actual_seq_qlen", "actual_seq_kvlen"]
@@ -13,9 +14,7 @@ _LENGTHS += ["actual_seq_qlen", "actual_seq_kvlen"]
 
 def _call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if is_fake(args[0]):
-        infer = getattr(torch.ops.npu, f"_{name}_infer_output").default
-        names = {argument.name for argument in infer._schema.arguments}
-        return infer(args[0], args[2], **{k: v for k, v in kwargs.items() if k in names})
+        return empty_attention_results(name, args, kwargs)
     tensors = {key: kwargs[key] for key in _LENGTHS if isinstance(kwargs.get(key), torch.Tensor)}
     # The card reads them on the device, so this is no synchronisation of the program's.
     lists = _C.muted(lambda: {key: lengths.tolist() for key, lengths in tensors.items()})
