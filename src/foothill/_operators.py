@@ -18,29 +18,36 @@ _OVERLOADS = ("default", "out", "Tensor", "List", "aclnn", "cache", "dim", "valu
 @functools.cache
 def collect() -> dict[str, Callable[..., Any]]:
     """Every operator of the real package, since libraries import some that they may never call."""
-    implemented = {
-        name.removeprefix("npu::").partition(".")[0]
-        for name in torch._C._dispatch_get_all_op_names()
-        if name.startswith("npu::")
-    }
-    missing = Path(__file__).with_name("missing_operators.txt").read_text().split()
-    for name in missing:
-        setattr(torch.ops.npu, name, _Missing(name))
-    for name in implemented:
-        _accept_a_list_as_out(getattr(torch.ops.npu, name))
-        _shorten_plain_calls(getattr(torch.ops.npu, name))
-    return {name: getattr(torch.ops.npu, name) for name in sorted([*implemented, *missing])}
+    return _collect("npu", _read("missing_operators.txt"))
 
 
 def collect_atb() -> dict[str, object]:
-    """The operators of the vendor's transformer library, of which Foothill has none."""
+    """Some of ATB's operators are in `torch_npu`, and the others in `torch_npu.atb`."""
     package = sys.modules["torch_npu.atb"] = ModuleType("torch_npu.atb")
+    paths = _read("atb_operator_names.txt")
     names: dict[str, object] = {"atb": package}
-    for path in Path(__file__).with_name("atb_operator_names.txt").read_text().split():
-        name, operator = path.removeprefix("atb."), _Missing(path)
-        setattr(torch.ops.atb, name, operator)
-        (names if name == path else vars(package))[name] = operator
+    for name, operator in _collect("atb", [path.removeprefix("atb.") for path in paths]).items():
+        (names if name in paths else vars(package))[name] = operator
     return names
+
+
+def _read(file: str) -> list[str]:
+    return Path(__file__).with_name(file).read_text().split()
+
+
+def _collect(namespace: str, expected: list[str]) -> dict[str, Callable[..., Any]]:
+    operators = getattr(torch.ops, namespace)
+    implemented = {
+        name.removeprefix(f"{namespace}::").partition(".")[0]
+        for name in torch._C._dispatch_get_all_op_names()
+        if name.startswith(f"{namespace}::")
+    }
+    for name in set(expected) - implemented:
+        setattr(operators, name, _Missing(name))
+    for name in implemented:
+        _accept_a_list_as_out(getattr(operators, name))
+        _shorten_plain_calls(getattr(operators, name))
+    return {name: getattr(operators, name) for name in sorted({*implemented, *expected})}
 
 
 def _shorten_plain_calls(operator: Any) -> None:

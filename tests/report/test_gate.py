@@ -51,10 +51,8 @@ def test_asking_about_the_device_is_not_using_it(so_far):
 @pytest.mark.parametrize(
     ("action", "subject"),
     [
-        (lambda: torch_npu.npu_nms_v4(), "torch_npu.npu_nms_v4"),
-        (lambda: torch.ops.npu.npu_reshape.out(), "torch_npu.npu_reshape"),
-        (lambda: torch_npu._npu_paged_attention(), "torch_npu._npu_paged_attention"),
-        (lambda: torch.ops.atb.npu_ring_mla(), "torch_npu.atb.npu_ring_mla"),
+        (lambda: torch_npu.npu_sub_sample(), "torch_npu.npu_sub_sample"),
+        (lambda: torch.ops.npu.npu_hans_encode.out(), "torch_npu.npu_hans_encode"),
         (lambda: torch.eye(2).npu().to_sparse(), "tensors on the npu"),
         (lambda: torch.Generator("npu").set_offset(4), "generator offsets (got 4)"),
     ],

@@ -21,9 +21,10 @@ from robustness.mutations import mutations
 from robustness.trials import Trial
 from robustness.valid_calls import CALLS
 from samples import GROUP
-from support import on_npu, use_chip
+from support import find_operator, on_npu, use_chip
 
 KNOWN = set(torch._C._dispatch_get_all_op_names())
+PUBLIC = ("npu::", "atb::")
 IDS = [call.operator.partition("::")[2] for call in CALLS]
 # These only lead to PyTorch's own code, which checks their arguments.
 PYTORCHS_OWN = """
@@ -155,13 +156,12 @@ def test_two_faults_on_any_chip(call, capfd):
 
 @pytest.mark.parametrize(
     "call",
-    [call for call in CALLS if call.operator.startswith("npu::") and GROUP not in call.args],
+    [call for call in CALLS if call.operator.startswith(PUBLIC) and GROUP not in call.args],
     ids=lambda call: call.operator,
 )
 def test_none_for_a_tensor_is_explained(call):
     use_chip(call.chip, lenient=call.lenient)
-    name, _, overload = call.operator.removeprefix("npu::").partition(".")
-    operator = getattr(getattr(torch.ops.npu, name), overload or "default")
+    operator = find_operator(call.operator)
     for i, argument in enumerate(operator._schema.arguments[: len(call.args)]):
         if str(argument.type) != "Tensor":
             continue
@@ -176,7 +176,7 @@ def test_every_operator_has_a_valid_call():
     wanted = {
         name
         for name in KNOWN
-        if name.startswith("npu::")
+        if name.startswith(PUBLIC)
         or (name.startswith("aten::") and own.search(torch._C._dispatch_dump(name)))
     }
     assert "aten::mm" in wanted

@@ -210,7 +210,7 @@ class Entry:
 
     @property
     def is_public(self):
-        return self.schema.namespace == "npu"
+        return self.schema.namespace != "foothill"
 
     @property
     def has_function(self):

@@ -49,7 +49,7 @@ def _signature(entry):
 def stubs(table):
     forms = collections.defaultdict(list)
     for entry in table:
-        if entry.is_public:
+        if entry.schema.namespace == "npu":
             forms[entry.schema.name].append(entry)
     lines = [_HEAD]
     for _, entries in sorted(forms.items()):

@@ -26,16 +26,24 @@ def blaming(table, name):
         raise TableError(f"{path.parent.name}/{path.name}: {name}: {error}") from error
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):
     """PyYAML would keep the last of two equal keys in silence."""
 
-    def compose_mapping_node(self, anchor):
-        node = super().compose_mapping_node(anchor)
+    def construct_document(self, node):
+        _refuse_repeated_keys(node)
+        return super().construct_document(node)
+
+
+def _refuse_repeated_keys(node):
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _refuse_repeated_keys(item)
+    elif isinstance(node, yaml.MappingNode):
         keys = [key.value for key, _ in node.value]
-        for key in keys:
-            if keys.count(key) > 1:
-                raise ValueError(f"{key} is given twice after line {node.start_mark.line}")
-        return node
+        for key, value in node.value:
+            if keys.count(key.value) > 1:
+                raise ValueError(f"{key.value} is given twice after line {node.start_mark.line}")
+            _refuse_repeated_keys(value)
 
 
 def read_entries(path):

@@ -139,8 +139,10 @@ def beyond(limit: Probe, value: Any) -> Any:
 
 
 def run_sample(probe: Probe) -> Any:
-    name, _, overload = probe["operator"].partition(".")
-    operator = getattr(getattr(torch.ops.npu, name), overload or "default")
+    namespace, _, name = probe["operator"].rpartition("::")
+    name, _, overload = name.partition(".")
+    packet = getattr(getattr(torch.ops, namespace or "npu"), name)
+    operator = getattr(packet, overload or "default")
     group = ""
     if probe["needs"] == "group":
         backend: Any = dist.distributed_c10d._get_default_group()._get_backend(torch.device("npu"))

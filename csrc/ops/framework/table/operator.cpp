@@ -75,7 +75,7 @@ void Operator::link() {
   handle_ = new c10::OperatorHandle(c10::Dispatcher::singleton().findSchemaOrThrow(
       schema_.name().c_str(), schema_.overload_name().c_str()));
   if (!entry_.main.empty()) main_ = &named(entry_.main);
-  if (!schema_.name().starts_with("npu::")) {
+  if (schema_.name().starts_with("foothill::")) {
     name_ = main_->name_;
     info_.rename(main_->info_.name);
   }
