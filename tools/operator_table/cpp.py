@@ -182,6 +182,7 @@ def _entry(entry, structs):
         "returned": indices(entry.returned),
         "moves": entry.moves and "true",
         "stateful": entry.stateful and "true",
+        "random": entry.random and "true",
         "backward": entry.formula and _formula(entry),
     }
     given = (f".{key} = {value}" for key, value in fields.items() if value and value != "{}")

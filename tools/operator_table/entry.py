@@ -122,6 +122,7 @@ class Entry:
     # Effects.
     moves: bool = False
     stateful: bool = False
+    random: bool = False
     writes: list[str] = field(default_factory=list)
     returns: list[str] = field(default_factory=list)
     backward: dict[str, str] | str | None = None

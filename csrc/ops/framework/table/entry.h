@@ -103,6 +103,7 @@ struct Entry {
   List<int> returned = {};  // For each result, the argument that it is or -1. Empty if all are new.
   bool moves = false;
   bool stateful = false;
+  bool random = false;
   Formula backward = {};
 };
 

@@ -77,6 +77,7 @@ void version_body(const Operator& op, DispatchKeySet keys, Stack& stack) {
 std::vector<at::Tag> tags_of(const Operator& op) {
   // Fake tensors refuse this tag, where a compiler would otherwise drop or move the call.
   if (op.entry().stateful) return {at::Tag::data_dependent_output};
+  if (op.entry().random) return {at::Tag::nondeterministic_seeded};
   if (!std::empty(op.entry().writes)) return {at::Tag::maybe_aliasing_or_mutating};
   return {};
 }
