@@ -1,5 +1,5 @@
 # npu_fusion_attention, and what it shares with attention for inference. Rules without a condition
-# are applied in ops/npu/attention/.
+# are applied in ops/npu/fusion_attention/ and ops/framework/attention/.
 
 - name: attention_one_dtype
   <<: &all_attention

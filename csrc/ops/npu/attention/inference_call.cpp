@@ -6,10 +6,10 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/framework/attention/sequences.h"
+#include "ops/framework/attention/sparsity.h"
 #include "ops/framework/buffers.h"
 #include "ops/npu/attention/inference_limits.h"
-#include "ops/npu/attention/sequences.h"
-#include "ops/npu/attention/sparsity.h"
 
 namespace foothill::ops::attention {
 

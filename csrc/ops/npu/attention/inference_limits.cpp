@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "ops/npu/attention/sequences.h"
-#include "ops/npu/attention/sparsity.h"
+#include "ops/framework/attention/sequences.h"
+#include "ops/framework/attention/sparsity.h"
 
 namespace foothill::ops::attention {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "ops/npu/attention/layout.h"
+#include "ops/framework/attention/layout.h"
 #include "ops/npu/attention/operators.h"
 
 namespace foothill::ops::attention {

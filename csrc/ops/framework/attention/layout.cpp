@@ -1,4 +1,4 @@
-#include "ops/npu/attention/layout.h"
+#include "ops/framework/attention/layout.h"
 
 #include "ops/framework/buffers.h"
 

@@ -12,11 +12,11 @@
 #include <mutex>
 
 #include "ops/framework/buffers.h"
-#include "ops/npu/attention/fusion_call.h"
-#include "ops/npu/attention/operators.h"
+#include "ops/npu/fusion_attention/fusion_call.h"
+#include "ops/npu/fusion_attention/operators.h"
 #include "runtime/device/generator.h"
 
-namespace foothill::ops::attention {
+namespace foothill::ops::fusion_attention {
 namespace {
 
 constexpr int64_t kSeeds = int64_t{1} << 62;  // 0 is not one: it asks for a seed to be drawn.
@@ -157,4 +157,4 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> fusion_attention_grad(
           a.pse.defined() ? grad_pse.to(a.pse.scalar_type()) : Tensor(), grad_sink};
 }
 
-}  // namespace foothill::ops::attention
+}  // namespace foothill::ops::fusion_attention

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "kernels/attention/attention.h"
-#include "ops/npu/attention/layout.h"
+#include "ops/framework/attention/layout.h"
 
 namespace foothill::ops::attention {
 

@@ -3,10 +3,12 @@
 
 #include <vector>
 
-#include "ops/npu/attention/operators.h"
-#include "ops/npu/attention/sparsity.h"
+#include "ops/framework/attention/sparsity.h"
+#include "ops/npu/fusion_attention/operators.h"
 
-namespace foothill::ops::attention {
+namespace foothill::ops::fusion_attention {
+
+using namespace attention;  // Its layouts and sparse modes.
 
 class FusionCall {
  public:
@@ -61,4 +63,4 @@ class FusionCall {
   std::vector<Tensor> temporaries_;
 };
 
-}  // namespace foothill::ops::attention
+}  // namespace foothill::ops::fusion_attention

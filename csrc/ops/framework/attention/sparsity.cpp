@@ -1,4 +1,4 @@
-#include "ops/npu/attention/sparsity.h"
+#include "ops/framework/attention/sparsity.h"
 
 #include <algorithm>
 #include <optional>

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/attention/attention.h"
-#include "ops/npu/attention/layout.h"
+#include "ops/framework/attention/layout.h"
 
 namespace foothill::ops::attention {
 

@@ -1,12 +1,12 @@
-#include "ops/npu/attention/fusion_call.h"
+#include "ops/npu/fusion_attention/fusion_call.h"
 
 #include <algorithm>
 #include <cctype>
 #include <string>
 
-#include "ops/npu/attention/sequences.h"
+#include "ops/framework/attention/sequences.h"
 
-namespace foothill::ops::attention {
+namespace foothill::ops::fusion_attention {
 namespace {
 
 constexpr int64_t kStoredAlibiRows = 1024;
@@ -310,4 +310,4 @@ void FusionCall::check_dropout_mask() const {
               " bytes and at most ", kMostPadding, " of padding, but got ", size, " bytes");
 }
 
-}  // namespace foothill::ops::attention
+}  // namespace foothill::ops::fusion_attention
