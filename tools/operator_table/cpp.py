@@ -12,7 +12,7 @@ _TYPES = {
     **{"bool[]": "c10::ArrayRef<bool>", "float[]": "c10::ArrayRef<double>"},
     **{"int": "int64_t", "SymInt": "c10::SymInt", "float": "double", "bool": "bool"},
     **{"str": "std::string_view", "Scalar": "at::Scalar", "ScalarType": "at::ScalarType"},
-    **{"Layout": "at::Layout", "Device": "at::Device"},
+    **{"Layout": "at::Layout", "Device": "at::Device", "Generator": "at::Generator"},
 }
 _RESULTS = {**_TYPES, "Tensor": "Tensor", "Tensor[]": "std::vector<Tensor>"}
 _NOTICE = "// Generated from csrc/ops/npu/{}/operators.yaml by tools/operator_table."

@@ -6,7 +6,7 @@ import re
 _TYPES = {
     **{"Tensor": "Tensor", "int": "int", "SymInt": "int", "float": "float", "bool": "bool"},
     **{"str": "str", "Scalar": "complex", "ScalarType": "torch.dtype", "Layout": "torch.layout"},
-    "Device": "torch.device | str | int",
+    **{"Device": "torch.device | str | int", "Generator": "torch.Generator"},
 }
 _HEAD = """# Generated from Foothill's tables of operators.
 from collections.abc import Sequence

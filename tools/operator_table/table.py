@@ -97,15 +97,14 @@ class Table:
             raise ValueError(f"its arguments must be those of {main.name}, and then any outputs")
         if len(functional.schema.results) != len(writer.written) + len(writer.new_results):
             raise ValueError(f"{functional.name} must return each argument that the other writes")
-        writer.functional = functional.name
+        if not functional.returns:  # Otherwise the copies do not come first.
+            writer.functional = functional.name
 
     def _add_functional_form(self, entry):
         """Autograd and compilers take a writing operator as this form, and then copies."""
         if not entry.written or entry.functional or entry.composite:
             return
-        if not all(argument.is_tensor for argument in entry.written):
-            raise ValueError("only single tensors can be written")
-        results = [Parameter("Tensor", "")] * len(entry.written) + entry.new_results
+        results = [Parameter(a.type.rstrip("?"), "") for a in entry.written] + entry.new_results
         schema = _private(entry, "functional", entry.schema.arguments, results)
         self._add(Entry(entry.family, schema, form_of=entry.name))
         entry.functional = schema.qualified

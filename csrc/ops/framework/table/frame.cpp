@@ -67,6 +67,7 @@ FOOTHILL_PLAIN_FIELD(at::Scalar)
 FOOTHILL_PLAIN_FIELD(at::ScalarType)
 FOOTHILL_PLAIN_FIELD(at::Layout)
 FOOTHILL_PLAIN_FIELD(at::Device)
+FOOTHILL_PLAIN_FIELD(at::Generator)
 #undef FOOTHILL_PLAIN_FIELD
 
 void Frame::push(Tensor result) {

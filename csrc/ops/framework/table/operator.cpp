@@ -30,6 +30,12 @@ bool holds_tensor(const IValue& value) {
   return value.isTensor() && value.toTensor().defined();
 }
 
+std::vector<Tensor> tensors_of(const IValue& value) {
+  std::vector<Tensor> tensors;
+  delegate::for_each_tensor(value, [&](const Tensor& tensor) { tensors.push_back(tensor); });
+  return tensors;
+}
+
 void fit_output(const Call& call, const Argument& output, const Tensor& value) {
   call.check_dtype(output, {value.scalar_type()});
   if (output.sym_sizes() != value.sym_sizes()) output.resize__symint(value.sym_sizes());
@@ -206,10 +212,11 @@ void Operator::run_writing_form(const Call& call, Stack& stack) const {
 void Operator::run_functional_form(const Call& call, Stack& stack) const {
   Stack results;
   for (const size_t index : main_->written_) {
-    const Tensor copy = holds_tensor(stack[index])
-                            ? stack[index].toTensor().clone(at::MemoryFormat::Contiguous)
-                            : Tensor();
-    results.push_back(stack[index] = copy);
+    if (stack[index].isNone()) stack[index] = Tensor();
+    delegate::map_tensors(stack[index], [](const Tensor& tensor) {
+      return tensor.clone(at::MemoryFormat::Contiguous);
+    });
+    results.push_back(stack[index]);
   }
   // The function looks for overlaps among the call's inputs, which are now the copies.
   const Call on_copies = make_call(call.op(), main_->entry_, main_->schema_, stack, false);
@@ -217,21 +224,24 @@ void Operator::run_functional_form(const Call& call, Stack& stack) const {
   Frame frame(main_->schema_, stack.data(), fresh);
   main_->entry_.function(on_copies, frame);
   results.insert(results.end(), fresh.begin(), fresh.end());
-  stack = std::move(results);
+  stack = std::empty(entry_.returned) ? std::move(results)
+                                      : with_returned_arguments(stack, std::move(fresh));
 }
 
 // The functional form works on copies, so it cannot tell.
 void Operator::check_targets(const Call& call, const Stack& stack) const {
-  for (size_t i = 0; i < written_.size(); ++i) {
-    if (!holds_tensor(stack[written_[i]])) continue;
-    const Tensor& target = stack[written_[i]].toTensor();
-    const std::string& name = schema_.arguments()[written_[i]].name();
-    if (target.device() != call.device()) {
-      runtime::fail_on_mixed_devices(call.op(), name, target.device(), call.device());
-    }
-    for (const size_t other : written().slice(0, i)) {
-      call.check(!stack[other].is(stack[written_[i]]), kOpsParam, name,
-                 " must not share memory with ", schema_.arguments()[other].name());
+  std::vector<Argument> targets;
+  for (const size_t index : written_) {
+    const std::string& name = schema_.arguments()[index].name();
+    for (const Tensor& target : tensors_of(stack[index])) {
+      if (target.device() != call.device()) {
+        runtime::fail_on_mixed_devices(call.op(), name, target.device(), call.device());
+      }
+      for (const Argument& other : targets) {
+        call.check(!other.is_same(target), kOpsParam, name, " must not share memory with ",
+                   other.name);
+      }
+      targets.emplace_back(name, target);
     }
   }
 }
@@ -251,11 +261,11 @@ void Operator::write_through_functional(Stack& stack) const {
   functional.handle().callBoxed(values);
   runtime::with_name_in_errors(info_.name, [&] {
     for (size_t i = 0; i < written_.size(); ++i) {
-      if (!holds_tensor(stack[written_[i]])) continue;
-      const Tensor& target = stack[written_[i]].toTensor();
-      const Tensor& value = values[i].toTensor();
-      fit_output(call, {schema_.arguments()[written_[i]].name(), target}, value);
-      write_back(info_.name, target, value);
+      const std::vector<Tensor> copies = tensors_of(values[i]);
+      for (auto copy = copies.begin(); const Tensor& target : tensors_of(stack[written_[i]])) {
+        fit_output(call, {schema_.arguments()[written_[i]].name(), target}, *copy);
+        write_back(info_.name, target, *copy++);
+      }
     }
   });
   stack = with_returned_arguments(stack, {values.begin() + std::ssize(written_), values.end()});
