@@ -43,7 +43,6 @@ def test_no_listed_name_exists():
     ("code", "error", "name"),
     [
         ("torch.npu.npurt()", AttributeError, "npu.npurt"),
-        ("torch.npu.memory.MemPool", AttributeError, "npu.memory.MemPool"),
         ("torch_npu.asd.asd", AttributeError, "asd"),
         ("from torch_npu import asd", ImportError, "asd"),
         ("from torch.npu import npurt", ImportError, "npu.npurt"),

@@ -1,4 +1,4 @@
-"""Puts work off until PyTorch imports a module that is slow to import."""
+"""Puts work off until a module is imported, and imports off until they are needed."""
 
 import importlib.abc
 import importlib.machinery
@@ -17,6 +17,17 @@ def after_import(name: str, action: Callable[[], object]) -> None:
     _waiting.setdefault(name, []).append(action)
     if _WATCHER not in sys.meta_path:
         sys.meta_path.insert(0, _WATCHER)
+
+
+def on_demand(package: str, submodules: str) -> Callable[[str], ModuleType]:
+    """A `__getattr__` for a package whose real twin imports these submodules at once."""
+
+    def __getattr__(name: str) -> ModuleType:
+        if name not in submodules.split():
+            raise AttributeError(f"module '{package}' has no attribute '{name}'")
+        return importlib.import_module(f"{package}.{name}")
+
+    return __getattr__
 
 
 class _ImportWatcher(importlib.abc.MetaPathFinder):

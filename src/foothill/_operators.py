@@ -21,6 +21,7 @@ def collect() -> dict[str, Callable[..., Any]]:
     return _collect("npu", _read("missing_operators.txt"))
 
 
+@functools.cache
 def collect_atb() -> dict[str, object]:
     """Some of ATB's operators are in `torch_npu`, and the others in `torch_npu.atb`."""
     package = sys.modules["torch_npu.atb"] = ModuleType("torch_npu.atb")

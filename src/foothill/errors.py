@@ -5,7 +5,7 @@ raise ValueError("what is wrong" + pta_error(ErrCode.VALUE))
 
 import enum
 import sys
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from foothill import _C
 
@@ -42,15 +42,6 @@ def not_implemented(what: str) -> NoReturn:
     """Raises for a gap in Foothill, and reports it. `what` may end in ": <advice>"."""
     _C.record_gap(what)
     raise NotImplementedError(f"Foothill does not implement {what}")
-
-
-def missing_class(module: str, name: str, what: str) -> type:
-    """A gap when called. As a class, it serves annotations, subclasses and isinstance till then."""
-
-    def refuse(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
-        not_implemented(what)
-
-    return type(name, (), {"__new__": refuse, "__module__": module})
 
 
 def _trailer(code: int) -> str:

@@ -56,3 +56,11 @@ def test_what_is_missing_can_be_imported_and_is_a_gap_when_used(so_far, monkeypa
 def test_a_stream_context_takes_its_stream_by_name():
     with torch.npu.StreamContext(stream_ctx=(stream := torch.npu.Stream())):
         assert torch.npu.current_stream() == stream
+
+
+def test_atb_is_registered_already():
+    from torch_npu.op_plugin.atb._atb_ops import _register_atb_extensions
+
+    before = torch_npu.atb
+    _register_atb_extensions()
+    assert sys.modules["torch_npu.atb"] is before

@@ -3,8 +3,9 @@
 # First, because PyTorch imports this package in turn, and must find it already under way.
 import torch
 
-from foothill import _backend
+from foothill import _backend, _imports
 
+__getattr__ = _imports.on_demand(__name__, "jit onnx op_plugin")
 npu = _backend.load()
 
 from foothill import _operators
@@ -21,6 +22,8 @@ from foothill.formats.format import Format, get_npu_format
 from foothill.npu.streams import erase_stream
 from torch_npu.version import __version__
 
+from foothill import _gaps
 from foothill import transfer as _transfer
 
+_gaps.install()
 _transfer.follow_environment()

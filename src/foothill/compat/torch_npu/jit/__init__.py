@@ -1,1 +1,0 @@
-from foothill._gaps import optimize

@@ -1,3 +1,0 @@
-from foothill import _gaps
-
-globals().update(_gaps.OPTIMIZERS)

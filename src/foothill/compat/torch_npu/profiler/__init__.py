@@ -14,4 +14,4 @@ from foothill.profiler.options import (
 from foothill.profiler.results import tensorboard_trace_handler
 from foothill.profiler.session import _KinetoProfile, profile
 from torch.profiler import ProfilerAction
-from torch_npu.profiler import profiler
+from torch_npu.profiler import dynamic_profile, profiler

@@ -1,0 +1,1 @@
+from torch_npu.op_plugin import atb

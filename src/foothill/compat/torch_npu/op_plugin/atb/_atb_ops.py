@@ -1,0 +1,1 @@
+from foothill._operators import collect_atb as _register_atb_extensions

@@ -1,0 +1,1 @@
+from foothill.profiler.dynamic import init, set_state, start, step
