@@ -204,7 +204,7 @@ class Trial:
             return False
         self.check_untouched(tensors, before)
         if small:
-            self.check_results(results, values, label)
+            self.check_results(results, values, label, placed)
         return True
 
     def check_message(self, error, values):
@@ -234,13 +234,15 @@ class Trial:
                 untouched = torch.equal(outside_of(tensor, now), outside_of(tensor, state))
                 assert untouched, f"wrote beyond the view {name}"
 
-    def check_results(self, results, values, label):
+    def check_results(self, results, values, label, placed):
         """The answer must not depend on strides, overlap, or what lies around in memory."""
         dtypes = {tensor.dtype for tensor in tensors_in([results, list(values.values())])}
         precision = 3e-2 if torch.bfloat16 in dtypes else 4e-3 if torch.float16 in dtypes else 1e-4
         has_values = self.call.results == "values"
 
         twins = map_specs(amid_rubbish, values, torch.Tensor)
+        if self.operator.namespace == "atb":  # Some of its lengths must stay on the host.
+            twins |= {name: t for name, t in placed.items() if torch.is_tensor(t) and t.is_cpu}
         dirty = [rubbish(t.untyped_storage().nbytes(), torch.uint8) for t in tensors_in(results[0])]
         del dirty  # The next results get these blocks.
         assert_agree(results, self.invoke(twins), precision, has_values, "for dense arguments")
