@@ -49,7 +49,8 @@
 
 - name: fusion_attention_head_size
   <<: &training
-    operators: [npu_fusion_attention, npu_fusion_attention_grad]
+    operators: [npu_fusion_attention, npu_fusion_attention_grad, npu_fusion_attention_v2,
+                npu_fusion_attention_grad_v2, npu_fusion_attention_v3, npu_fusion_attention_grad_v3]
     code: ERR00100
     evidence: manual
     source: "manual: npu_fusion_attention"
@@ -171,6 +172,7 @@
     operators: npu_fusion_attention
     evidence: source
     source: FlashAttentionKernelNpuOpApi.cpp
+  operators: [npu_fusion_attention, npu_fusion_attention_v2, npu_fusion_attention_v3.default]
   when: $input_layout.text == "tnd" && ($sparse_mode > 6 || $softmax_layout.text == "TND")
   says: with sparse_mode 7 or 8 or a softmax_layout, the layout TND must be spelt in capitals
   code: ERR01001
@@ -203,6 +205,7 @@
 
 - name: fusion_attention_dropout_mask_lost
   <<: *front_end
+  operators: [npu_fusion_attention, npu_fusion_attention_v2]
   when: $keep_prob < 1 && $seed == 0 && $dropout_mask.given() && $query.requires_grad
   kind: defect
   says: the card's gradient does not see dropout_mask, but draws another from seed and offset
@@ -214,7 +217,8 @@
 
 - name: fusion_attention_sync
   <<: *front_end
-  operators: [npu_fusion_attention, npu_fusion_attention_grad]
+  operators: [npu_fusion_attention, npu_fusion_attention_grad, npu_fusion_attention_v2,
+              npu_fusion_attention_grad_v2, npu_fusion_attention_v3, npu_fusion_attention_grad_v3]
   chips: [910A, 310P, A2, 310B, A3]
   when: >-
     $sync.is_true() && $gen_mask_parallel.is_true() && $keep_prob < 1 && !$dropout_mask.given()
@@ -226,7 +230,7 @@
   keeps: *dropping
 
 - name: fusion_attention_dropout_count_unset
-  operators: npu_fusion_attention
+  operators: [npu_fusion_attention, npu_fusion_attention_v2]
   chips: [A2, A3]
   when: >-
     $keep_prob < 1 && $seed != 0 && $dropout_mask.given() && $query.requires_grad &&
@@ -242,3 +246,92 @@
   keeps: >-
     q = h(1, 8, 16).requires_grad_(); torch_npu.npu_fusion_attention(q, q, q, 1, "BSH",
     keep_prob=0.5)
+
+- name: fusion_attention_rope_layout
+  <<: &second_version
+    operators: npu_fusion_attention_v2
+    chips: [A2, A3]
+    evidence: source
+    source: FlashAttentionV2KernelNpuOpApi.cpp
+  operators: [npu_fusion_attention_v2, npu_fusion_attention_grad_v2]
+  says: query_rope and key_rope need layout TND
+  code: ERR01001
+  breaks: >-
+    q = h(1, 4, 16); torch_npu.npu_fusion_attention_v2(q, q, q, 1, "BSH", query_rope=q, key_rope=q)
+  keeps: &packed_v2 >-
+    q = h(4, 1, 16); torch_npu.npu_fusion_attention_v2(q, q, q, 1, "TND", query_rope=q, key_rope=q,
+    actual_seq_qlen=[4], actual_seq_kvlen=[4])
+
+- name: fusion_attention_v2_seed_replaced
+  <<: *second_version
+  when: $keep_prob < 1 && $seed != 0 && !$dropout_mask.given()
+  kind: defect
+  says: the card ignores seed and offset, and takes dropout's from the device's generator
+  fix: Seed the generator, and give the gradient the seed and offset that are returned.
+  breaks: >-
+    q = h(1, 4, 16); torch_npu.npu_fusion_attention_v2(q, q, q, 1, "BSH", keep_prob=0.5, seed=7)
+  keeps: *packed_v2
+
+- name: fusion_attention_v2_softmax_layout_lost
+  <<: *second_version
+  when: $softmax_layout.text == "TND" && !$sink.given()
+  kind: defect
+  says: without sink, the card ignores softmax_layout, and orders the statistics head by head
+  fix: Leave softmax_layout out, or use npu_fusion_attention.
+  breaks: >-
+    q = h(4, 1, 16); torch_npu.npu_fusion_attention_v2(q, q, q, 1, "TND", softmax_layout="TND",
+    actual_seq_qlen=[4], actual_seq_kvlen=[4])
+  keeps: *packed_v2
+
+- name: fusion_attention_root_alibi
+  operators: [npu_fusion_attention_v2, npu_fusion_attention_grad_v2]
+  says: >-
+    pse_type 3 is described only as the square root of ALiBi; Foothill takes the root of the
+    distance, and not of the slope
+  fix: Compare one result with a card's, or pass the bias itself with pse_type 0.
+  code: ERR00100
+  evidence: inferred
+  source: "MindSpeed: docs/ops/fusion_attention.md"
+  breaks: >-
+    q = h(1, 4, 16); torch_npu.npu_fusion_attention_v2(q, q, q, 1, "BSH", pse=f(1), pse_type=3)
+  keeps: >-
+    q = h(1, 4, 16); torch_npu.npu_fusion_attention_v2(q, q, q, 1, "BSH", pse=f(1), pse_type=2)
+
+- name: fusion_attention_lengths_on_device
+  <<: &third_version
+    operators: [npu_fusion_attention_v3, npu_fusion_attention_grad_v3]
+    code: ERR01001
+    evidence: source
+    source: FlashAttentionKernelNpuOpApi.cpp
+  says: actual_seq_qlen and actual_seq_kvlen must be on the CPU
+  breaks: >-
+    q = h(4, 1, 16); n = tensor([4]);
+    torch_npu.npu_fusion_attention_v3(q, q, q, 1, "TND", actual_seq_qlen=n, actual_seq_kvlen=n)
+  keeps: >-
+    q = h(4, 1, 16); n = torch.tensor([4]);
+    torch_npu.npu_fusion_attention_v3(q, q, q, 1, "TND", actual_seq_qlen=n, actual_seq_kvlen=n)
+
+- name: fusion_attention_out_layout
+  <<: *third_version
+  operators: [npu_fusion_attention_v3.out, npu_fusion_attention_grad_v3.out,
+              _npu_fusion_attention_v3_get_max_workspace,
+              _npu_fusion_attention_grad_v3_get_max_workspace]
+  when: $input_layout.text != "TND" && $input_layout.text != "tnd"
+  says: the out forms and their workspaces take only layout TND
+  fix: With auto_dispatch_capture, use TND or BNSD.
+  breaks: >-
+    q = h(1, 4, 16); torch_npu._npu_fusion_attention_v3_get_max_workspace(q, q, q, 1, "BSH")
+  keeps: &workspace >-
+    q = h(4, 1, 16); n = torch.tensor([4]); torch_npu._npu_fusion_attention_v3_get_max_workspace(
+    q, q, q, 1, "TND", actual_seq_qlen=n, actual_seq_kvlen=n)
+
+- name: fusion_attention_out_sink
+  <<: *third_version
+  operators: npu_fusion_attention_v3.out
+  when: $sink.given()
+  says: the out form takes no sink
+  breaks: >-
+    q = h(4, 1, 16); n = torch.tensor([4]); out = [h(0), f(0), f(0), h(0), tensor([0]), tensor([0])];
+    torch_npu.npu_fusion_attention_v3.out(q, q, q, 1, "TND", actual_seq_qlen=n, actual_seq_kvlen=n,
+    sink=f(1), out=out)
+  keeps: *workspace

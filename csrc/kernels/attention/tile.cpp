@@ -3,20 +3,10 @@
 #include <array>
 #include <limits>
 
+#include "kernels/attention/dropout.h"
 #include "kernels/attention/softmax.h"
 
 namespace foothill::kernels {
-namespace {
-
-// The output function of SplitMix64.
-uint64_t scramble(uint64_t x) {
-  x += 0x9E3779B97F4A7C15;
-  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
-  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
-  return x ^ (x >> 31);
-}
-
-}  // namespace
 
 ScoreTile::ScoreTile(const Attention& a, int64_t sequence, Range heads, Range queries, Range keys)
     : a_(a),
@@ -73,18 +63,9 @@ int64_t ScoreTile::mask(const Row& r, float* scores) const {
 }
 
 void ScoreTile::drop(const Row& r, float* values, int64_t count) const {
-  const auto& [keep, seed, offset, bits] = a_.dropout;
-  if (keep == 1) return;
   const int64_t first =
       sequence_.first_score + (r.head * sequence_.queries + r.query) * sequence_.keys;
-  if (bits == nullptr) {
-    const uint64_t stream = scramble(scramble(scramble(seed) + offset) + first);
-    return drop_at_random(stream, keys_.begin, keep, values, count);
-  }
-  const float factors[] = {0, 1 / keep};
-  for (int64_t i = 0, n = first + keys_.begin; i < count; ++i, ++n) {
-    values[i] *= factors[(bits[n >> 3] >> (n & 7)) & 1];
-  }
+  drop_scores(a_.dropout, first + keys_.begin, values, count);
 }
 
 int64_t useful_threads(const Attention& a, const Threads& threads) {

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from torch import Tensor, ops
+from torch import Tensor, int64, ops
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
@@ -110,6 +110,44 @@ def empty_attention_results(name: str, args: Sequence[Any], kwargs: Kwargs) -> A
     names = {argument.name for argument in infer._schema.arguments}
     query, _, value = args[:3]
     return infer(query, value, **{k: v for k, v in kwargs.items() if k in names})
+
+
+@register_npu_graph_handler(
+    [f"npu_fusion_attention{way}_v3.{form}" for way in ("", "_grad") for form in ("default", "out")]
+)
+class _TrainingAttention(NpuGraphOpHandler):
+    """Only packed sequences have lengths. The gradient takes its own by keyword."""
+
+    UPDATE_SPECS: ClassVar[dict[str, list[tuple[str, Any, str]]]] = {
+        "npu_fusion_attention_v3.out": [
+            ("arg", 14, "actual_seq_qlen"),
+            ("arg", 15, "actual_seq_kvlen"),
+        ]
+    }
+
+    @classmethod
+    def should_handle(cls, func: Any, args: Sequence[Any], kwargs: Kwargs) -> bool:
+        return bool(_by_name(func, args, kwargs)["input_layout"] != "BNSD")
+
+    @classmethod
+    def prepare_capture(
+        cls, func: Any, args: Sequence[Any], kwargs: Kwargs
+    ) -> tuple[Any, Sequence[Any], Kwargs]:
+        packet, given = func.overloadpacket, _by_name(func, args, kwargs)
+        if func is packet.out:
+            return func, args, kwargs
+        infer = getattr(ops.npu, f"_{packet.__name__}_infer_output").default
+        results = [*infer(*(given.get(argument.name) for argument in infer._schema.arguments))]
+        if packet is ops.npu.npu_fusion_attention_v3:
+            query = given["query"]
+            results += [query.new_empty(0), *(query.new_empty(1, dtype=int64) for _ in range(2))]
+        names = [argument.name for argument in packet.out._schema.arguments if argument.is_out]
+        return packet.out, args, kwargs | dict(zip(names, results, strict=True))
+
+
+def _by_name(func: Any, args: Sequence[Any], kwargs: Kwargs) -> Kwargs:
+    names = (argument.name for argument in func._schema.arguments)
+    return dict(zip(names, args, strict=False)) | kwargs
 
 
 def _as_kept(value: Any) -> Any:

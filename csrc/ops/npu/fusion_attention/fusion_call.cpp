@@ -1,8 +1,11 @@
 #include "ops/npu/fusion_attention/fusion_call.h"
 
+#include <ATen/ops/arange.h>
+
 #include <algorithm>
 #include <cctype>
 #include <string>
+#include <utility>
 
 #include "ops/framework/attention/sequences.h"
 
@@ -19,7 +22,7 @@ std::string upper_case(std::string_view text) {
 
 }  // namespace
 
-FusionCall::FusionCall(const Call& call, const args::FusionAttention& a)
+FusionCall::FusionCall(const Call& call, const args::FusionAttention& a, Depth depth)
     : layout(upper_case(a.input_layout)),
       call_(call),
       a_(a),
@@ -27,10 +30,17 @@ FusionCall::FusionCall(const Call& call, const args::FusionAttention& a)
       is_symbolic_(!call.has_known_sizes()) {
   check_options();
   check_tensors();
+  if (depth == kShapesOnly) return;
+  query_totals_ = read_totals(a.actual_seq_qlen, a.query_totals);
+  key_totals_ = read_totals(a.actual_seq_kvlen, a.key_totals);
+  // All that follows depends on the lengths.
+  if (layout.packed() && call.is_meta() && a.query_totals.defined() && a.key_totals.defined()) {
+    return;
+  }
   layout.packed() ? unpack_sequences() : repeat_sequence();
   if (a.atten_mask.defined()) check_mask();
   check_not_negative(call, a.prefix);
-  if (a.pse.defined()) check_pse();
+  if (a.pse.defined()) has_slopes() ? check_slopes() : check_pse();
   if (a.dropout_mask.defined()) check_dropout_mask();
 }
 
@@ -54,7 +64,7 @@ Tensor FusionCall::allocate(c10::SymIntArrayRef sizes, at::ScalarType dtype) con
   return has_spare_tokens_ ? result.zero_() : result;
 }
 
-kernels::Attention FusionCall::describe(int64_t seed) {
+kernels::Attention FusionCall::describe(int64_t seed, int64_t offset) {
   const auto scale = static_cast<float>(a_.scale);
   kernels::Attention attention{
       .heads = q.heads,
@@ -68,9 +78,8 @@ kernels::Attention FusionCall::describe(int64_t seed) {
       .scale = scale,
       .packed = layout.packed(),
       .dropout = {static_cast<float>(a_.keep_prob), static_cast<uint64_t>(seed),
-                  static_cast<uint64_t>(a_.offset)}};
-  if (a_.pse.defined())
-    attention.bias = {Layout("BNSD").read_heads(a_.pse, 0), scale, missing_pse_rows_};
+                  static_cast<uint64_t>(offset)}};
+  if (a_.pse.defined()) attention.bias = read_bias();
   if (a_.atten_mask.defined() && !sparsity_.has_compressed_mask()) attention.excluded = read_mask();
   if (a_.sink.defined())
     attention.sinks = keep(a_.sink.to(at::kFloat).contiguous()).const_data_ptr<float>();
@@ -78,6 +87,39 @@ kernels::Attention FusionCall::describe(int64_t seed) {
     attention.dropout.bits = keep(a_.dropout_mask.contiguous()).const_data_ptr<uint8_t>();
   }
   return attention;
+}
+
+// ALiBi is constant along diagonals, so the last query's row, made long enough, stands for all.
+kernels::Bias FusionCall::read_bias() {
+  if (!has_slopes()) {
+    const float factor = a_.pse_type == kBeforeScale ? static_cast<float>(a_.scale) : 1;
+    return {Layout("BNSD").read_heads(a_.pse, 0), factor, missing_pse_rows_};
+  }
+  const Tensor row =
+      keep(a_.pse.to(at::kFloat).reshape({-1, q.heads, 1, 1}).mul(alibi_distances()));
+  return {Layout("BNSD").read_heads(row, 0), -1, concrete(most_queries_) - 1};
+}
+
+// Element c is for key j and query i where c = j - i + queries - 1.
+Tensor FusionCall::alibi_distances() const {
+  const auto start = [](at::IntArrayRef list) { return list.empty() ? 0 : list[0]; };
+  const int64_t queries = concrete(most_queries_);
+  const int64_t centre = queries - 1 + start(a_.q_start_idx) - start(a_.kv_start_idx);
+  const Tensor columns =
+      at::arange(queries + concrete(most_keys_), a_.query.options().dtype(at::kLong));
+  const Tensor distances = columns.sub(centre).abs().to(at::kFloat);
+  return a_.pse_type == kRootAlibi ? distances.sqrt() : distances;
+}
+
+c10::SymDimVector FusionCall::bias_sizes() const {
+  if (!has_slopes()) return c10::SymDimVector(a_.pse.sym_sizes());
+  return {a_.pse.dim() == 2 ? a_.pse.sym_size(0) : 1, q.heads, 1, most_queries_ + most_keys_};
+}
+
+Tensor FusionCall::pse_gradient(const Tensor& sums) const {
+  const Tensor gradient =
+      has_slopes() ? sums.mul(alibi_distances()).sum(-1).view(a_.pse.sizes()) : sums;
+  return gradient.to(a_.pse.scalar_type());
 }
 
 kernels::ByteHeads FusionCall::read_mask() {
@@ -130,9 +172,9 @@ void FusionCall::check_options() {
 }
 
 void FusionCall::check_tensors() {
-  for (const Argument* other : {&a_.key, &a_.value, &a_.pse}) {
-    refuse_unless_like_query(call_, *other, a_.query);
-  }
+  refuse_unless_like_query(call_, a_.key, a_.query);
+  refuse_unless_like_query(call_, a_.value, a_.query);
+  if (!has_slopes()) refuse_unless_like_query(call_, a_.pse, a_.query);
   q = layout.extent(call_, a_.query, q.heads);
   const int64_t key_heads = layout.count_heads(call_, a_.key, q.features);
   call_.check(key_heads > 0 && q.heads % key_heads == 0, kOpsParam, "head_num (", q.heads,
@@ -151,8 +193,18 @@ void FusionCall::check_tensors() {
   if (a_.sink.defined()) call_.check_shape(a_.sink, {q.heads});
 }
 
+Indices FusionCall::read_totals(const Named<at::IntArrayRef>& list, const Argument& tensor) const {
+  if (!tensor.defined()) return list.vec();
+  call_.check(tensor.dim() == 1, kOpsParam, tensor.name, " must have 1 dimension, but got shape ",
+              tensor.sym_sizes());
+  if (call_.is_meta()) return {};
+  call_.refuse_unless(tensor.is_cpu(), rules::kFusionAttentionLengthsOnDevice, tensor.name, " on ",
+                      tensor.device());
+  return read_indices(tensor);
+}
+
 void FusionCall::repeat_sequence() {
-  call_.refuse_unless(a_.actual_seq_qlen.empty() || a_.actual_seq_kvlen.empty(),
+  call_.refuse_unless(query_totals_.empty() || key_totals_.empty(),
                       rules::kFusionAttentionLengthsOutsideTnd, layout.name());
   batch_ = q.batch;
   most_queries_ = q.rows;
@@ -168,8 +220,8 @@ void FusionCall::repeat_sequence() {
 }
 
 void FusionCall::unpack_sequences() {
-  const auto& query_totals = a_.actual_seq_qlen;
-  const auto& key_totals = a_.actual_seq_kvlen;
+  const Named<at::IntArrayRef> query_totals{query_totals_, "actual_seq_qlen"};
+  const Named<at::IntArrayRef> key_totals{key_totals_, "actual_seq_kvlen"};
   size_t count = query_totals.size();
   call_.check(count > 0 && count == key_totals.size(), kOpsParam,
               "the size of actual_seq_qlen and actual_seq_kvlen must be the same and cannot be "
@@ -248,9 +300,10 @@ void FusionCall::check_full_mask() const {
 }
 
 void FusionCall::add_prefixes() {
-  const at::IntArrayRef prefixes = a_.prefix;
   refuse_above(call_, rules::kFusionAttentionSizes, batch_, 32, "sequences with prefix");
   if (is_symbolic_) return;
+  Indices prefixes;
+  for (const c10::SymInt& prefix : a_.prefix) prefixes.push_back(concrete(prefix));
   // A packed batch may have entries for its unused sequences.
   call_.check(
       layout.packed() ? prefixes.size() >= sequences_.size() : prefixes.size() == sequences_.size(),
@@ -297,6 +350,20 @@ void FusionCall::check_pse() {
                 kOpsParam, "pse may hold only the last ", kStoredAlibiRows, " of ", most_queries_,
                 " rows only if sparse_mode or next_tockens makes attention causal");
   }
+}
+
+void FusionCall::check_slopes() const {
+  const Argument& slopes = a_.pse;
+  call_.check_dtype(slopes, {at::kFloat});
+  call_.check(slopes.dim() >= 1 && slopes.dim() <= 2 && slopes.sym_size(-1) == q.heads &&
+                  (slopes.dim() == 1 || slopes.sym_size(0) == batch_),
+              kOpsParam, "with pse_type ", a_.pse_type, ", pse must hold slopes of shape [",
+              q.heads, "] or [", batch_, ", ", q.heads, "], but got ", slopes.sym_sizes());
+  for (const auto* start : {&a_.q_start_idx, &a_.kv_start_idx}) {
+    call_.check(start->empty() || (start->size() == 1 && std::in_range<int32_t>(start->front())),
+                kOpsParam, start->name, " must hold one value of 32 bits, but got ", *start);
+  }
+  if (a_.pse_type == kRootAlibi) call_.record(rules::kFusionAttentionRootAlibi);
 }
 
 // A much larger mask is likely to have a byte for each score, which would be misread as bits.

@@ -271,11 +271,11 @@ def test_dropout_repeats_from_the_generator_or_its_seed():
 
 
 def test_dropout_gradients_use_the_forward_pattern(isa):
-    kept, seed, _ = dropout_pattern(30, 40)
+    kept, seed, offset = dropout_pattern(30, 40)
     tensors = [torch.randn(2, 2, n, 8) for n in (30, 40, 40)]
     ours = [t.npu().requires_grad_() for t in tensors]
     leaves = [t.double().requires_grad_() for t in tensors]
-    output = fusion(*ours, 2, "BNSD", keep_prob=0.75, seed=seed)[0]
+    output = fusion(*ours, 2, "BNSD", keep_prob=0.75, seed=seed, offset=offset)[0]
     exact = attention(*leaves, 1, kept=kept.double() / 0.75)[0]
     assert_rounded(output.detach(), exact.detach())
     assert_gradients(
@@ -441,7 +441,6 @@ def test_the_private_twin_goes_by_the_public_name():
         ({"dy": ones(2, 4, 2, 8)}, "dy must have shape"),
         ({"keep_prob": 0.5}, "seed must be the one"),
         ({"keep_prob": 0.5, "seed": 1, "numels": 7}, "numels must be the 120"),
-        ({"softmax_in": ones(1)}, "does not implement a softmax_in"),
     ],
 )
 def test_the_gradient_checks_what_was_saved(changes, message):
