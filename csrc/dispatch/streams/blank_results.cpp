@@ -27,6 +27,8 @@ constexpr std::string_view kUnlikeMeta =
     "max_pool2d_with_indices max_pool3d_with_indices native_batch_norm native_batch_norm_backward "
     "native_group_norm native_group_norm_backward native_layer_norm native_layer_norm_backward "
     "npu_format_cast";
+constexpr std::string_view kTakeHostTensors =
+    "aten::copy_ aten::_to_copy npu::npu_fusion_attention_v3 npu::npu_fusion_attention_grad_v3";
 // clang-format on
 
 // One trial of a call, on stand-ins for its tensors: meta tensors, or zeros on the device.
@@ -119,7 +121,7 @@ bool has_mixed_devices(const c10::OperatorHandle& op, ConstValues arguments, c10
       mixed |= tensor.device() != device && (!tensor.is_cpu() || tensor.dim() != 0);
     });
   }
-  return mixed && !chips::lists("aten::copy_ aten::_to_copy", op.schema().name());
+  return mixed && !chips::lists(kTakeHostTensors, op.schema().name());
 }
 
 }  // namespace

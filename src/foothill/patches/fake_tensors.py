@@ -43,7 +43,7 @@ def dispatching_by_the_rules(stock: Function) -> Function:
         kernel = functools.partial(fake_kernel if pytorchs else stock, mode, op, types)
         route = _route_of_call(op, args, kwargs)
         if route is None:
-            return kernel(args, kwargs)
+            return kernel(*_with_lengths_on_device(op, args, kwargs))
         if route == _C.Route.COMPOSITE:
             # It gets here under inference_mode, and the mode's cache would skip its steps.
             with mode:
@@ -97,6 +97,22 @@ def tracing_by_the_rules(stock: Function) -> Function:
         return _with_cards_strides(mode, op, args, kwargs, result)
 
     return proxy_call
+
+
+def _with_lengths_on_device(op: OpOverload, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+    """Ascend's operators may take lengths in CPU tensors, a mixture that the mode would refuse."""
+    if op.namespace not in ("npu", "atb") or not args or not _is_on_npu(args[0]):
+        return args, kwargs
+
+    def moved(value: Any) -> Any:
+        is_on_host = isinstance(value, FakeTensor) and value.fake_device.type == "cpu"
+        if not is_on_host or value.dim() != 1 or value.dtype not in (torch.int32, torch.int64):
+            return value
+        with _disable_current_modes():
+            meta = torch.empty(value.shape, dtype=value.dtype, device="meta")
+        return FakeTensor(value.fake_mode, meta, args[0].device)
+
+    return tuple(map(moved, args)), {name: moved(value) for name, value in kwargs.items()}
 
 
 def _is_functional(op: OpOverload) -> bool:
