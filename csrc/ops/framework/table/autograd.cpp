@@ -22,6 +22,7 @@ struct Forward {
   const Stack& arguments;
   const Stack& results;
   std::vector<int64_t> inputs;   // The argument that each of autograd's inputs belongs to.
+  std::vector<int64_t> items;    // Each one's place in that argument, if it is a list.
   std::vector<int64_t> outputs;  // The results that have a gradient.
 };
 
@@ -33,6 +34,7 @@ struct NpuOperator : torch::autograd::Function<NpuOperator> {
     auto& data = context->saved_data;
     data["operator"] = c10::toString(call.op.schema().operator_name());
     data["inputs"] = call.inputs;
+    data["items"] = call.items;
     data["outputs"] = call.outputs;
     variable_list tensors;
     const Formula& formula = call.op.entry().backward;
@@ -84,9 +86,12 @@ struct NpuOperator : torch::autograd::Function<NpuOperator> {
     const Operator& backward = Operator::named(formula.op);
     Stack stack = operands(context, formula, backward.schema(), incoming, sources, any->device());
     backward.handle().callBoxed(stack);
+    const std::vector<int64_t> items = context->saved_data["items"].toIntVector();
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (sources[i] >= 0 && stack[sources[i]].isTensor())
-        gradients[i] = stack[sources[i]].toTensor();
+      if (sources[i] < 0) continue;
+      const IValue& result = stack[sources[i]];
+      const IValue& gradient = result.isList() ? result.toListRef().at(items[i]) : result;
+      if (gradient.isTensor()) gradients[i] = gradient.toTensor();
     }
     return gradients;
   }
@@ -140,13 +145,16 @@ void run_below_autograd(const Operator& op, c10::DispatchKeySet keys, Stack& sta
 void record_formula(const Operator& op, c10::DispatchKeySet keys, Stack& stack) {
   const Stack arguments = stack;
   run_below_autograd(op, keys, stack);
-  Forward call{op, arguments, stack, {}, {}};
+  Forward call{op, arguments, stack, {}, {}, {}};
   variable_list inputs;
   for (int64_t i = 0; i < std::ssize(arguments); ++i) {
+    int64_t item = -1;
     delegate::for_each_tensor(arguments[i], [&](const Tensor& tensor) {
+      ++item;
       if (!needs_gradient(tensor)) return;
       inputs.push_back(tensor);
       call.inputs.push_back(i);
+      call.items.push_back(item);
     });
   }
   const Formula& formula = op.entry().backward;
