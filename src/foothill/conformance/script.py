@@ -125,6 +125,8 @@ def beyond(limit: Probe, value: Any) -> Any:
     most, least = limit["max"], limit["min"] or limit["multiple_of"]
     number = least - 1 if most is None else most + 1
     if limit["on"] == "value":
+        if isinstance(most, bool):
+            return not most
         return number if value is None else type(value)(number)
     if not torch.is_tensor(value):
         return None
