@@ -10,6 +10,7 @@
 
 #include "kernels/common/threads.h"
 #include "kernels/gemm/matrix.h"
+#include "kernels/quantize/codes.h"
 
 namespace foothill::kernels {
 
@@ -64,16 +65,36 @@ struct Sequence {
   int64_t first_query = 0;
   int64_t first_key = 0;
   Band band = {};
-  int64_t first_score = 0;  // Dropout counts scores by sequence, head, query and key.
+  int64_t first_score = 0;     // Dropout counts scores by sequence, head, query and key.
+  int64_t first_mask_row = 0;  // Added to the rows of the bias and the mask.
 };
 
-// Keys or values: floats, or int8 codes that stand for (code + offset) * scale.
+// A row's features may lie in strips of `size`, as in FRACTAL_NZ. That is a multiple of kMaxLanes.
+struct Strips {
+  int64_t size = 0;    // 0 if rows are whole.
+  int64_t stride = 0;  // In floats, or in bytes of codes.
+};
+
+// Codes stand for (code + offset) * scale. Both are float32 [keys, groups] with a column stride of
+// 0 or 1, and either may be absent.
+struct Scaling {
+  InputHeads scales = {};
+  InputHeads offsets = {};
+  int64_t group = 1;         // Features that share a column: 1, or a multiple of kMaxLanes.
+  bool by_sequence = false;  // Their rows are a sequence's keys, even though the codes are paged.
+};
+
+// Keys or values, as floats or as codes.
 struct Cache {
   InputHeads floats = {};
   InputHeads shared = {};  // The rows that precede every sequence's own.
   ByteHeads codes = {};
-  const float* scales = nullptr;  // Both are [key_heads, features].
-  const float* offsets = nullptr;
+  Code code = Code::kInt8;
+  Scaling scaling = {};
+  Strips strips = {};
+
+  // Such rows must be decoded before a product can read them.
+  bool is_encoded() const { return codes || strips.size != 0; }
 };
 
 // Key j of sequence b is row j % size of item table[b * stride + j / size] of the cache.
@@ -116,12 +137,12 @@ struct Attention {
   const float* sinks = nullptr;  // For each head, one more score, whose value is zero.
   Dropout dropout = {};
 
-  // These have no backward, and neither have int8 codes.
+  // These have no backward, and neither have codes or strips.
   int64_t shared_keys = 0;
   Pages pages = {};
   int64_t rope_features = 0;  // Further features of the query and key, stored apart.
   InputHeads query_rope = {};
-  InputHeads key_rope = {};
+  Cache key_rope = {};
 };
 
 // One query of one head. `query` counts from the start of the sequence.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/attention/attention.h"
+#include "kernels/attention/decode.h"
 #include "kernels/attention/softmax.h"
 #include "kernels/attention/tile.h"
 #include "kernels/common/cache.h"
@@ -17,8 +18,10 @@ namespace {
 
 // With up to so many rows for each key head, as in decoding, packing the keys would not pay.
 constexpr int64_t kMaxGemvRows = 2 * kMaxGemvM;
-// For keys that are visited more than once, or decoded from int8: so many stay in L1.
+// For keys that are visited more than once, or decoded: so many stay in L1.
 constexpr int64_t kKeysInShortRun = 32;
+// A GEMM packs its queries anew for each run, which takes longer ones to repay.
+constexpr int64_t kKeysDecodedForGemm = 256;
 
 struct Job {
   int64_t sequence;
@@ -37,6 +40,7 @@ struct Run {
   int64_t keys;
   int64_t item;
   int64_t row;
+  int64_t row_in_sequence;
   bool shared;
 };
 
@@ -57,7 +61,7 @@ class Forward {
     while (tile.advance()) {
       find_runs(job, tile);
       multiply_by_keys(job, query, a_.key, a_.features, false);
-      if (a_.rope_features > 0) multiply_by_keys(job, rope, {a_.key_rope}, a_.rope_features, true);
+      if (a_.rope_features > 0) multiply_by_keys(job, rope, a_.key_rope, a_.rope_features, true);
       tile.for_each_row([&](int64_t i, const Row& row) {
         const int64_t count = tile.mask(row, scores_[i]);
         extend_softmax(states_[i], tile.pending_scale(), scores_[i], count, weighted_[i],
@@ -91,18 +95,22 @@ class Forward {
     return copy.input();
   }
 
+  int64_t keys_in_run(const Job& job) const {
+    if (!job.uses_gemv) return decodes_ ? kKeysDecodedForGemm : kKeysInTile;
+    return decodes_ || job.key_heads > 1 || job.rows() > kMaxGemvM ? kKeysInShortRun : kKeysInTile;
+  }
+
   void find_runs(const Job& job, const ScoreTile& tile) {
     const auto [begin, end] = tile.keys();
     const bool shared = begin < a_.shared_keys;
-    const bool is_short = a_.key.codes || a_.value.codes || job.key_heads > 1 ||
-                          (job.uses_gemv && job.rows() > kMaxGemvM);
+    const int64_t most = keys_in_run(job);
     runs_.clear();
     for (int64_t key = begin; key < end; key += runs_.back().keys) {
-      Run run{key - begin, std::min(is_short ? kKeysInShortRun : kKeysInTile, end - key), 0, key,
-              shared};
+      Run run{key - begin, std::min(most, end - key), 0, key, key, shared};
       if (!shared) {
         run.item = job.sequence;
         run.row += tile.sequence().first_key - a_.shared_keys;
+        run.row_in_sequence = run.row;
       }
       if (const Pages& pages = a_.pages; pages.table != nullptr) {
         run.item = pages.table[job.sequence * pages.stride + run.row / pages.size];
@@ -120,10 +128,10 @@ class Forward {
     const int64_t rows = job.rows() / job.key_heads;
     for (const Run& run : runs_) {
       for (int64_t i = 0; i < job.key_heads; ++i) {
-        if (job.key_heads > 1 && &run != &runs_.back() && !cache.codes) {
+        if (job.key_heads > 1 && &run != &runs_.back() && !cache.is_encoded()) {
           prefetch_share(cache, *(&run + 1), first, i, job.key_heads, features);
         }
-        body(run, read(cache, run, first + i, features), Range{i * rows, (i + 1) * rows});
+        body(run, read(job, cache, run, first + i, features), Range{i * rows, (i + 1) * rows});
       }
     }
   }
@@ -141,11 +149,13 @@ class Forward {
     }
   }
 
-  InputMatrix read(const Cache& cache, const Run& run, int64_t head, int64_t features) const {
+  InputMatrix read(const Job& job, const Cache& cache, const Run& run, int64_t head,
+                   int64_t features) const {
     if (run.shared) return cache.shared.from(0, head, run.row);
-    if (!cache.codes) return cache.floats.from(run.item, head, run.row);
-    decode_rows({cache.codes.row(run.item, head, run.row), cache.codes.row_stride, run.keys,
-                 features, cache.scales + head * features, cache.offsets + head * features},
+    if (!cache.is_encoded()) return cache.floats.from(run.item, head, run.row);
+    const Place place{run.item, head, run.row};
+    const Place in_sequence{job.sequence, head, run.row_in_sequence};
+    decode_rows({cache, place, cache.scaling.by_sequence ? in_sequence : place, run.keys, features},
                 decoded_[0], decoded_.stride());
     return decoded_.input();
   }
@@ -187,27 +197,28 @@ class Forward {
   const OutputHeads& output_;
   const SoftmaxWriter& softmax_;
   int64_t rows_;
+  bool decodes_ = a_.key.is_encoded() || a_.value.is_encoded() || a_.key_rope.is_encoded();
   FloatRows scores_{rows_, kKeysInTile + kMaxLanes};  // A run's last vector may start anywhere.
   FloatRows weighted_{rows_, a_.value_features};
   FloatRows query_{rows_, a_.features};
   FloatRows query_rope_{rows_, a_.rope_features};
-  FloatRows decoded_{a_.key.codes || a_.value.codes ? kKeysInShortRun : 0,
-                     std::max(a_.features, a_.value_features)};
+  FloatRows decoded_{decodes_ ? kKeysDecodedForGemm : 0,
+                     std::max({a_.features, a_.value_features, a_.rope_features})};
   std::array<RowSoftmax, kMaxRowsInTile> states_;
   std::vector<Run> runs_;
 };
 
 bool has_dense_features(const Attention& a) {
   return std::ranges::all_of(
-      std::array{a.key.floats, a.key.shared, a.value.floats, a.value.shared, a.key_rope},
+      std::array{a.key.floats, a.key.shared, a.value.floats, a.value.shared, a.key_rope.floats},
       [](const InputHeads& heads) { return heads.matrices.column_stride == 1; });
 }
 
 // Whether each token's heads lie side by side.
 bool has_adjacent_heads(const Attention& a) {
-  if (a.key.codes) return a.key.codes.head_stride == a.features;
+  if (a.key.codes) return a.key.codes.head_stride * 8 == a.features * bits_of(a.key.code);
   return a.key.floats.head_stride == a.features && a.value.floats.head_stride == a.value_features &&
-         (a.rope_features == 0 || a.key_rope.head_stride == a.rope_features);
+         (a.rope_features == 0 || a.key_rope.floats.head_stride == a.rope_features);
 }
 
 enum class Path {

@@ -115,22 +115,6 @@ void drop_in_row(uint64_t stream, int64_t first, float keep, float* values, int6
   }
 }
 
-void decode_int8(const CodedRows& from, float* to, int64_t stride) {
-  const FloatTag d;
-  const hn::RebindToSigned<FloatTag> di;
-  const auto [first, step, rows, columns, scales, offsets] = from;
-  for (int64_t row = 0; row < rows; ++row, to += stride) {
-    const auto* codes = reinterpret_cast<const int8_t*>(first + row * step);
-    int64_t i = 0;
-    for (; i + kLanes <= columns; i += kLanes) {
-      const auto wide = hn::PromoteTo(di, hn::LoadU(hn::Rebind<int8_t, FloatTag>(), codes + i));
-      const Floats shifted = hn::Add(hn::ConvertTo(d, wide), hn::LoadU(d, offsets + i));
-      hn::StoreU(hn::Mul(shifted, hn::LoadU(d, scales + i)), d, to + i);
-    }
-    for (; i < columns; ++i) to[i] = (static_cast<float>(codes[i]) + offsets[i]) * scales[i];
-  }
-}
-
 }  // namespace foothill::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -142,7 +126,6 @@ HWY_EXPORT(divide_by_sums);
 HWY_EXPORT(differentiate_row);
 HWY_EXPORT(exclude_in_row);
 HWY_EXPORT(drop_in_row);
-HWY_EXPORT(decode_int8);
 
 void extend_softmax(RowSoftmax& state, float scale, float* scores, int64_t count, float* weighted,
                     int64_t features) {
@@ -165,10 +148,6 @@ void exclude_scores(const uint8_t* flags, float* scores, int64_t count) {
 
 void drop_at_random(uint64_t stream, int64_t first, float keep, float* values, int64_t count) {
   HWY_DYNAMIC_DISPATCH(drop_in_row)(stream, first, keep, values, count);
-}
-
-void decode_rows(const CodedRows& from, float* to, int64_t stride) {
-  HWY_DYNAMIC_DISPATCH(decode_int8)(from, to, stride);
 }
 
 }  // namespace foothill::kernels

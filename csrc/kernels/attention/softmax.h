@@ -1,5 +1,5 @@
-// The row-wise steps of attention: online softmax and its gradient, masking, dropout, and int8
-// dequantisation. Every row of floats has room for whole vectors.
+// The row-wise steps of attention: online softmax and its gradient, masking and dropout.
+// Every row of floats has room for whole vectors.
 #pragma once
 
 #include <cstdint>
@@ -29,18 +29,5 @@ void exclude_scores(const uint8_t* flags, float* scores, int64_t count);
 // Divides value i by `keep` with that probability, and otherwise zeroes it. Which of the two
 // depends only on `stream` and `first + i`.
 void drop_at_random(uint64_t stream, int64_t first, float keep, float* values, int64_t count);
-
-// Rows of int8, with a scale and an offset for each column.
-struct CodedRows {
-  const uint8_t* codes;
-  int64_t stride;
-  int64_t rows;
-  int64_t columns;
-  const float* scales;
-  const float* offsets;
-};
-
-// (code + offset) * scale.
-void decode_rows(const CodedRows& from, float* to, int64_t stride);
 
 }  // namespace foothill::kernels

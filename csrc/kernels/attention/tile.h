@@ -108,7 +108,9 @@ class ScoreTile {
   void drop(const Row& r, float* values, int64_t count) const;
 
  private:
-  int64_t mask_row(const Row& r) const { return r.query + (a_.packed ? 0 : sequence_.first_query); }
+  int64_t mask_row(const Row& r) const {
+    return r.query + sequence_.first_mask_row + (a_.packed ? 0 : sequence_.first_query);
+  }
   int64_t mask_column() const {
     return keys_.begin + (a_.packed || keys_.begin < a_.shared_keys ? 0 : sequence_.first_key);
   }

@@ -104,6 +104,16 @@ class _FusedAttention(NpuGraphOpHandler):
         return packet.out, args, kwargs | {"attention_out": output, "softmax_lse": logs}
 
 
+@register_npu_graph_handler(["_npu_paged_attention.default", "npu_multi_head_latent_attention.out"])
+class _PagedAttention(NpuGraphOpHandler):
+    """ATB's attentions take their lengths by position."""
+
+    UPDATE_SPECS: ClassVar = {
+        "_npu_paged_attention.default": [("arg", 7, "context_lens")],
+        "npu_multi_head_latent_attention.out": [("arg", 5, "context_lens")],
+    }
+
+
 def empty_attention_results(name: str, args: Sequence[Any], kwargs: Kwargs) -> Any:
     """For a call of that version of `npu_fused_infer_attention_score`."""
     infer = getattr(ops.npu, f"_{name}_infer_output").default

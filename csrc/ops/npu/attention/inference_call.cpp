@@ -403,7 +403,7 @@ void InferenceCall::read_tensors() {
   attention_.value = read_cache(values());
   if (shape_.has_rope) {
     attention_.query_rope = input.read_heads(a_.query_rope, attention_.rope_features);
-    attention_.key_rope = shape_.cache.read_heads(a_.key_rope, attention_.rope_features);
+    attention_.key_rope.floats = shape_.cache.read_heads(a_.key_rope, attention_.rope_features);
   }
   if (a_.key_shared_prefix.defined()) {
     attention_.key.shared = input.read_heads(a_.key_shared_prefix, attention_.features);
@@ -430,9 +430,11 @@ kernels::Cache InferenceCall::read_cache(const CacheArguments& cache) {
   const Tensor scales = keep(by_channel(cache.scale));
   const Tensor offsets =
       keep(cache.offset.defined() ? by_channel(cache.offset) : at::zeros_like(scales));
+  const auto own_copy = [&](const Tensor& copies) -> kernels::InputHeads {
+    return {{read(copies) + cache.copy * channels}, cache.features};
+  };
   return {.codes = shape_.cache.read_bytes(keep(with_dense_rows(cache.tensor)), cache.features),
-          .scales = scales.const_data_ptr<float>() + cache.copy * channels,
-          .offsets = offsets.const_data_ptr<float>() + cache.copy * channels};
+          .scaling = {own_copy(scales), own_copy(offsets)}};
 }
 
 // round(floats * scale + offset), with one value or one for each feature of each head.
