@@ -4,10 +4,10 @@
 #include "chips/rules/experts.h"
 #include "kernels/elementwise/convert.h"
 #include "ops/framework/scales.h"
-#include "ops/npu/experts/operators.h"
-#include "ops/npu/experts/token_rows.h"
+#include "ops/npu/routing/operators.h"
+#include "ops/npu/routing/token_rows.h"
 
-namespace foothill::ops::experts {
+namespace foothill::ops::routing {
 namespace {
 
 // The card sorts indices as float32.
@@ -174,4 +174,4 @@ TwoTensors moe_token_unpermute_grad(const Call& call, const args::Unpermute& a) 
   return {of_rows, of_probs};
 }
 
-}  // namespace foothill::ops::experts
+}  // namespace foothill::ops::routing

@@ -4,11 +4,11 @@
 
 #include "kernels/quantize/quantize.h"
 #include "ops/framework/encoding.h"
-#include "ops/npu/experts/operators.h"
-#include "ops/npu/experts/token_rows.h"
+#include "ops/npu/routing/operators.h"
+#include "ops/npu/routing/token_rows.h"
 #include "runtime/machine.h"
 
-namespace foothill::ops::experts {
+namespace foothill::ops::routing {
 namespace {
 
 enum QuantMode : int64_t { kUnquantised = -1, kStatic = 0, kDynamic = 1, kLastQuantMode = 17 };
@@ -199,4 +199,4 @@ FourTensors moe_init_routing_v2(const Call& call, const args::InitRouting& a) {
   return {expanded, row_idx, counts.to(count_dtype), scales};
 }
 
-}  // namespace foothill::ops::experts
+}  // namespace foothill::ops::routing

@@ -5,7 +5,7 @@
 #include "ops/framework/buffers.h"
 #include "ops/framework/indices.h"
 
-namespace foothill::ops::experts {
+namespace foothill::ops::routing {
 
 using kernels::kNoRow;
 
@@ -21,4 +21,4 @@ inline void gather_rows(const Tensor& from, const Indices& sources, const Tensor
                        to.mutable_data_ptr(), torch_threads());
 }
 
-}  // namespace foothill::ops::experts
+}  // namespace foothill::ops::routing
