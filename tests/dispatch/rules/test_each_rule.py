@@ -104,7 +104,7 @@ def test_fake_tensors_meet_it(rule):
 def is_launched(schema):
     if not torch._C._dispatch_has_kernel(f"{schema.name}.{schema.overload_name}".rstrip(".")):
         return False
-    return schema.name.startswith("npu::") or (
+    return schema.name.startswith(("npu::", "atb::")) or (
         _C.route_of(schema.name, schema.overload_name) == _C.Route.REHEARSED
     )
 
@@ -116,7 +116,7 @@ def test_it_names_launched_operators_and_their_arguments(rule):
         name, _, overload = operator.partition(".")
         schemas = [
             schema
-            for namespace in ("aten", "npu")
+            for namespace in ("aten", "npu", "atb")
             for form in ([name] if overload else [name, f"{name}_"])
             for schema in torch._C._jit_get_schemas_for_operator(f"{namespace}::{form}")
             if overload in ("", schema.overload_name or "default")
