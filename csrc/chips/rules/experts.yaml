@@ -1,100 +1,4 @@
-# Gating, token routing and the grouped matmul.
-
-- name: gating_softmax_many_tokens
-  operators: npu_moe_gating_top_k_softmax
-  chips: [310P]
-  when: $x.size(-1) > 0 && $x.numel() / $x.size(-1) > 1024
-  kind: defect
-  says: for more than 1024 tokens the card can give infinite weights and wrong experts
-  fix: Split x into parts of at most 1024 tokens.
-  evidence: card
-  source: https://github.com/vllm-project/vllm-ascend/pull/11391
-  breaks: torch_npu.npu_moe_gating_top_k_softmax(h(2048, 16), None, 2)
-  keeps: torch_npu.npu_moe_gating_top_k_softmax(h(1024, 16), None, 2)
-
-- name: gating_softmax_float32
-  operators: npu_moe_gating_top_k_softmax
-  chips: [310P]
-  when: $x.is(kFloat32)
-  says: x may have to be float16, to which vllm-ascend casts it for this chip
-  fix: Use x.half().
-  evidence: inferred
-  source: "vllm-ascend: _310p/fused_moe/grouped_topk_router.py"
-  breaks: torch_npu.npu_moe_gating_top_k_softmax(f(4, 16), None, 2)
-  keeps: torch_npu.npu_moe_gating_top_k_softmax(h(4, 16), None, 2)
-
-- name: token_permute_count
-  <<: &permute
-    operators: npu_moe_token_permute
-    evidence: manual
-    source: "_op_plugin_docs.py: npu_moe_token_permute"
-    keeps: torch_npu.npu_moe_token_permute(h(2, 8), tensor([16777214, 0]))
-  when: $indices.numel() >= 16777215
-  says: indices must have fewer than 16777215 elements
-  fix: Split the tokens.
-  code: ERR00100
-  breaks: >-
-    torch_npu.npu_moe_token_permute(h(32768, 1).to("meta"),
-    tensor([[0]]).to("meta").expand(32768, 512))
-
-- name: token_permute_index_range
-  <<: *permute
-  kind: defect
-  says: the card sorts indices wrongly unless they are from 0 to 16777214
-  fix: Give a dropped token the number of experts as its index.
-  breaks: torch_npu.npu_moe_token_permute(h(2, 8), tensor([0, -1]))
-
-- name: init_routing_experts
-  <<: &routing
-    operators: npu_moe_init_routing_v2
-    code: ERR00100
-    evidence: manual
-    source: "manual: npu_moe_init_routing_v2"
-    keeps: >-
-      torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 2, 4, 1, dtype=int32), expert_num=2)
-  when: >-
-    $expert_num > 10240 || $active_expert_range[1] > 10240 ||
-    ($expert_tokens_num_type == 2 && $expert_num > 5120)
-  says: there may be at most 10240 experts, or 5120 with expert_tokens_num_type 2
-  breaks: >-
-    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 2, 4, 1, dtype=int32), expert_num=10241)
-
-# The manual's example lets the two be equal, though its text does not.
-- name: init_routing_capacity
-  <<: *routing
-  chips: [A2, A3, 950]
-  when: $drop_pad_mode == 1 && $expert_capacity.integer() > $x.size(0)
-  says: expert_capacity must not exceed the rows of x
-  fix: Pass the smaller of the two.
-  breaks: >-
-    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 2, 4, 1, dtype=int32), expert_num=2,
-    drop_pad_mode=1, expert_capacity=5)
-  keeps: >-
-    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 2, 4, 1, dtype=int32), expert_num=2,
-    drop_pad_mode=1, expert_capacity=4)
-
-- name: init_routing_quantised
-  <<: *routing
-  chips: &before_a2 [910A, 310P, 310B]
-  when: $quant_mode >= 0 || $x.is(kInt8)
-  says: x must be floating-point, and quant_mode -1
-  fix: Quantise the routed rows afterwards.
-  breaks: >-
-    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 2, 4, 1, dtype=int32), expert_num=2,
-    quant_mode=1)
-
-- name: init_routing_ignored_modes
-  <<: *routing
-  chips: [310P]
-  when: $drop_pad_mode > 0 || $expert_tokens_num_type > 0 || $row_idx_type > 0
-  kind: defect
-  says: the card's kernel ignores drop_pad_mode, expert_tokens_num_type and row_idx_type
-  fix: Leave them at 0, and read the third result as running totals.
-  evidence: source
-  source: MoeInitRoutingV2KernelNpuOpApi.cpp
-  breaks: >-
-    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 2, 4, 1, dtype=int32), expert_num=2,
-    expert_tokens_num_type=1)
+# The products of groups of rows with their experts' weights.
 
 # The manual does not cover the 950, whose kernels take more dtypes.
 - name: grouped_matmul_float_dtypes
@@ -220,7 +124,7 @@
 
 - name: grouped_matmul_one_case
   <<: *grouped
-  chips: *before_a2
+  chips: [910A, 310P, 310B]
   says: weight must be one stacked float16 tensor, with N a multiple of 16
   fix: Stack the weights in float16, and pad N.
   breaks: >-
@@ -306,38 +210,6 @@
   source: "manual: npu_grouped_matmul"
   breaks: torch_npu.npu_grouped_matmul([h(4, 16)], [h(2, 16, 32)], group_list=[1, 4], split_item=2)
   keeps: torch_npu.npu_grouped_matmul([h(4, 16)], [h(16, 32)] * 2, group_list=[1, 4], split_item=2)
-
-- name: init_routing_ignored_range
-  operators: npu_moe_init_routing_v2
-  chips: [310P]
-  when: >-
-    $active_expert_range.length() == 2 &&
-    ($active_expert_range[0] > 0 || $active_expert_range[1].number < $expert_num.number)
-  kind: defect
-  says: the card's kernel is not told active_expert_range, so it leaves no expert out
-  fix: Route all the experts, and select the local ones afterwards.
-  evidence: source
-  source: MoeInitRoutingV2KernelNpuOpApi.cpp
-  breaks: >-
-    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 4, 4, 1, dtype=int32), expert_num=4,
-    active_expert_range=[0, 2])
-  keeps: >-
-    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 4, 4, 1, dtype=int32), expert_num=4,
-    active_expert_range=[0, 4])
-
-- name: init_routing_128_experts_without_range
-  operators: npu_moe_init_routing_v2
-  chips: [310P, A2, A3, 950]
-  when: $expert_num == 128 && $active_expert_range.length() == 0
-  says: with 128 experts the card reads active_expert_range even if it is empty, which may crash
-  fix: Pass active_expert_range=[0, 128].
-  evidence: inferred
-  source: MoeInitRoutingV2KernelNpuOpApi.cpp
-  breaks: >-
-    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 4, 4, 1, dtype=int32), expert_num=128)
-  keeps: >-
-    torch_npu.npu_moe_init_routing_v2(h(4, 16), integers(0, 4, 4, 1, dtype=int32), expert_num=128,
-    active_expert_range=[0, 128])
 
 # The fix gives the multiples and says that a size of 360 crashed. It names no chip.
 - name: grouped_matmul_unaligned_nz_weight

@@ -47,3 +47,26 @@
   chips: [A2, A3]
   breaks: torch_npu.atb.npu_fused_add_topk_div(h(4, 64), h(64), group_num=4)
   keeps: torch_npu.atb.npu_fused_add_topk_div(h(4, 64), h(64), group_num=8)
+
+- name: gating_softmax_many_tokens
+  operators: npu_moe_gating_top_k_softmax
+  chips: [310P]
+  when: $x.size(-1) > 0 && $x.numel() / $x.size(-1) > 1024
+  kind: defect
+  says: for more than 1024 tokens the card can give infinite weights and wrong experts
+  fix: Split x into parts of at most 1024 tokens.
+  evidence: card
+  source: https://github.com/vllm-project/vllm-ascend/pull/11391
+  breaks: torch_npu.npu_moe_gating_top_k_softmax(h(2048, 16), None, 2)
+  keeps: torch_npu.npu_moe_gating_top_k_softmax(h(1024, 16), None, 2)
+
+- name: gating_softmax_float32
+  operators: npu_moe_gating_top_k_softmax
+  chips: [310P]
+  when: $x.is(kFloat32)
+  says: x may have to be float16, to which vllm-ascend casts it for this chip
+  fix: Use x.half().
+  evidence: inferred
+  source: "vllm-ascend: _310p/fused_moe/grouped_topk_router.py"
+  breaks: torch_npu.npu_moe_gating_top_k_softmax(f(4, 16), None, 2)
+  keeps: torch_npu.npu_moe_gating_top_k_softmax(h(4, 16), None, 2)

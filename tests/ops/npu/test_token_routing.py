@@ -273,7 +273,7 @@ def test_init_routing_on_310p_has_one_mode():
         (lambda x: init_routing(x, routing(), expert_num=10241), "at most 10240 experts"),
         (lambda x: init_routing(x, routing(), expert_num=4, quant_mode=0), "both scale and offset"),
         (lambda x: init_routing(x, routing(), expert_num=4, drop_pad_mode=1), "must be positive"),
-        (lambda x: init_routing(x, routing(), expert_num=4, quant_mode=2), "does not implement"),
+        (lambda x: init_routing(x, routing(), expert_num=4, quant_mode=2), "support HiFloat8"),
     ],
 )
 def test_refusals(call, message):

@@ -6,13 +6,11 @@
 #include "ops/framework/tensors.h"
 #include "ops/npu/gating/operators.h"
 #include "ops/npu/gating/selection.h"
-#include "ops/npu/routing/token_rows.h"
+#include "ops/framework/experts/token_rows.h"
 #include "runtime/machine.h"
 
 namespace foothill::ops::gating {
 namespace {
-
-using routing::check_matrix;
 
 enum NormType : int64_t { kSoftmax = 0, kSigmoid = 1 };
 

@@ -1,7 +1,7 @@
 // npu_moe_update_expert: spreads the load over an expert's replicas, and prunes faint choices.
 #include "ops/framework/indices.h"
 #include "ops/npu/gating/operators.h"
-#include "ops/npu/routing/token_rows.h"
+#include "ops/framework/experts/token_rows.h"
 
 namespace foothill::ops::gating {
 namespace {
@@ -42,8 +42,8 @@ Tensor replicas_of(const Call& call, const args::MoeUpdateExpert& a) {
 }  // namespace
 
 TwoTensors moe_update_expert(const Call& call, const args::MoeUpdateExpert& a) {
-  routing::check_matrix(call, a.expert_ids);
-  routing::check_matrix(call, a.eplb_table);
+  check_matrix(call, a.expert_ids);
+  check_matrix(call, a.eplb_table);
   call.check(a.eplb_table.sym_size(1) >= 2, kOpsParam,
              "eplb_table must have a count and a replica in each row, but has shape ",
              a.eplb_table.sym_sizes());

@@ -1,20 +1,18 @@
-// npu_moe_init_routing_v2: the rows that the experts receive, for inference.
+// The rows that the experts receive, for inference.
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/quantize/quantize.h"
-#include "ops/framework/encoding.h"
-#include "ops/npu/routing/operators.h"
-#include "ops/npu/routing/token_rows.h"
+#include "ops/npu/routing/expansion.h"
+#include "ops/framework/experts/token_rows.h"
 #include "runtime/machine.h"
 
 namespace foothill::ops::routing {
 namespace {
 
-enum QuantMode : int64_t { kUnquantised = -1, kStatic = 0, kDynamic = 1, kLastQuantMode = 17 };
 enum CountType : int64_t { kRunningTotals = 0, kCounts = 1, kExpertsAndCounts = 2 };
 
 constexpr int64_t kMostExperts = 1 << 20;  // Far above any card's limit.
+constexpr int64_t kMostCardExperts = 10240;
 
 // The arguments, and the modes that they come to on this chip.
 struct Routing : args::InitRouting {
@@ -29,19 +27,8 @@ struct Routing : args::InitRouting {
 };
 
 Routing read_routing(const Call& call, const args::InitRouting& a) {
-  const auto check_range = [&](std::string_view name, int64_t value, int64_t least, int64_t most) {
-    call.check(value >= least && value <= most, kOpsValue, name, " must be from ", least, " to ",
-               most, ", but got ", value);
-  };
-  check_range("active_num", a.active_num, -1, INT64_MAX);
-  check_range("expert_num", a.expert_num, -1, kMostExperts);
-  check_range("quant_mode", a.quant_mode, kUnquantised, kLastQuantMode);
-  if (a.quant_mode > kDynamic) {
-    runtime::not_implemented(c10::str(call.op(), " with quant_mode ", a.quant_mode));
-  }
-  if (a.x_dtype && encoding_named(call, "x_dtype", *a.x_dtype) != encoding_of(a.x.scalar_type())) {
-    runtime::not_implemented("npu_moe_init_routing_v2 with an x_dtype other than x's own");
-  }
+  check_range(call, "active_num", a.active_num, -1, INT64_MAX);
+  check_range(call, "expert_num", a.expert_num, -1, kMostExperts);
   const at::IntArrayRef range = a.active_expert_range;
   call.check(range.empty() || range.size() == 2, kOpsParam,
              "active_expert_range must have two entries, but got ", range);
@@ -71,27 +58,9 @@ void check_experts(const Call& call, const Routing& r) {
              r.expert_capacity);
 }
 
-void check_scales(const Call& call, const Routing& r) {
-  if (r.quant_mode != kUnquantised) call.check_float(r.x);
-  if (r.quant_mode == kStatic) {
-    call.check(r.scale.defined() && r.offset.defined(), kOpsParam,
-               "quant_mode 0 needs both scale and offset");
-    call.check_shape(r.scale, {1});
-    return call.check_shape(r.offset, {1});
-  }
-  call.check(!r.offset.defined(), kOpsParam, "offset needs quant_mode 0, but that is ",
-             r.quant_mode);
-  if (!r.scale.defined()) return;
-  if (r.quant_mode == kUnquantised) return call.check_shape(r.scale, {r.x.sym_size(0)});
-  const bool shared = r.scale.dim() == 2 && r.scale.sym_size(0) == 1;
-  call.check_shape(r.scale, {shared ? 1 : r.active(), r.x.sym_size(1)});
-}
-
 // Where each copy of a token goes.
-struct Plan {
-  Indices tokens;   // For each row of the result, or kNoRow.
-  Indices experts;  // Likewise, counted from the first active one.
-  Indices counts;   // For each active expert, before any is dropped.
+struct Plan : RowSources {
+  Indices counts;  // For each active expert, before any is dropped.
 };
 
 Plan plan_rows(const Call& call, const Routing& r, int64_t rows, const Tensor& row_idx) {
@@ -99,7 +68,7 @@ Plan plan_rows(const Call& call, const Routing& r, int64_t rows, const Tensor& r
   // token.
   const Indices experts =
       read_indices(call, r.expert_idx, -1, r.expert_num > 0 ? r.expert_num : kMostExperts);
-  Plan plan{Indices(rows, kNoRow), Indices(rows, kNoRow), Indices(r.active())};
+  Plan plan{{Indices(rows, kNoRow), Indices(rows, kNoRow)}, Indices(r.active())};
   auto* places = row_idx.mutable_data_ptr<int32_t>();
   std::fill_n(places, experts.size(), -1);
   int64_t sorted = 0;
@@ -130,37 +99,6 @@ void write_counts(const Routing& r, const Indices& counts, const Tensor& result)
   }
 }
 
-void expand_rows(const Call& call, const Routing& r, const Plan& plan, const Tensor& expanded,
-                 const Tensor& scales) {
-  if (r.quant_mode == kUnquantised) {
-    if (r.scale.defined() && !r.reduced) gather_rows(r.scale.unsqueeze(1), plan.tokens, scales);
-    return gather_rows(r.x, plan.tokens, expanded);
-  }
-  if (expanded.numel() == 0) return;
-  if (r.quant_mode == kStatic) {
-    const Tensor codes = call.empty(r.x.sizes(), at::kChar);
-    kernels::quantize(
-        read(r.x.contiguous()), {r.scale.const_data_ptr<float>(), r.offset.const_data_ptr<float>()},
-        kernels::Scaling::kMultiply, write_codes(codes, kInt8), codes.numel(), torch_threads());
-    return gather_rows(codes, plan.tokens, expanded);
-  }
-  const int64_t rows = std::ssize(plan.tokens);
-  Tensor values = call.empty({rows, r.x.size(1)}, r.x.scalar_type());
-  gather_rows(r.x, plan.tokens, values);
-  if (r.scale.defined()) {
-    const Tensor smooth = call.empty(values.sizes(), at::kFloat);
-    gather_rows(r.scale.expand({r.active(), -1}), plan.experts, smooth);
-    values = smooth.mul_(values);
-  }
-  kernels::quantize_rows(read(values),
-                         {.rows = rows,
-                          .columns = r.x.size(1),
-                          .bottom = -128,
-                          .top = 127,
-                          .scale = scales.mutable_data_ptr<float>()},
-                         write_codes(expanded, kInt8), torch_threads());
-}
-
 }  // namespace
 
 FourTensors moe_init_routing_v2(const Call& call, const args::InitRouting& a) {
@@ -171,32 +109,91 @@ FourTensors moe_init_routing_v2(const Call& call, const args::InitRouting& a) {
   const c10::SymInt copies = r.expert_idx.sym_numel();
   call.check(copies <= INT32_MAX, kOpsParam, "int32 cannot number ", copies, " copies of tokens");
   check_experts(call, r);
-  check_scales(call, r);
+  check_expansion(call, r, r.active());
 
   const c10::SymInt rows = r.pads             ? c10::SymInt(r.expert_num * r.expert_capacity)
                            : r.active_num > 0 ? copies.min(r.active_num)
                                               : copies;
-  const c10::SymInt width = r.x.sym_size(1);
-  Tensor expanded = call.empty(r.pads ? c10::SymDimVector{r.expert_num, r.expert_capacity, width}
-                                      : c10::SymDimVector{rows, width},
-                               r.quant_mode == kUnquantised ? r.x.scalar_type() : at::kChar);
   Tensor row_idx = call.empty({copies}, at::kInt);
   Tensor counts = r.count_type == kExpertsAndCounts
                       ? call.empty({r.expert_num, int64_t{2}}, at::kLong)
                       : call.empty({r.active()}, at::kLong);
-  Tensor scales = r.reduced ? call.empty({std::max(r.expert_num, r.last)}, at::kInt)
-                            : call.empty({rows}, at::kFloat);
-  const at::ScalarType count_dtype = r.reduced ? at::kInt : at::kLong;
-  if (call.is_meta()) return {expanded, row_idx, counts.to(count_dtype), scales};
+  const Plan plan = call.is_meta() ? Plan() : plan_rows(call, r, rows.expect_int(), row_idx);
+  if (!call.is_meta()) write_counts(r, plan.counts, counts);
+  auto [expanded, scales] = expand_rows(call, r, plan, rows);
+  if (r.pads) expanded = expanded.unflatten(0, {r.expert_num, r.expert_capacity});
+  if (!r.reduced) return {expanded, row_idx, counts, scales};
 
-  const Plan plan = plan_rows(call, r, rows.expect_int(), row_idx);
-  write_counts(r, plan.counts, counts);
-  expand_rows(call, r, plan, expanded, scales.zero_());
-  if (r.reduced) {
-    std::ranges::transform(plan.counts, scales.mutable_data_ptr<int32_t>() + r.first,
-                           [](int64_t count) { return static_cast<int32_t>(count); });
+  const Tensor each = call.empty({std::max(r.expert_num, r.last)}, at::kInt).zero_();
+  if (!call.is_meta()) write_indices(plan.counts, each.narrow(0, r.first, r.active()));
+  return {expanded, row_idx, counts.to(at::kInt), each};
+}
+
+std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> moe_init_routing_quant(
+    const Call& call, const args::InitRouting& a) {
+  const bool pads = a.drop_pad_mode == 1;
+  const bool counted = pads ? a.expert_tokens_before_capacity_flag : a.expert_tokens_num_mode > 0;
+  call.check(a.expert_num > 0 || !(pads || counted), kOpsValue,
+             "expert_num must be positive for counts or padding, but got ", a.expert_num);
+  args::InitRouting general = a;
+  general.expert_tokens_num_type =
+      !pads && a.expert_tokens_num_mode == 1 ? kRunningTotals : kCounts;
+  if (a.expert_num == 0) general.expert_num = kMostCardExperts;
+  const auto [expanded, row_idx, wide_counts, scales] = moe_init_routing_v2(call, general);
+  const Tensor counts = counted ? wide_counts.to(at::kInt) : Tensor();
+  return {expanded, row_idx, pads ? Tensor() : counts, pads ? counts : Tensor(),
+          a.quant_mode == kDynamic ? scales : Tensor()};
+}
+
+ThreeTensors moe_init_routing(const Call& call, const args::MoeInitRouting& a) {
+  check_matrix(call, a.x);
+  check_matrix(call, a.expert_idx);
+  const c10::SymInt tokens = a.x.sym_size(0);
+  const c10::SymInt k = a.expert_idx.sym_size(1);
+  call.check_shape(a.expert_idx, {tokens, k});
+  call.check_shape(a.row_idx, {tokens, k});
+  check_range(call, "active_num", a.active_num, 0, INT64_MAX);
+  Tensor expanded = call.empty({tokens.min(a.active_num) * k, a.x.sym_size(1)}, a.x.scalar_type());
+  Tensor places = call.empty({tokens * k}, at::kInt);
+  Tensor sorted_experts = call.empty_like(places);
+  if (call.is_meta()) return {expanded, places, sorted_experts};
+
+  const Indices copies = read_indices(call, a.row_idx, 0, places.numel() - 1);
+  const Indices experts = read_indices(a.expert_idx);
+  Indices rows(copies.size(), kNoRow);
+  Indices sources;
+  auto* sorted = sorted_experts.mutable_data_ptr<int32_t>();
+  for (const int64_t i : stable_order(experts)) {
+    const int64_t copy = copies[i];
+    if (rows[copy] != kNoRow)
+      call.fail(kOpsValue, "row_idx must not repeat, but has ", copy, " twice");
+    rows[copy] = std::ssize(sources);
+    sources.push_back(copy % a.x.size(0));
+    *sorted++ = static_cast<int32_t>(experts[i]);
   }
-  return {expanded, row_idx, counts.to(count_dtype), scales};
+  write_indices(rows, places);
+  sources.resize(expanded.size(0));
+  gather_rows(a.x, sources, expanded);
+  return {expanded, places, sorted_experts};
+}
+
+Tensor moe_compute_expert_tokens(const Call& call, const args::MoeComputeExpertTokens& a) {
+  check_vector(call, a.sorted_experts);
+  check_range(call, "num_expert", a.num_expert, 1, kMostExperts);
+  Tensor totals = call.empty({a.num_expert}, at::kInt);
+  if (call.is_meta()) return totals;
+
+  const Indices experts = read_indices(a.sorted_experts);
+  if (const auto fall = std::ranges::is_sorted_until(experts); fall != experts.end()) {
+    call.fail(kOpsValue, a.sorted_experts.name, " must be sorted, but goes from ", fall[-1], " to ",
+              *fall);
+  }
+  Indices ends(a.num_expert);
+  for (int64_t expert = 0; expert < a.num_expert; ++expert) {
+    ends[expert] = std::ranges::upper_bound(experts, expert) - experts.begin();
+  }
+  write_indices(ends, totals);
+  return totals;
 }
 
 }  // namespace foothill::ops::routing

@@ -1,11 +1,12 @@
 // Sorts copies of tokens by expert, and sums the experts' rows back into tokens.
 #include <algorithm>
 
-#include "chips/rules/experts.h"
+#include "chips/rules/routing.h"
 #include "kernels/elementwise/convert.h"
+#include "ops/framework/boxed.h"
 #include "ops/framework/scales.h"
 #include "ops/npu/routing/operators.h"
-#include "ops/npu/routing/token_rows.h"
+#include "ops/framework/experts/token_rows.h"
 
 namespace foothill::ops::routing {
 namespace {
@@ -64,16 +65,11 @@ kernels::RowMix mix_of(const Indices& named, int64_t tokens, const Tensor& probs
   return mix;
 }
 
-void mix_rows(const kernels::RowMix& mix, const Tensor& from, const Tensor& to) {
-  kernels::mix_rows(mix, read(from.contiguous()), to.size(1), write(to), torch_threads());
-}
-
 // Each token's gradient is the sum of its copies'.
-Tensor sum_of_copies(const Call& call, const Tensor& grad, const Tensor& indices,
-                     const Argument& sorted_indices) {
-  const c10::SymInt copies = copies_in(call, indices);
-  call.check_shape(sorted_indices, {copies * indices.sym_size(0)});
-  Tensor sums = call.empty({indices.sym_size(0), grad.sym_size(1)}, grad.scalar_type());
+Tensor sum_of_copies(const Call& call, const Tensor& grad, const c10::SymInt& tokens,
+                     const c10::SymInt& copies, const Argument& sorted_indices) {
+  call.check_shape(sorted_indices, {copies * tokens});
+  Tensor sums = call.empty({tokens, grad.sym_size(1)}, grad.scalar_type());
   if (call.is_meta()) return sums;
   const Indices named = without_dropped(
       read_indices(call, sorted_indices, 0, sorted_indices.numel() - 1), grad.size(0));
@@ -83,9 +79,7 @@ Tensor sum_of_copies(const Call& call, const Tensor& grad, const Tensor& indices
 
 // The number of tokens that the copies belong to.
 c10::SymInt check_unpermute(const Call& call, const args::Unpermute& a) {
-  check_rows(call, a.permuted_tokens, a.padded_mode);
-  call.check(a.sorted_indices.dim() == 1, kOpsParam, "sorted_indices must be 1-D, but has shape ",
-             a.sorted_indices.sym_sizes());
+  check_vector(call, a.sorted_indices);
   c10::SymInt copies = a.sorted_indices.sym_size(0);
   if (!a.probs.defined()) return copies;
   check_matrix(call, a.probs);
@@ -97,10 +91,31 @@ c10::SymInt check_unpermute(const Call& call, const args::Unpermute& a) {
 
 // npu_moe_init_routing_v2 marks a dropped copy with -1, and its padding may give more rows than
 // there are copies.
-Indices rows_named(const Call& call, const args::Unpermute& a) {
-  const int64_t rows = a.permuted_tokens.size(0);
+Indices rows_named(const Call& call, const args::Unpermute& a, int64_t rows) {
   const int64_t most = std::max(rows, a.sorted_indices.numel()) - 1;
   return without_dropped(read_indices(call, a.sorted_indices, kNoRow, most), rows);
+}
+
+TwoTensors unpermute_gradients(const Call& call, const args::Unpermute& a,
+                               const c10::SymInt& rows) {
+  const Argument& incoming = a.grad_unpermuted_tokens;
+  check_rows(call, incoming, a.padded_mode);
+  call.check_shape(incoming, {check_unpermute(call, a), incoming.sym_size(1)});
+  Tensor of_rows = call.empty({rows, incoming.sym_size(1)}, incoming.scalar_type());
+  if (a.probs.defined() || a.permuted_tokens.defined()) call.check_like(a.permuted_tokens, of_rows);
+  Tensor of_probs = a.probs.defined() ? call.empty_like(a.probs) : Tensor();
+  if (call.is_meta()) return {of_rows, of_probs};
+
+  const Indices named = rows_named(call, a, of_rows.size(0));
+  const Tensor grad = incoming.contiguous();
+  mix_rows(mix_of(named, grad.size(0), a.probs).transposed(of_rows.size(0)), grad, of_rows);
+  if (of_probs.defined()) {
+    std::vector<float> dots(named.size());
+    kernels::dot_rows(read(grad), of_probs.size(1), read(a.permuted_tokens.contiguous()), named,
+                      grad.size(1), dots.data(), torch_threads());
+    kernels::convert({dots.data()}, write(of_probs), of_probs.numel());
+  }
+  return {of_rows, of_probs};
 }
 
 }  // namespace
@@ -117,8 +132,7 @@ TwoTensors moe_token_permute(const Call& call, const args::MoeTokenPermute& a) {
   if (call.is_meta() || a.indices.numel() == 0) return {permuted, sorted_indices};
 
   Indices order = stable_order(read_experts(call, a.indices));
-  auto* rows = sorted_indices.mutable_data_ptr<int32_t>();
-  for (int32_t row = 0; row < std::ssize(order); ++row) rows[order[row]] = row;
+  write_indices(inverse_of(order), sorted_indices);
   order.resize(permuted.size(0));
   for (int64_t& copy : order) copy /= copies.expect_int();
   gather_rows(a.tokens, order, permuted);
@@ -131,7 +145,16 @@ Tensor moe_token_permute_grad(const Call& call, const args::MoeTokenPermuteGrad&
   check_matrix(call, grad);
   call.check_like(grad, {grad.sym_size(0), a.tokens.sym_size(1)}, a.tokens.scalar_type());
   check_row_for_each_token(call, a.tokens, a.indices);
-  return sum_of_copies(call, grad, a.indices, a.sorted_indices);
+  return sum_of_copies(call, grad, a.indices.sym_size(0), copies_in(call, a.indices),
+                       a.sorted_indices);
+}
+
+Tensor moe_token_permute_grad_v2(const Call& call, const args::MoeTokenPermuteGradV2& a) {
+  check_rows(call, a.grad_permuted_tokens, a.padded_mode);
+  call.check_dtype(a.grad_permuted_tokens, {a.tokens_dtype});
+  check_range(call, "tokens_size_0", a.tokens_size_0, 0, INT32_MAX);
+  check_range(call, "num_topK", a.copies, 0, INT32_MAX);
+  return sum_of_copies(call, a.grad_permuted_tokens, a.tokens_size_0, a.copies, a.sorted_indices);
 }
 
 Tensor moe_token_permute_backward(const Call& call, const args::MoeTokenPermuteBackward& a) {
@@ -139,39 +162,39 @@ Tensor moe_token_permute_backward(const Call& call, const args::MoeTokenPermuteB
   check_matrix(call, a.grad);
   call.check_shape(a.grad,
                    {rows_kept(a.indices.sym_numel(), a.num_out_tokens), a.grad.sym_size(1)});
-  return sum_of_copies(call, a.grad, a.indices, a.sorted_indices);
+  const c10::SymInt copies = copies_in(call, a.indices);
+  return sum_of_copies(call, a.grad, a.indices.sym_size(0), copies, a.sorted_indices);
 }
 
 Tensor moe_token_unpermute(const Call& call, const args::Unpermute& a) {
   const Tensor& rows = a.permuted_tokens;
+  check_rows(call, a.permuted_tokens, a.padded_mode);
   const c10::SymInt count = check_unpermute(call, a);
   Tensor tokens = call.empty({count, rows.sym_size(1)}, rows.scalar_type());
   if (call.is_meta()) return tokens;
-  const Indices named = rows_named(call, a);
+  const Indices named = rows_named(call, a, rows.size(0));
   if (tokens.numel() == 0) return tokens;
   a.probs.defined() ? mix_rows(mix_of(named, tokens.size(0), a.probs), rows, tokens)
                     : gather_rows(rows, named, tokens);
   return tokens;
 }
 
-TwoTensors moe_token_unpermute_grad(const Call& call, const args::Unpermute& a) {
-  const Tensor& rows = a.permuted_tokens;
-  const c10::SymInt count = check_unpermute(call, a);
-  call.check_like(a.grad_unpermuted_tokens, {count, rows.sym_size(1)}, rows.scalar_type());
-  Tensor of_rows = call.empty_like(rows);
-  Tensor of_probs = a.probs.defined() ? call.empty_like(a.probs) : Tensor();
-  if (call.is_meta()) return {of_rows, of_probs};
+TwoTensors moe_token_unpermute_for_backward(const Call& /*call*/, const args::Unpermute& a) {
+  const Stack results = call_operator(
+      "npu::npu_moe_token_unpermute",
+      {Tensor(a.permuted_tokens), Tensor(a.sorted_indices), Tensor(a.probs), a.padded_mode, {}});
+  return {results[0].toTensor(), a.permuted_tokens.detach()};
+}
 
-  const Indices named = rows_named(call, a);
-  const Tensor grad = a.grad_unpermuted_tokens.contiguous();
-  mix_rows(mix_of(named, grad.size(0), a.probs).transposed(rows.size(0)), grad, of_rows);
-  if (of_probs.defined()) {
-    std::vector<float> dots(named.size());
-    kernels::dot_rows(read(grad), of_probs.size(1), read(rows.contiguous()), named, rows.size(1),
-                      dots.data(), torch_threads());
-    kernels::convert({dots.data()}, write(of_probs), of_probs.numel());
-  }
-  return {of_rows, of_probs};
+TwoTensors moe_token_unpermute_grad(const Call& call, const args::Unpermute& a) {
+  check_matrix(call, a.permuted_tokens);
+  return unpermute_gradients(call, a, a.permuted_tokens.sym_size(0));
+}
+
+TwoTensors moe_token_unpermute_grad_v2(const Call& call, const args::Unpermute& a) {
+  check_range(call, "permuted_tokens_size_0", a.permuted_tokens_size_0, 0, INT32_MAX);
+  call.check_dtype(a.grad_unpermuted_tokens, {a.permuted_tokens_dtype});
+  return unpermute_gradients(call, a, a.permuted_tokens_size_0);
 }
 
 }  // namespace foothill::ops::routing
