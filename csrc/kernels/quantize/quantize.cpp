@@ -52,8 +52,42 @@ HWY_NOINLINE void apply_by_channel(float* HWY_RESTRICT values, int64_t first, in
   }
 }
 
+// Neighbouring values of a format lie max(2^floor(log2 |v|) * relative, least) apart.
+struct Spacing {
+  float relative;
+  float least;
+};
+
+constexpr Spacing spacing_of(Code code) {
+  if (code == Code::kE4M3) return {0x1p-3F, 0x1p-9F};
+  if (code == Code::kE5M2) return {0x1p-2F, 0x1p-16F};
+  if (code == Code::kE2M1) return {0x1p-1F, 0x1p-1F};
+  if (code == Code::kE1M2) return {0x1p-2F, 0x1p-2F};
+  return {0, 1};
+}
+
+// Leaves values that the format holds exactly, so that the codec has nothing to round.
+void round_to_format(float* values, int64_t count, Code code, Rounding rounding) {
+  const Spacing spacing = spacing_of(code);
+  const float bottom = lowest(code);
+  const float top = largest(code);
+  const auto round_with = [&](auto whole) {
+    for (int64_t i = 0; i < count; ++i) {
+      const float value = std::min(std::max(values[i], bottom), top);
+      const auto power = std::bit_cast<float>(std::bit_cast<int32_t>(value) & 0x7F800000);
+      const float step = std::max(power * spacing.relative, spacing.least);
+      values[i] = whole(value / step) * step;
+    }
+  };
+  if (rounding == Rounding::kTiesAway) round_with([](float v) { return std::round(v); });
+  if (rounding == Rounding::kDown) round_with([](float v) { return std::floor(v); });
+  if (rounding == Rounding::kUp) round_with([](float v) { return std::ceil(v); });
+  if (rounding == Rounding::kTowardZero) round_with([](float v) { return std::trunc(v); });
+}
+
 // Only HiFloat8 does not saturate by itself.
-void encode_saturating(float* values, CodeOutput to, int64_t count) {
+void encode_saturating(float* values, CodeOutput to, int64_t count, Rounding rounding) {
+  if (rounding != Rounding::kNearest) round_to_format(values, count, to.code, rounding);
   if (to.code == Code::kHiFloat8) {
     constexpr float kLargest = largest(Code::kHiFloat8);
     for (int64_t i = 0; i < count; ++i) {
@@ -100,7 +134,7 @@ void choose_scale(ValueRange range, const DynamicQuantization& job, int64_t row)
 }  // namespace
 
 void quantize_run(Input x, const ChannelScales& by, Scaling scaling, CodeOutput y, int64_t begin,
-                  int64_t end) {
+                  int64_t end, Rounding rounding) {
   const auto scale = scaling == Scaling::kDivide ? apply_by_channel<Step::kDivide>
                                                  : apply_by_channel<Step::kMultiply>;
   HWY_ALIGN float values[kChunk];
@@ -109,8 +143,13 @@ void quantize_run(Input x, const ChannelScales& by, Scaling scaling, CodeOutput 
     convert(x + i, {values, Precision::kFloat32}, size);
     scale(values, i, size, by.scale, by.channels, by.inner);
     apply_by_channel<Step::kAdd>(values, i, size, by.offset, by.channels, by.inner);
-    encode_saturating(values, y + i, size);
+    encode_saturating(values, y + i, size, rounding);
   }
+}
+
+void scale_and_shift_run(float* values, const ChannelScales& by, int64_t count) {
+  apply_by_channel<Step::kMultiply>(values, 0, count, by.scale, by.channels, by.inner);
+  apply_by_channel<Step::kAdd>(values, 0, count, by.offset, by.channels, by.inner);
 }
 
 void dequantize_run(CodeInput x, const ChannelScales& by, Output y, int64_t begin, int64_t end) {
@@ -145,7 +184,7 @@ void quantize_row(Input x, const DynamicQuantization& job, CodeOutput y, int64_t
     const int64_t size = job.columns <= kChunk ? job.columns : read(column);
     apply_by_channel<Step::kDivide>(values, 0, size, &divisor, 1, 1);
     apply_by_channel<Step::kAdd>(values, 0, size, offset, 1, 1);
-    encode_saturating(values, y + (first + column), size);
+    encode_saturating(values, y + (first + column), size, job.rounding);
   }
 }
 
@@ -182,15 +221,20 @@ HWY_AFTER_NAMESPACE();
 namespace foothill::kernels {
 
 HWY_EXPORT(quantize_run);
+HWY_EXPORT(scale_and_shift_run);
 HWY_EXPORT(dequantize_run);
 HWY_EXPORT(quantize_row);
 HWY_EXPORT(scale_row_blocks);
 
 void quantize(Input x, const ChannelScales& scales, Scaling scaling, CodeOutput y, int64_t count,
-              const Threads& threads) {
+              const Threads& threads, Rounding rounding) {
   split_codes(count, threads, [&](int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(quantize_run)(x, scales, scaling, y, begin, end);
+    HWY_DYNAMIC_DISPATCH(quantize_run)(x, scales, scaling, y, begin, end, rounding);
   });
+}
+
+void scale_and_shift(float* values, const ChannelScales& scales, int64_t count) {
+  if (count > 0) HWY_DYNAMIC_DISPATCH(scale_and_shift_run)(values, scales, count);
 }
 
 void dequantize(CodeInput x, const ChannelScales& scales, Output y, int64_t count,

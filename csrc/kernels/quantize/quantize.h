@@ -12,7 +12,7 @@ namespace foothill::kernels {
 
 // Element i of a contiguous tensor belongs to channel (i / inner) % channels.
 struct ChannelScales {
-  const float* scale = nullptr;
+  const float* scale = nullptr;   // Optional.
   const float* offset = nullptr;  // Optional.
   int64_t channels = 1;
   int64_t inner = 1;
@@ -20,9 +20,15 @@ struct ChannelScales {
 
 enum class Scaling { kDivide, kMultiply };
 
+// kNearest is what encode() does, and the only one for HiFloat8 and int32.
+enum class Rounding { kNearest, kTiesAway, kDown, kUp, kTowardZero };
+
 // x / scale + offset or x * scale + offset, clamped to the format's finite range and rounded.
 void quantize(Input x, const ChannelScales& scales, Scaling scaling, CodeOutput y, int64_t count,
-              const Threads& threads = {});
+              const Threads& threads = {}, Rounding rounding = Rounding::kNearest);
+
+// values * scale + offset, in place.
+void scale_and_shift(float* values, const ChannelScales& scales, int64_t count);
 
 // (x + offset) * scale.
 void dequantize(CodeInput x, const ChannelScales& scales, Output y, int64_t count,
@@ -40,6 +46,7 @@ struct DynamicQuantization {
   float top = 0;
   float* scale = nullptr;
   float* offset = nullptr;  // Null asks for symmetric quantisation.
+  Rounding rounding = Rounding::kNearest;
 };
 
 void quantize_rows(Input x, const DynamicQuantization& job, CodeOutput y,

@@ -60,7 +60,8 @@ Encoding encoding_named(const Call& call, std::string_view name, int64_t number)
     if (number == known) return {at::kByte, code};
   }
   if (number == 294 || number == 295) {
-    runtime::not_implemented(c10::str(call.op(), " with the float6 types"));
+    runtime::not_implemented(
+        c10::str(call.op(), " with the float6 types: no open source shows it taking them"));
   }
   call.fail(kOpsParam, name, " must be a numeric dtype, but got ", number);
 }

@@ -107,22 +107,6 @@
   chips: [A2, A3, 950]
   sample: *grouped_rows
 
-- schema: >-
-    npu_dynamic_mx_quant(Tensor input, *, int axis=-1, str round_mode='rint', int dst_type=296,
-    int block_size=32, int? scale_alg=0, float dst_type_max=0.0, float max_low_bound=0.0)
-    -> (Tensor, Tensor)
-  doc: >-
-    Microscaling: the codes, and for each block along axis a power of two, as its exponent plus 127.
-    scale_alg 2 and a round_mode other than "rint" are not implemented.
-  source: DynamicMxQuantKernelNpuOpApi.cpp
-  evidence: inferred
-  chips: [950]
-  feature: HiFloat8, float8 and float4 quantisation
-  generations: [aclnn]
-  dtypes: {input: floats}
-  unimplemented: [dst_type_max, max_low_bound]
-  sample: {call: "h(5, 70)", chip: 950}
-
 - schema: npu_trans_quant_param(Tensor scale, Tensor? offset=None, int? round_mode=0) -> Tensor
   doc: >-
     Packs each scale, cut to ten mantissa bits, and its offset into an int64. round_mode 0 truncates

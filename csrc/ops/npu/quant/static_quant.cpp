@@ -6,9 +6,9 @@
 #include "chips/rules/quantize.h"
 #include "kernels/quantize/quantize.h"
 #include "ops/framework/buffers.h"
+#include "ops/framework/quantizers.h"
 #include "ops/framework/scales.h"
 #include "ops/npu/quant/operators.h"
-#include "ops/npu/quant/target.h"
 #include "runtime/memory/layout.h"
 
 namespace foothill::ops::quant {

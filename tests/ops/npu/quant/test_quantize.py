@@ -125,23 +125,6 @@ def test_dynamic_quant_to_hifloat8():
     assert_same(decoded, hifloat8_round(x / scale.cpu()[:, None]))
 
 
-@pytest.mark.parametrize("axis", [0, -1])
-@pytest.mark.parametrize("algorithm", [0, 1])
-@pytest.mark.parametrize(("dtype", "top"), [(torch.float8_e4m3fn, 8), (torch.float8_e5m2, 15)])
-def test_mx_quant(dtype, top, algorithm, axis):
-    use_chip("950")
-    x = (torch.randn(6, 70) * torch.logspace(-20, 20, 6)[:, None]).bfloat16()
-    y, stored = npu_dynamic_mx_quant(
-        x.movedim(-1, axis).npu(), axis=axis, dst_type=dtype, scale_alg=algorithm
-    )
-    a = torch.nn.functional.pad(x.double(), (0, 58)).view(6, 4, 32).abs().amax(-1)
-    most = torch.finfo(dtype).max
-    exponent = ((a / most).log2().ceil() if algorithm else a.log2().floor() - top).clamp(min=-127)
-    assert_same(stored, (exponent + 127).byte().view(6, 2, 2).movedim(1, axis % 2))
-    scaled = x / (2**exponent).repeat_interleave(32, 1)[:, :70]
-    assert_same(y.cpu().float().movedim(axis, -1), scaled.clamp(-most, most).to(dtype).float())
-
-
 def test_mx_quant_to_float4():
     use_chip("950")
     x = torch.tensor([[12.0, -1.0, 5.0, 0.0], [torch.inf, 1, 1, 1]]).half()
