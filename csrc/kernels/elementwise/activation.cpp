@@ -160,7 +160,47 @@ HWY_NOINLINE void gate_elements_backward(F f, const T* dy, const T* gate, const 
   map_in_two_steps(f, length, d_gate, d_linear, formula, gate, linear, dy);
 }
 
+template <class T>
+HWY_NOINLINE void clipped_elements(const ClippedGate gate, const T* a, const T* b, T* y,
+                                   int64_t length) {
+  const Logistic<false> f{gate.alpha};
+  const auto formula = [=](Floats u, Floats v) FOOTHILL_INLINE_LAMBDA {
+    // Comparisons keep a NaN, which Min and Max may lose.
+    const Floats most = hn::Set(d, gate.limit);
+    u = hn::IfThenElse(hn::Gt(u, most), most, u);
+    v = hn::IfThenElse(hn::Lt(v, hn::Neg(most)), hn::Neg(most), v);
+    v = hn::IfThenElse(hn::Gt(v, most), most, v);
+    return TwoResults{hn::Mul(f.value(u, f.prepare(u)), hn::Add(v, hn::Set(d, gate.bias))), u};
+  };
+  map_row(length, y, static_cast<T*>(nullptr), formula, a, b);
+}
+
+template <class T>
+void clipped_pairs(const ClippedGate& gate, const T* pairs, T* y, int64_t length) {
+  constexpr int64_t kBlock = 256;
+  T a[kBlock];
+  T b[kBlock];
+  for (int64_t first = 0; first < length; first += kBlock) {
+    const int64_t count = std::min(kBlock, length - first);
+    for (int64_t i = 0; i < count; ++i) {
+      a[i] = pairs[2 * (first + i)];
+      b[i] = pairs[2 * (first + i) + 1];
+    }
+    clipped_elements(gate, a, b, y + first, count);
+  }
+}
+
 }  // namespace
+
+// Results `column` to `column + length` of a row that has `half` of them.
+void clipped_run(const ClippedGate& gate, Input row, int64_t half, int64_t column, Output y,
+                 int64_t length) {
+  with_element_type(row.precision, [&]<class T>(T) {
+    const T* x = row.as<T>();
+    gate.interleaved ? clipped_pairs(gate, x + 2 * column, y.as<T>(), length)
+                     : clipped_elements(gate, x + column, x + half + column, y.as<T>(), length);
+  });
+}
 
 void activate_run(Activation f, Input x, Output y, int64_t length) {
   with_types(f, x.precision, [&]<class T>(auto function, T) {
@@ -213,6 +253,7 @@ void for_each_run(RowShape shape, const Threads& threads, const Body& body) {
 
 HWY_EXPORT(activate_run);
 HWY_EXPORT(activate_run_backward);
+HWY_EXPORT(clipped_run);
 HWY_EXPORT(gate_run);
 HWY_EXPORT(gate_run_backward);
 
@@ -237,6 +278,14 @@ void apply_gate(Activation f, RowShape shape, const Rows& gate, const Rows& line
     const int64_t at = row * shape.length + column;
     HWY_DYNAMIC_DISPATCH(gate_run)(f, gate[row] + column, linear[row] + column, y + at,
                                    activated ? activated + at : Output(), length);
+  });
+}
+
+void apply_clipped_gate(const ClippedGate& gate, RowShape shape, const Rows& x, Output y,
+                        const Threads& threads) {
+  for_each_run(shape, threads, [&](int64_t row, int64_t column, int64_t length) {
+    HWY_DYNAMIC_DISPATCH(clipped_run)(gate, x[row], shape.length, column,
+                                      y + (row * shape.length + column), length);
   });
 }
 

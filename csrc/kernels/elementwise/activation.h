@@ -26,6 +26,18 @@ void activate_backward(Activation f, RowShape shape, const Rows& dy, const Rows&
 void apply_gate(Activation f, RowShape shape, const Rows& gate, const Rows& linear, Output y,
                 Output activated, const Threads& threads);
 
+// y = a sigmoid(alpha a) (b + bias), once a is at most `limit` and b is within it on both sides.
+struct ClippedGate {
+  float alpha;
+  float limit;
+  float bias;
+  bool interleaved;  // a and b alternate in a row of x. Otherwise they are its halves.
+};
+
+// The shape is that of y.
+void apply_clipped_gate(const ClippedGate& gate, RowShape shape, const Rows& x, Output y,
+                        const Threads& threads);
+
 // The two halves of one tensor: the rows of each lie twice their length apart.
 struct GateGradients {
   Output gate;

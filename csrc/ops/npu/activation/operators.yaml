@@ -112,3 +112,29 @@
   doc: The gradient of npu_geglu.
   <<: *gated
   sample: h(3, 5, 16), h(3, 5, 32), h(3, 5, 16)
+
+- schema: npu_gelu_mul(Tensor input, *, str approximate='none') -> Tensor
+  doc: gelu(a) * b, where a and b are the halves of the last dimension.
+  source: "manual: npu_gelu_mul"
+  evidence: inferred
+  chips: [910A, 310P, A2, A3, 950]
+  generations: [aclnn]
+  dtypes: {input: floats}
+  choices: {approximate: [none, tanh]}
+  limits: {input: {rank: {min: 2, max: 8}, size: {dims: [-1], max: 1024}, evidence: manual}}
+  sample: h(3, 5, 32)
+
+- schema: >-
+    npu_clipped_swiglu(Tensor x, *, Tensor? group_index=None, int dim=-1, float alpha=1.702,
+    float limit=7.0, float bias=1.0, bool interleaved=True) -> Tensor
+  doc: >-
+    a * sigmoid(alpha * a) * (b + bias), with a at most limit and b within ±limit. A row is the
+    dimensions from dim on, and a and b are its even and odd elements, or else its halves. Only the
+    first sum(group_index) rows are computed, and the rest are zeros.
+  source: "manual: npu_clipped_swiglu"
+  evidence: inferred
+  chips: [A2, A3, 950]
+  generations: [aclnn]
+  dtypes: {x: floats, group_index: int64}
+  limits: {x: {rank: {min: 2}, evidence: manual}}
+  sample: h(5, 32), group_index=tensor([2, 3]), limit=1.0

@@ -40,3 +40,46 @@
   <<: *bmm_v2
   arguments: BmmV2Backward
   sample: f(2, 5, 3), f(2, 5, 7), f(2, 7, 3), [2, 7, 3]
+
+- schema: >-
+    npu_transpose_batchmatmul(Tensor input, Tensor weight, *, Tensor? bias=None, Tensor? scale=None,
+    int[]? perm_x1=None, int[]? perm_x2=None, int[]? perm_y=None, int? batch_split_factor=1)
+    -> Tensor
+  doc: >-
+    The product of [B, M, K] and [B, K, N], which are input and weight once permuted, as [M, B, N].
+    A packed scale for each of the B * N columns makes it int8 [M, 1, B * N]. A batch_split_factor s
+    above 1 cuts those columns into s parts, as [s, M, B * N / s].
+  source: "manual: npu_transpose_batchmatmul"
+  evidence: inferred
+  chips: [A2, A3, 950]
+  generations: [aclnn]
+  format_aware: true
+  dtypes: {input: floats, weight: floats, bias: floats, scale: [int64, uint64]}
+  limits:
+    weight:
+      {size: {dims: [-2, -1], max: 65535, multiple_of: 16}, chips: [A2, A3], evidence: manual}
+  sample:
+    - h(5, 3, 32), h(3, 32, 16), perm_x1=[1, 0, 2], batch_split_factor=2
+    - h(3, 5, 32), h(3, 32, 16), scale=packed_scales(48)
+
+- schema: >-
+    npu_fused_matmul(Tensor x1, Tensor x2, *, Tensor? bias=None, Tensor? x3=None,
+    str fused_op_type='') -> Tensor
+  doc: >-
+    x1 @ x2 + bias, followed by the step that fused_op_type names. add and mul take x3, and 16cast32
+    gives float32.
+  source: FusedMatmulKernelNpuOpApi.cpp, test_npu_fused_matmul.py
+  evidence: inferred
+  chips: [950]
+  generations: [aclnn]
+  dtypes: {x1: floats, bias: floats, x3: floats}
+  choices: {fused_op_type: ["", add, mul, gelu_erf, gelu_tanh, 16cast32]}
+  sample: {call: 'h(2, 5, 7), h(7, 3), bias=h(3), x3=h(2, 5, 3), fused_op_type="add"', chip: 950}
+
+- schema: atb::_npu_matmul_add_fp32(Tensor x, Tensor weight, Tensor(a!) C) -> ()
+  doc: Adds x.T @ weight to the float32 matrix C.
+  source: "LinearAtb.cpp; vllm-ascend: _310p/worker_310p.py"
+  evidence: inferred
+  chips: [A2, A3]
+  dtypes: {x: halves}
+  sample: h(7, 5), h(7, 3), f(5, 3)

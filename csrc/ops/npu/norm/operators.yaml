@@ -25,13 +25,36 @@
     npu_add_rms_norm(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06)
     -> (Tensor, Tensor, Tensor)
   doc: npu_rms_norm of x1 + x2, and that sum.
-  source: "manual: npu_add_rms_norm"
-  evidence: inferred
-  chips: [310P, A2, A3, 950]
+  <<: &add_rms_norm
+    source: "manual: npu_add_rms_norm"
+    evidence: inferred
+    chips: [310P, A2, A3, 950]
+    generations: [aclnn]
+    dtypes: {x1: floats, gamma: floats}
+    limits: {x1: {rank: {max: 8}, empty: false, evidence: manual}}
+    arguments: AddRmsNorm
+    sample: h(3, 5, 32), h(3, 5, 32), h(32)
   generations: [aclop, aclnn]
-  dtypes: {x1: floats, gamma: floats}
-  limits: {x1: {rank: {max: 8}, empty: false, evidence: manual}}
-  sample: h(3, 5, 32), h(3, 5, 32), h(32)
+
+- schema: >-
+    npu_add_rms_norm_cast(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06)
+    -> (Tensor, Tensor, Tensor, Tensor)
+  doc: The results of npu_add_rms_norm, after a float32 copy of the first.
+  <<: *add_rms_norm
+  source: _op_plugin_docs.py
+  chips: [A2, A3, 950]
+  limits: {x1: {dtype: halves, rank: {max: 8}, empty: false, evidence: manual}}
+
+- schema: >-
+    npu_add_rms_norm_v2(Tensor(a!) x1, Tensor(b!) x2, Tensor gamma, float epsilon=1e-06) -> Tensor
+  doc: npu_add_rms_norm in place. x1 becomes the norm and x2 the sum, and rstd is returned.
+  <<: *add_rms_norm
+
+- schema: >-
+    npu_add_rms_norm_v2_functional(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06)
+    -> (Tensor, Tensor, Tensor)
+  doc: The results of npu_add_rms_norm, with rstd first.
+  <<: *add_rms_norm
 
 - schema: npu_gemma_rms_norm(Tensor self, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)
   doc: npu_rms_norm with 1 + gamma.
@@ -77,6 +100,41 @@
   function: add_layer_norm_gradients
   arguments: AddLayerNormBackward
   sample: *gradient_sample
+
+- schema: >-
+    npu_deep_norm(Tensor x, Tensor gx, Tensor beta, Tensor gamma, float alpha=0.3,
+    float epsilon=1e-06) -> (Tensor, Tensor, Tensor)
+  doc: The mean and rstd of alpha * x + gx, and its layer norm.
+  <<: &deep_norm
+    source: DeepNormKernelOpApi.cpp, test_npu_deep_norm.py
+    evidence: source
+    generations: [aclop, aclnn]
+  dtypes: {x: floats, beta: floats, gamma: floats}
+  backward:
+    x, gx, beta, gamma: npu_deep_norm_backward(grad2, x, gx, gamma, result, result1, alpha)
+  sample: h(3, 5, 32), h(3, 5, 32), h(32), h(32)
+
+- schema: >-
+    npu_deep_norm_backward(Tensor dy, Tensor x, Tensor gx, Tensor gamma, Tensor mean, Tensor rstd,
+    float alpha=0.3) -> (Tensor, Tensor, Tensor, Tensor)
+  doc: The gradients of x, gx, beta and gamma in npu_deep_norm. The last two are float32.
+  <<: *deep_norm
+  dtypes: {x: floats, gamma: floats}
+  sample: h(3, 5, 32), h(3, 5, 32), h(3, 5, 32), h(32), f(3, 5, 1), positive(3, 5, 1)
+
+- schema: >-
+    npu_layernorm_grad(Tensor grad_out, Tensor input, int[] normalized_shape, Tensor mean,
+    Tensor rstd, Tensor? weight, Tensor? bias) -> (Tensor, Tensor, Tensor)
+  doc: >-
+    The gradients of a layer norm whose epsilon is 1e-5. Despite its name, rstd is the variance, as
+    npu_fused_attention_layernorm_qkv_fwd returns it.
+  source: LayerNormBackwardKernelNpu.cpp
+  evidence: source
+  generations: [aclop]
+  dtypes: {input: floats, mean: floats, rstd: floats, weight: floats}
+  rename: {rstd: variance}
+  tuning_only: [bias]
+  sample: h(3, 5, 32), h(3, 5, 32), [32], f(15), positive(15), h(32), h(32)
 
 - schema: >-
     npu_layer_norm_eval(Tensor input, int[] normalized_shape, Tensor? weight=None,

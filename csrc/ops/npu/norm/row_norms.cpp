@@ -1,9 +1,14 @@
 // RMS norm and layer norm, alone and fused with a residual addition.
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/native_layer_norm_backward.h>
+
 #include <algorithm>
 
 #include "kernels/norm/row_norm.h"
 #include "ops/framework/float32_array.h"
+#include "ops/framework/overlap.h"
 #include "ops/framework/rows.h"
+#include "ops/framework/tensors.h"
 #include "ops/npu/norm/operators.h"
 
 namespace foothill::ops::norm {
@@ -21,6 +26,12 @@ int64_t check_trailing(const Call& call, std::string_view name, c10::SymIntArray
 
 int64_t check_gamma(const Call& call, const Tensor& gamma, const Tensor& x) {
   return check_trailing(call, "the shape of gamma", gamma.sym_sizes(), x);
+}
+
+int64_t check_normalized_shape(const Call& call, at::IntArrayRef shape, const Tensor& x) {
+  call.check(std::ranges::all_of(shape, [](int64_t size) { return size >= 0; }), kOpsParam,
+             "normalized_shape cannot be negative, but got ", shape);
+  return check_trailing(call, "normalized_shape", c10::fromIntArrayRefSlow(shape), x);
 }
 
 // A float32 value for each row, followed by `ones` dimensions of size 1.
@@ -85,6 +96,14 @@ at::ScalarType check_add_layer_norm(const Call& call, const Tensor& x1, const Ar
   return x1.scalar_type() == x2.scalar_type() ? x1.scalar_type() : at::kFloat;
 }
 
+// Those of x, gamma and beta, in float32.
+ThreeTensors layer_norm_gradients(const Tensor& dy, const Tensor& x, const Tensor& gamma,
+                                  const Tensor& mean, const Tensor& rstd) {
+  const auto dense = [](const Tensor& tensor) { return tensor.to(at::kFloat).contiguous(); };
+  return at::native_layer_norm_backward(dense(dy), dense(x), gamma.sizes(), dense(mean), dense(rstd),
+                                        dense(gamma), dense(gamma), {true, true, true});
+}
+
 }  // namespace
 
 TwoTensors rms_norm(const Call& call, const args::RmsNorm& a) {
@@ -113,6 +132,24 @@ ThreeTensors add_rms_norm(const Call& call, const args::AddRmsNorm& a) {
   call.check_like(a.x2, a.x1);
   check_gamma(call, a.gamma, a.x1);
   return run_rms_norm(call, a.x1, a.x2, a.gamma, a.epsilon);
+}
+
+FourTensors add_rms_norm_cast(const Call& call, const args::AddRmsNorm& a) {
+  const auto [y, rstd, sum] = add_rms_norm(call, a);
+  return {call.empty(y.sym_sizes(), at::kFloat).copy_(y), y, rstd, sum};
+}
+
+ThreeTensors add_rms_norm_v2_functional(const Call& call, const args::AddRmsNorm& a) {
+  const auto [y, rstd, sum] = add_rms_norm(call, a);
+  return {rstd, y, sum};
+}
+
+Tensor add_rms_norm_v2(const Call& call, const args::AddRmsNorm& a) {
+  check_apart(call, {a.x1, a.x2});
+  const auto [y, rstd, sum] = add_rms_norm(call, a);
+  a.x1.copy_(y);
+  a.x2.copy_(sum);
+  return rstd;
 }
 
 TwoTensors gemma_rms_norm(const Call& call, const args::GemmaRmsNorm& a) {
@@ -169,11 +206,57 @@ FourTensors add_layer_norm_backward(const Call& call, const args::AddLayerNormBa
   return {dx, dx.clone(), dgamma, dbeta};
 }
 
+ThreeTensors deep_norm(const Call& call, const args::DeepNorm& a) {
+  call.check_like(a.gx, a.x);
+  const int64_t first = check_gamma(call, a.gamma, a.x);
+  call.check_shape(a.beta, a.gamma.sym_sizes());
+  const Tensor mean = per_row(call, a.x, first, a.gamma.dim());
+  const Tensor rstd = call.empty_like(mean);
+  if (call.is_meta()) return {mean, rstd, call.empty_like(a.x)};
+  const Tensor y = call.empty(a.x.sizes(), at::kFloat);
+  kernels::row_norm(Operands(a.x.to(at::kFloat).mul(a.alpha).add_(a.gx), {}, a.gamma).layer_norm(),
+                    Float32Array(a.beta).data(), a.epsilon,
+                    {write(y), {}, write(mean).as<float>(), write(rstd).as<float>()},
+                    torch_threads());
+  return {mean, rstd, rounded_like(y, a.x)};
+}
+
+FourTensors deep_norm_backward(const Call& call, const args::DeepNormBackward& a) {
+  call.check_like(a.gx, a.x);
+  call.check_like(a.dy, a.x);
+  const int64_t first = check_gamma(call, a.gamma, a.x);
+  check_per_row(call, a.mean, a.x, first);
+  check_per_row(call, a.rstd, a.x, first);
+  if (call.is_meta()) {
+    const Tensor dgamma = call.empty(a.gamma.sym_sizes(), at::kFloat);
+    return {call.empty_like(a.x), call.empty_like(a.x), call.empty_like(dgamma), dgamma};
+  }
+  const auto [dsum, dgamma, dbeta] = layer_norm_gradients(
+      a.dy, a.x.to(at::kFloat).mul(a.alpha).add_(a.gx), a.gamma, a.mean, a.rstd);
+  return {rounded_like(dsum * a.alpha, a.x), rounded_like(dsum, a.x), dbeta, dgamma};
+}
+
+ThreeTensors layernorm_grad(const Call& call, const args::LayernormGrad& a) {
+  const int64_t first = check_normalized_shape(call, a.normalized_shape, a.input);
+  const c10::SymIntArrayRef shape = a.input.sym_sizes().slice(first);
+  call.check_like(a.grad_out, a.input);
+  if (a.weight.defined()) call.check_shape(a.weight, shape);
+  for (const Argument* values : {&a.mean, &a.variance}) {
+    check_per_row(call, {values->name, values->to(at::kFloat)}, a.input, first);
+  }
+  const Tensor gamma = a.weight.defined() ? Tensor(a.weight) : a.input.new_ones_symint(shape);
+  if (call.is_meta()) {
+    return {call.empty_like(a.input), call.empty_like(gamma), call.empty_like(gamma)};
+  }
+  constexpr double kEpsilon = 1e-5;  // The operator has no argument for it.
+  const auto [dx, dgamma, dbeta] = layer_norm_gradients(
+      a.grad_out, a.input, gamma, a.mean, (a.variance.to(at::kFloat) + kEpsilon).rsqrt());
+  return {rounded_like(dx, a.input), rounded_like(dgamma, gamma), rounded_like(dbeta, gamma)};
+}
+
 Tensor layer_norm_eval(const Call& call, const args::LayerNormEval& a) {
-  call.check(std::ranges::all_of(a.normalized_shape, [](int64_t size) { return size >= 0; }),
-             kOpsParam, "normalized_shape cannot be negative, but got ", a.normalized_shape);
-  const c10::SymIntArrayRef shape = c10::fromIntArrayRefSlow(a.normalized_shape);
-  const int64_t first = check_trailing(call, "normalized_shape", shape, a.input);
+  const int64_t first = check_normalized_shape(call, a.normalized_shape, a.input);
+  const c10::SymIntArrayRef shape = a.input.sym_sizes().slice(first);
   for (const Argument& values : call.inputs().slice(1)) {
     // The card takes parameters of any shape, by their elements.
     if (values.sym_numel() != c10::multiply_integers(shape)) call.check_shape(values, shape);
