@@ -57,8 +57,9 @@ def run_trials(trial, spoiled, progress, sender):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     limit_memory()
-    if trial.arguments.get("hcom") == GROUP:
-        trial.arguments["hcom"] = group_of_one()
+    for name in ("hcom", "group", "group_ep"):
+        if trial.arguments.get(name) == GROUP:
+            trial.arguments[name] = group_of_one()
     for chip, lenient, label, changes in spoiled[progress.value :]:
         use_chip(chip, lenient=lenient)
         limit = HEAD_START_SECONDS if "huge broadcast" in label else HANG_SECONDS
