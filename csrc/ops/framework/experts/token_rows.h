@@ -47,6 +47,10 @@ inline Tensor gathered_rows(const Call& call, const Tensor& from, const Indices&
   return rows;
 }
 
+inline Tensor gathered_rows(const Call& call, const Tensor& from, const Indices& sources) {
+  return gathered_rows(call, from, sources, std::ssize(sources));
+}
+
 inline void mix_rows(const kernels::RowMix& mix, const Tensor& from, const Tensor& to) {
   kernels::mix_rows(mix, read(from.contiguous()), to.size(1), write(to), torch_threads());
 }
@@ -69,11 +73,19 @@ inline Indices inverse_of(const Indices& order) {
 }
 
 // An all-to-all brings a run of rows from each rank for each expert, and `counts` is the matrix
-// [ranks, experts] of their lengths. These give each expert's count, and its rows.
+// [ranks, experts] of their lengths. These give each expert's count, each rank's, and the rows by
+// expert.
 
 inline Indices column_sums(const Indices& counts, int64_t experts) {
   Indices sums(experts);
   for (size_t run = 0; run < counts.size(); ++run) sums[run % experts] += counts[run];
+  return sums;
+}
+
+inline Indices row_sums(const Indices& counts, int64_t ranks) {
+  Indices sums(ranks);
+  for (size_t run = 0; run < counts.size(); ++run)
+    sums[run / (counts.size() / ranks)] += counts[run];
   return sums;
 }
 
