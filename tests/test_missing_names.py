@@ -46,7 +46,6 @@ def test_no_listed_name_exists():
         ("torch_npu.asd.asd", AttributeError, "asd"),
         ("from torch_npu import asd", ImportError, "asd"),
         ("from torch.npu import npurt", ImportError, "npu.npurt"),
-        ("from torch_npu.contrib.module import Mish", ImportError, "contrib.module.Mish"),
         ("from torch_npu.asd import checksum", ModuleNotFoundError, "asd"),
         ("import torch_npu.asd.checksum", ModuleNotFoundError, "asd"),
         ("import torch.npu.amp.common", ModuleNotFoundError, "npu.amp.common"),

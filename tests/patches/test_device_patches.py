@@ -109,6 +109,13 @@ def causal_attention(attend, tensors):
     return attend(*tensors, lambda score, b, h, q, k: torch.where(q >= k, score, -torch.inf))
 
 
+def test_byte_mask_dropout():
+    x = torch.ones(200, device="npu")
+    with pytest.warns(UserWarning, match="deprecated. Use torch_npu.contrib"):
+        results = nn.DropoutWithByteMask(0.5)(x), nn.functional.dropout_with_byte_mask(x, p=0.5)
+    assert [set(each.tolist()) for each in results] == [{0, 2}] * 2
+
+
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
 def test_flex_attention():
     from torch.nn.attention.flex_attention import flex_attention

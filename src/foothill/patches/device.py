@@ -11,6 +11,7 @@ from foothill.compile.ascend import backends, steps
 from foothill.distributed import grad_scaler, rendezvous
 from foothill.formats import modules, storage
 from foothill.patches import (
+    byte_mask_dropout,
     collectives,
     exchange,
     fake_tensors,
@@ -79,8 +80,8 @@ PATCHES = [
     ),
     Install(
         "missing_names",
-        "The real package adds names to these modules too, and asking for one is a gap.",
-        [f"torch.{module}:__getattr__" for module in ("nn", "nn.functional", "distributed")],
+        "The real package adds names to this module too, and asking for one is a gap.",
+        ["torch.distributed:__getattr__"],
         _missing_names.install,
     ),
     # Operators.
@@ -95,6 +96,12 @@ PATCHES = [
         "With the real package, `torch.npu_x` exists only to say that it has moved.",
         ["torch:npu_*"],
         _operators.add_to_torch,
+    ),
+    Install(
+        "byte_mask_dropout",
+        "The real package adds this dropout to `torch.nn`.",
+        ["torch.nn:DropoutWithByteMask", "torch.nn.functional:dropout_with_byte_mask"],
+        byte_mask_dropout.install,
     ),
     Install(
         "flex_attention",

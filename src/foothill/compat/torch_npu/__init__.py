@@ -5,7 +5,7 @@ import torch
 
 from foothill import _backend, _imports
 
-__getattr__ = _imports.on_demand(__name__, "jit onnx op_plugin")
+__getattr__ = _imports.on_demand(__name__, "contrib jit onnx op_plugin")
 npu = _backend.load()
 
 from foothill import _operators
@@ -16,7 +16,7 @@ from foothill.quant import dtypes as _dtypes
 
 globals().update(_dtypes.NUMBERS)
 
-from torch_npu import _C, contrib, distributed, dynamo, optim, profiler, utils, version
+from torch_npu import _C, distributed, dynamo, optim, profiler, utils, version
 from torch_npu.utils.hif8_tensor import _HiFloat8Tensor as HiFloat8Tensor
 from foothill.formats.format import Format, get_npu_format
 from foothill.npu.streams import erase_stream

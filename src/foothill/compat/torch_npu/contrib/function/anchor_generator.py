@@ -1,0 +1,1 @@
+from foothill.contrib.boxes import box_dtype_check, npu_single_level_responsible_flags

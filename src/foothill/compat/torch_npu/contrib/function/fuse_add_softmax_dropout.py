@@ -1,0 +1,1 @@
+from foothill.contrib.attention import fuse_add_softmax_dropout

@@ -1,0 +1,1 @@
+from foothill.contrib.attention import npu_fused_attention, npu_fused_attention_with_layernorm

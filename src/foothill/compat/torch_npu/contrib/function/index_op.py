@@ -1,0 +1,1 @@
+from foothill.contrib.layers import npu_fast_condition_index_put

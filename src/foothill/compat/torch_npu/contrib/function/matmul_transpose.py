@@ -1,0 +1,1 @@
+from foothill.contrib.attention import MatmulApply, matmul_transpose

@@ -1,0 +1,1 @@
+from foothill.contrib.boxes import npu_batched_multiclass_nms, npu_multiclass_nms

@@ -1,0 +1,1 @@
+from foothill.contrib.dropout import dropout_with_byte_mask

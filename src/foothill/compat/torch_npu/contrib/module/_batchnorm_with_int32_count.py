@@ -1,0 +1,6 @@
+from foothill.contrib.batch_norm import (
+    FastBatchNorm1d,
+    FastBatchNorm2d,
+    FastBatchNorm3d,
+    FastSyncBatchNorm,
+)

@@ -1,0 +1,3 @@
+from foothill.contrib.layers import Mish, SiLU
+
+Swish = SiLU

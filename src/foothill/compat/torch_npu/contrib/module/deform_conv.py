@@ -1,0 +1,3 @@
+from foothill.contrib.resampling import ModulatedDeformConv, ModulatedDeformConv2dFunction
+
+DCNv2 = ModulatedDeformConv

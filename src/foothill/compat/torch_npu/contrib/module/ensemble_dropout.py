@@ -1,0 +1,3 @@
+from foothill.contrib.dropout import NpuCachedDropout, NpuPreGenDropout
+
+NpuFairseqDropout = NpuCachedDropout

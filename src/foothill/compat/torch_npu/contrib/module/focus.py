@@ -1,0 +1,1 @@
+from foothill.contrib.layers import Conv, Focus, autopad, fast_slice

@@ -1,0 +1,1 @@
+from foothill.contrib.quantized import LinearWeightQuant

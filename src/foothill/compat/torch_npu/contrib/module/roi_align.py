@@ -1,0 +1,1 @@
+from foothill.contrib.resampling import ROIAlign, roi_align
