@@ -36,3 +36,14 @@
   keeps: |
     x = f(1, 65535, 1, 1)
     torch_npu.npu_deformable_conv2d(x, x, f(1, 3, 1, 1), None, [1, 1], [1] * 4, [0] * 4)
+
+- name: rotated_box_weight_on_host
+  operators: [npu_rotated_box_encode, npu_rotated_box_decode]
+  when: $arguments.length() == 3
+  kind: sync
+  says: the host waits to read weight
+  fix: Keep weight on the CPU.
+  evidence: source
+  source: RotatedBoxEncodeKernelNpu.cpp, RotatedBoxDecodeKernelNpu.cpp
+  breaks: torch_npu.npu_rotated_box_decode(f(1, 5, 2), f(1, 5, 2), positive(5))
+  keeps: torch_npu.npu_rotated_box_decode(f(1, 5, 2), f(1, 5, 2), torch.ones(5))
