@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "ops/framework/attention_views.h"
+#include "ops/framework/attention/views.h"
 #include "runtime/machine.h"
 #include "runtime/memory/layout.h"
 

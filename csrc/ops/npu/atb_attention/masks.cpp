@@ -5,7 +5,7 @@
 
 #include <limits>
 
-#include "ops/framework/attention_views.h"
+#include "ops/framework/attention/views.h"
 #include "runtime/machine.h"
 #include "runtime/memory/prepack.h"
 

@@ -1,13 +1,12 @@
 #include "ops/npu/attention/inference_call.h"
 
-#include <ATen/ops/zeros_like.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "ops/framework/attention/sequences.h"
 #include "ops/framework/attention/sparsity.h"
+#include "ops/framework/attention/views.h"
 #include "ops/framework/buffers.h"
 #include "ops/npu/attention/inference_limits.h"
 
@@ -27,7 +26,8 @@ InferenceCall::InferenceCall(const Call& call, Family family, const args::Infere
   attention_.value_features = shape_.v.features;
   attention_.scale = static_cast<float>(a.scale);
   attention_.packed = packed_;
-  check_keys_and_values();
+  check_cache(a.key, encoding_of_cache(call, a.key, "key_dtype", a.key_dtype), shape_.q.features);
+  check_cache(a.value, shape_.value, shape_.v.features);
   check_rope();
   check_shared_prefix();
   find_sequences();
@@ -35,7 +35,7 @@ InferenceCall::InferenceCall(const Call& call, Family family, const args::Infere
   check_mask();
   if (a.learnable_sink.defined()) call.check_shape(a.learnable_sink, {attention_.heads});
   check_shift();
-  check_quantisation();
+  codes_.check();
   check_inference_limits(call, family, a, shape_, attention_);
 }
 
@@ -47,79 +47,23 @@ bool InferenceCall::is_symbolic() const {
          has_symbols(a_.actual_seq_lengths_kv) || has_symbols(a_.actual_shared_prefix_len);
 }
 
-void InferenceCall::check_like_query(const Argument& tensor) const {
-  call_.check_dtype(tensor, {at::kFloat, at::kHalf, at::kBFloat16});
-  refuse_unless_like_query(call_, tensor, a_.query);
-}
-
 // Keys and values.
 
-bool InferenceCall::shares_scales() const {
-  // npu_incre_flash_attention has no others.
-  return family_ == Family::kDecoding || a_.antiquant_scale.defined() ||
-         a_.antiquant_offset.defined();
-}
-
-InferenceCall::CacheArguments InferenceCall::keys() const {
-  const int64_t features = shape_.q.features;
-  if (shares_scales()) return {a_.key, a_.antiquant_scale, a_.antiquant_offset, features, 2, 0};
-  return {a_.key, a_.key_antiquant_scale, a_.key_antiquant_offset, features, 1, 0};
-}
-
-InferenceCall::CacheArguments InferenceCall::values() const {
-  const int64_t features = shape_.v.features;
-  if (shares_scales()) return {a_.value, a_.antiquant_scale, a_.antiquant_offset, features, 2, 1};
-  return {a_.value, a_.value_antiquant_scale, a_.value_antiquant_offset, features, 1, 0};
-}
-
-void InferenceCall::check_keys_and_values() const {
+void InferenceCall::check_cache(const Argument& tensor, const Encoding& encoding,
+                                int64_t features) const {
   const Extent& v = shape_.v;
-  const c10::SymInt& items = shape_.paged ? v.batch : shape_.q.batch;
-  call_.check_shape(a_.key, shape_.cache.sizes({items, v.heads, v.rows, shape_.q.features}));
-  call_.check_shape(a_.value, shape_.cache.sizes({items, v.heads, v.rows, v.features}));
-  const bool key_has_own = a_.key_antiquant_scale.defined() || a_.key_antiquant_offset.defined();
-  const bool has_own =
-      key_has_own || a_.value_antiquant_scale.defined() || a_.value_antiquant_offset.defined();
-  call_.check(!has_own || !shares_scales(), kOpsParam,
-              "antiquant_scale and antiquant_offset cannot be given with those of ",
-              key_has_own ? "key" : "value", " alone");
-  check_cache(keys());
-  check_cache(values());
-}
-
-void InferenceCall::check_cache(const CacheArguments& cache) const {
-  const Argument& tensor = cache.tensor;
-  const bool is_int8 = tensor.scalar_type() == at::kChar;
-  if (!is_int8 && !cache.scale.defined() && !cache.offset.defined()) {
-    return check_like_query(tensor);
+  const int64_t packing = encoding.values_per_element();
+  if (shape_.fractal) {
+    const Extent own = shape_.cache_extent(call_, tensor, v.heads, encoding);
+    return call_.check(own.batch == v.batch && own.rows == v.rows && own.features == features,
+                       kOpsParam, tensor.name, " must have ", v.batch, " blocks of ", v.rows,
+                       " tokens with a head size of ", features, ", but got shape ",
+                       tensor.sizes());
   }
-  call_.check(family_ != Family::kPrompt, kOpsParam, "an int8 ", tensor.name,
-              " needs an int8 query");
-  call_.check(cache.scale.defined(), kOpsParam, "an int8 ", tensor.name,
-              " or its offset needs a scale, such as ", cache.scale.name);
-  call_.check(is_int8, kOpsType, "with ", cache.scale.name, ", ", tensor.name,
-              " must be int8, but got ", dtype_name(tensor.scalar_type()));
-  check_by_channel(cache.scale, cache);
-  if (cache.offset.defined()) check_by_channel(cache.offset, cache);
-}
-
-void InferenceCall::check_by_channel(const Argument& tensor, const CacheArguments& cache) const {
-  const int64_t heads = shape_.v.heads;
-  const int64_t features = cache.features;
-  const int64_t copies = cache.copies;
-  const bool by_head = tensor.dim() > 0 && tensor.numel() == copies * heads * features &&
-                       (tensor.size(-1) == features || tensor.size(-1) == heads * features);
-  call_.check((tensor.numel() == copies || by_head) && (copies == 1 || tensor.size(0) == 2),
-              kOpsParam, tensor.name, " must have ",
-              copies == 2 ? "a first size of 2, and then " : "", "one value, or ", features,
-              " for each of ", heads, " heads, but got shape ", tensor.sizes());
-  if (family_ != Family::kDecoding || tensor.numel() == 2) return;
-  const Layout& layout = shape_.input;
-  c10::SymDimVector sizes = layout.sizes({2, heads, 1, features});
-  if (layout.name() != "BNSD") sizes.erase(sizes.begin() + 1);
-  call_.refuse_unless(tensor.sym_sizes() == c10::SymIntArrayRef(sizes),
-                      rules::kDecodingAttentionScaleShape, tensor.sizes(), " in layout ",
-                      layout.name());
+  call_.check(features % packing == 0, kOpsParam, "in ", encoding.name(), ", the head size of ",
+              tensor.name, " must be a multiple of ", packing, ", but is ", features);
+  const c10::SymInt& items = shape_.paged ? v.batch : shape_.q.batch;
+  call_.check_shape(tensor, shape_.cache.sizes({items, v.heads, v.rows, features / packing}));
 }
 
 void InferenceCall::check_rope() {
@@ -127,12 +71,15 @@ void InferenceCall::check_rope() {
               "query_rope and key_rope must be given together");
   if (!shape_.has_rope) return;
   const Extent& q = shape_.q;
-  const Extent& v = shape_.v;
   const int64_t features = shape_.input.extent(call_, a_.query_rope, q.heads).features;
-  check_like_query(a_.query_rope);
-  check_like_query(a_.key_rope);
+  const auto check_label = [&](const Argument& tensor, std::optional<int64_t> label) {
+    const Encoding encoding = encoding_in(call_, tensor, "the dtype of a rope input", label);
+    call_.check_dtype(tensor, {encoding.storage});
+  };
+  check_label(a_.query_rope, a_.query_rope_dtype);
+  check_label(a_.key_rope, a_.key_rope_dtype);
   call_.check_shape(a_.query_rope, shape_.input.sizes({q.batch, q.heads, q.rows, features}));
-  call_.check_shape(a_.key_rope, shape_.cache.sizes({v.batch, v.heads, v.rows, features}));
+  check_cache(a_.key_rope, encoding_of(at::kFloat), features);
   attention_.rope_features = features;
 }
 
@@ -145,17 +92,14 @@ void InferenceCall::check_shared_prefix() {
               "a shared prefix needs both key_shared_prefix and value_shared_prefix");
   call_.check(!shape_.paged && !packed_ && !shape_.has_rope, kOpsParam,
               "key_shared_prefix cannot be used with block_table, rope inputs or packed sequences");
-  if (a_.key.scalar_type() == at::kChar || a_.value.scalar_type() == at::kChar) {
-    runtime::not_implemented(c10::str("key_shared_prefix of ", call_.op(), " with an int8 cache"));
-  }
   const int64_t heads = attention_.key_heads;
   const int64_t rows = concrete(shape_.input.extent(call_, key, heads).rows);
-  const auto check = [&](const Argument& prefix, int64_t features) {
-    refuse_unless_like_query(call_, prefix, a_.query);
-    call_.check_shape(prefix, shape_.input.sizes({1, heads, rows, features}));
+  const auto check = [&](const Argument& prefix, const Argument& cache) {
+    const int64_t stored = shape_.input.extent(call_, cache, heads).features;
+    call_.check_shape(prefix, shape_.input.sizes({1, heads, rows, stored}));
   };
-  check(key, attention_.features);
-  check(value, attention_.value_features);
+  check(key, a_.key);
+  check(value, a_.value);
   attention_.shared_keys = length.empty() ? rows : concrete(length[0]);
   call_.check(length.size() <= 1 && attention_.shared_keys >= 0 && attention_.shared_keys <= rows,
               kOpsValue, length.name, " must be one value from 0 to ", rows, ", but got ", length);
@@ -254,35 +198,18 @@ void InferenceCall::check_pages() {
   call_.check(a_.block_size > 0 && shape_.v.rows == a_.block_size, kOpsParam,
               "block_size must be the ", shape_.v.rows,
               " tokens in a block of the cache, and not 0, but got ", a_.block_size);
-  kernels::Pages& pages = attention_.pages;
-  pages = {.stride = table.size(1), .size = a_.block_size};
-  if (!call_.is_meta()) pages.table = keep(table.contiguous()).const_data_ptr<int32_t>();
-  const int64_t blocks = concrete(shape_.v.batch);
-  for (int64_t i = 0; i < batch_; ++i) {
-    const int64_t keys = attention_.sequences[i].keys;
-    const int64_t used = kernels::divide_up(keys, pages.size);
-    call_.check(used <= pages.stride, kOpsValue, "the ", keys, " keys of sequence ", i, " need ",
-                used, " blocks, but block_table has ", pages.stride, " columns");
-    if (call_.is_meta()) continue;
-    for (int64_t j = 0; j < used; ++j) {
-      const int64_t block = pages.table[i * pages.stride + j];
-      call_.check(block >= 0 && block < blocks, kOpsValue, "block_table[", i, ", ", j,
-                  "] must be one of the cache's ", blocks, " blocks, but is ", block);
-    }
-  }
+  const Tensor rows = call_.is_meta() ? Tensor(table) : keep(table.contiguous());
+  attention_.pages = checked_pages(call_, {table.name, rows}, concrete(shape_.v.batch),
+                                   a_.block_size, attention_.sequences);
 }
 
 // Scores.
 
 int64_t InferenceCall::sparse_mode() const {
-  constexpr int64_t kTree = 9;
   constexpr int64_t kPrecise = 10;  // Added to a mode, it asks for what Foothill does anyway.
   const int64_t mode = a_.sparse_mode;
   if (family_ == Family::kPrompt && mode >= kPrecise && mode <= kPrecise + kBandFromBottom) {
     return mode - kPrecise;
-  }
-  if (family_ == Family::kFused && mode == kTree && shape_.has_rope) {
-    runtime::not_implemented(c10::str("sparse_mode 9, the tree mask, of ", call_.op()));
   }
   call_.check(mode >= 0 && mode <= kBandFromBottom, kOpsParam,
               "sparse_mode must be from 0 to 4, but got ", mode);
@@ -290,6 +217,9 @@ int64_t InferenceCall::sparse_mode() const {
 }
 
 void InferenceCall::check_mask() {
+  constexpr int64_t kTree = 9;
+  has_tree_mask_ = family_ == Family::kFused && a_.sparse_mode == kTree;
+  if (has_tree_mask_) return check_tree_mask();
   const Argument& mask = a_.atten_mask;
   const Sparsity sparsity(sparse_mode(), a_.pre_tokens, a_.next_tokens);
   // Never so in npu_incre_flash_attention, whose absent pre_tokens and next_tokens read as 0.
@@ -335,6 +265,24 @@ void InferenceCall::check_full_mask() const {
   if (mask.dim() == 4 && mask_columns_ > 512) call_.record(rules::kFusedAttentionPagedMaskLost);
 }
 
+// Speculative decoding's: it says which of a sequence's last keys, its drafts, each draft sees.
+void InferenceCall::check_tree_mask() const {
+  call_.check(!a_.key_shared_prefix.defined() && !a_.query_padding_size.defined() &&
+                  !a_.kv_padding_size.defined(),
+              kOpsParam, "sparse_mode 9 cannot be used with padding sizes or a shared prefix");
+  int64_t flags = 0;
+  for (const Sequence& sequence : attention_.sequences) {
+    call_.check(sequence.queries <= std::min(sequence.keys, kUnlimitedTokens), kOpsValue,
+                "sparse_mode 9 needs a key for each query, but got ", sequence.keys, " for ",
+                sequence.queries);
+    flags += sequence.queries * sequence.queries;
+  }
+  call_.check_shape(a_.atten_mask, packed_ ? c10::SymDimVector{flags}
+                                           : c10::SymDimVector{batch_, mask_rows_, mask_rows_});
+  const bool is_listed = shape_.has_rope || (shape_.fractal && shape_.value == kInt8);
+  call_.refuse_unless(is_listed && !a_.quant_scale2.defined(), rules::kFusedAttentionTreeMask);
+}
+
 void InferenceCall::check_key_axis(const Argument& tensor) const {
   const int64_t columns = tensor.size(-1);
   call_.check(columns >= mask_columns_, kOpsParam, tensor.name, " must cover ", mask_columns_,
@@ -347,7 +295,6 @@ void InferenceCall::check_key_axis(const Argument& tensor) const {
 void InferenceCall::check_shift() const {
   const Argument& shift = a_.pse_shift;
   if (!shift.defined()) return;
-  refuse_unless_like_query(call_, shift, a_.query);
   call_.check(shift.dim() == 4 && (shift.size(0) == 1 || shift.size(0) == batch_) &&
                   shift.size(1) == attention_.heads && shift.size(2) >= mask_rows_,
               kOpsParam, "pse_shift must have shape [", batch_, " or 1, ", attention_.heads,
@@ -356,17 +303,6 @@ void InferenceCall::check_shift() const {
   check_key_axis(shift);
   call_.refuse_unless(!decoding_ || attention_.features % 16 == 0,
                       rules::kInferenceAttentionShiftHeadSize, attention_.features);
-}
-
-void InferenceCall::check_quantisation() const {
-  call_.check(a_.quant_scale2.defined() || !a_.quant_offset2.defined(), kOpsParam,
-              a_.quant_offset2.name, " needs ", a_.quant_scale2.name);
-  const int64_t channels = attention_.heads * attention_.value_features;
-  for (const Argument* tensor : {&a_.quant_scale2, &a_.quant_offset2}) {
-    if (!tensor->defined()) continue;
-    call_.check(tensor->numel() == 1 || tensor->numel() == channels, kOpsParam, tensor->name,
-                " must have 1 or ", channels, " values, but got shape ", tensor->sizes());
-  }
 }
 
 // The run.
@@ -393,22 +329,12 @@ void InferenceCall::run(const Tensor& output, const Tensor& log_sum_exp) {
   }
   kernels::attend(attention_, shape_.output.write_heads(floats, shape_.v.features), save,
                   torch_threads());
-  if (quantises) quantise(floats, output);
+  if (quantises) codes_.quantise(floats, output);
 }
 
 void InferenceCall::read_tensors() {
-  const Layout& input = shape_.input;
-  attention_.query = input.read_heads(a_.query, attention_.features);
-  attention_.key = read_cache(keys());
-  attention_.value = read_cache(values());
-  if (shape_.has_rope) {
-    attention_.query_rope = input.read_heads(a_.query_rope, attention_.rope_features);
-    attention_.key_rope.floats = shape_.cache.read_heads(a_.key_rope, attention_.rope_features);
-  }
-  if (a_.key_shared_prefix.defined()) {
-    attention_.key.shared = input.read_heads(a_.key_shared_prefix, attention_.features);
-    attention_.value.shared = input.read_heads(a_.value_shared_prefix, attention_.value_features);
-  }
+  codes_.read_inputs();
+  if (has_tree_mask_) attention_.excluded = Layout("BSD").read_bytes(keep(expand_tree_mask()), 0);
   if (has_full_mask_) {
     const Tensor flags = keep(with_dense_rows(a_.atten_mask));
     attention_.excluded =
@@ -420,33 +346,21 @@ void InferenceCall::read_tensors() {
   }
 }
 
-kernels::Cache InferenceCall::read_cache(const CacheArguments& cache) {
-  if (!cache.scale.defined()) return {shape_.cache.read_heads(cache.tensor, cache.features)};
-  const int64_t channels = attention_.key_heads * cache.features;
-  const auto by_channel = [&](const Tensor& tensor) {
-    const Tensor copies = tensor.to(at::kFloat).reshape({cache.copies, -1});
-    return copies.expand({cache.copies, channels}).contiguous();
-  };
-  const Tensor scales = keep(by_channel(cache.scale));
-  const Tensor offsets =
-      keep(cache.offset.defined() ? by_channel(cache.offset) : at::zeros_like(scales));
-  const auto own_copy = [&](const Tensor& copies) -> kernels::InputHeads {
-    return {{read(copies) + cache.copy * channels}, cache.features};
-  };
-  return {.codes = shape_.cache.read_bytes(keep(with_dense_rows(cache.tensor)), cache.features),
-          .scaling = {own_copy(scales), own_copy(offsets)}};
-}
-
-// round(floats * scale + offset), with one value or one for each feature of each head.
-void InferenceCall::quantise(const Tensor& floats, const Tensor& output) const {
-  const auto aligned = [&](const Tensor& tensor) {
-    if (tensor.numel() == 1) return tensor.reshape({1});
-    return tensor.reshape_symint(
-        shape_.output.sizes({1, attention_.heads, 1, attention_.value_features}));
-  };
-  floats.mul_(aligned(a_.quant_scale2));
-  if (a_.quant_offset2.defined()) floats.add_(aligned(a_.quant_offset2));
-  output.copy_(floats.round_().clamp_(-128, 127));
+// As [B, queries, keys]. Drafts are few, so that is about as large as one query's scores.
+Tensor InferenceCall::expand_tree_mask() const {
+  const Tensor& mask = a_.atten_mask;
+  Tensor flags = call_.empty({batch_, mask_rows_, mask_columns_}, mask.scalar_type()).zero_();
+  for (int64_t i = 0, first = 0; i < batch_; ++i) {
+    const int64_t drafts = attention_.sequences[i].queries;
+    const Tensor own = packed_ ? mask.narrow(0, first, drafts * drafts).reshape({drafts, drafts})
+                               : mask[i].narrow(0, 0, drafts).narrow(1, 0, drafts);
+    flags[i]
+        .narrow(0, 0, drafts)
+        .narrow(1, attention_.sequences[i].keys - drafts, drafts)
+        .copy_(own);
+    first += drafts * drafts;
+  }
+  return flags;
 }
 
 }  // namespace foothill::ops::attention

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "ops/npu/attention/inference_codes.h"
 #include "ops/npu/attention/inference_shape.h"
 
 namespace foothill::ops::attention {
@@ -21,26 +22,10 @@ class InferenceCall {
  private:
   using Lengths = Named<c10::SymIntArrayRef>;
 
-  // Key or value. int8 has scales of its own, or half of those that the two share.
-  struct CacheArguments {
-    const Argument& tensor;
-    const Argument& scale;
-    const Argument& offset;
-    int64_t features;
-    int64_t copies;  // In the scale and the offset.
-    int64_t copy;    // The one that is this tensor's.
-  };
-
   bool is_symbolic() const;
-  bool shares_scales() const;
-  CacheArguments keys() const;
-  CacheArguments values() const;
 
   // The checks, which also fill in the sizes and sequences of `attention_`.
-  void check_like_query(const Argument& tensor) const;
-  void check_keys_and_values() const;
-  void check_cache(const CacheArguments& cache) const;
-  void check_by_channel(const Argument& tensor, const CacheArguments& cache) const;
+  void check_cache(const Argument& tensor, const Encoding& encoding, int64_t features) const;
   void check_rope();
   void check_shared_prefix();
   void find_sequences();
@@ -51,15 +36,14 @@ class InferenceCall {
   int64_t sparse_mode() const;
   void check_mask();
   void check_full_mask() const;
+  void check_tree_mask() const;
   void check_key_axis(const Argument& tensor) const;
   void check_shift() const;
-  void check_quantisation() const;
 
   // These point it at the tensors' memory.
   void read_tensors();
-  kernels::Cache read_cache(const CacheArguments& cache);
+  Tensor expand_tree_mask() const;
 
-  void quantise(const Tensor& floats, const Tensor& output) const;
   Tensor keep(const Tensor& tensor) { return temporaries_.emplace_back(tensor); }
 
   const Call& call_;
@@ -69,10 +53,12 @@ class InferenceCall {
   const bool packed_;
   bool decoding_ = false;
   bool has_full_mask_ = false;
+  bool has_tree_mask_ = false;
   int64_t batch_ = 0;
   int64_t mask_rows_ = 0;
   int64_t mask_columns_ = 0;
   kernels::Attention attention_{};
+  InferenceCodes codes_{call_, family_, a_, shape_, attention_};
   std::vector<Tensor> temporaries_;
 };
 

@@ -56,11 +56,14 @@ class InferenceLimits {
   }
 
   void check_pages() const {
-    const bool fits = shape_.cache.joins_heads()
-                          ? attention_.key_heads * attention_.features <= 65536
-                          : shape_.input.name() == "BNSD" || shape_.input.packed();
+    const bool fits =
+        shape_.cache.joins_heads()
+            ? attention_.key_heads * attention_.features <= 65536
+            : shape_.fractal || shape_.input.name() == "BNSD" || shape_.input.packed();
     call_.refuse_unless(fits, rules::kInferenceAttentionCacheLayout, a_.key.sizes(), " in layout ",
                         shape_.name);
+    call_.refuse_unless(!shape_.fractal || is_latent() || shape_.value == kInt8,
+                        rules::kInferenceAttentionFractalCache, a_.key.sizes());
     const int64_t size = attention_.pages.size;
     const bool is_flexible = shape_.input.packed() || is_latent();
     const int64_t unit = !is_flexible && !shape_.is_decoding(family_) ? 128
@@ -121,7 +124,7 @@ class InferenceLimits {
     const bool packed = shape_.input.packed();
     call_.refuse_unless(!a_.pse_shift.defined() || (!packed && !shape_.has_rope),
                         rules::kFusedAttentionShiftUse);
-    const bool quantises = shape_.dtype == at::kChar || a_.key.scalar_type() == at::kChar;
+    const bool quantises = shape_.result.code || shape_.value.code;
     call_.refuse_unless(
         !a_.learnable_sink.defined() || (packed && attention_.value_features <= 128 && !quantises),
         rules::kFusedAttentionSinkUse, "layout ", shape_.name, " and a head size of ",

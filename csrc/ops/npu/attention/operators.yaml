@@ -24,12 +24,14 @@
       pse_shift: floats
     quant_scale2: &output_scale [float32, bfloat16]
     quant_offset2: *output_scale
+    deq_scale1: &product_scale [float32, int64, uint64]
+    quant_scale1: float32
+    deq_scale2: *product_scale
   choices: {input_layout: [BSH, BSND, BNSD, BNSD_BSND, TND]}
   limits: &query_limit
     query: {dtype: [int8, halves]}
-  unimplemented: [deq_scale1, quant_scale1, deq_scale2]
   tuning_only: [padding_mask]
-  rename: {scale_value: scale}
+  rename: {scale_value: scale, deq_scale1: dequant_scale1, deq_scale2: dequant_scale2}
   sample: >-
     h(2, 4, 5, 16), h(2, 1, 7, 16), h(2, 1, 7, 16), num_heads=4, num_key_value_heads=1,
     input_layout="BNSD", actual_seq_lengths=[5, 3], actual_seq_lengths_kv=[6, 7],
@@ -53,13 +55,15 @@
     antiquant_offset: floats
     block_table: int32
     kv_padding_size: int64
+    dequant_scale1: *product_scale
+    quant_scale1: float32
+    dequant_scale2: *product_scale
     quant_scale2: *output_scale
     quant_offset2: *output_scale
   choices: {input_layout: [BSH, BSND, BNSD]}
   limits: &inference_limits
     <<: *query_limit
     inner_precise: {value: {min: 0, max: 3}}
-  unimplemented: [dequant_scale1, quant_scale1, dequant_scale2]
   tuning_only: [padding_mask, inner_precise]
   rename: {scale_value: scale, actual_seq_lengths: actual_seq_lengths_kv}
   sample:
@@ -87,8 +91,8 @@
     int antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0,
     bool softmax_lse_flag=False) -> (Tensor, Tensor)
   doc: >-
-    Attention for prompts and decoding, over a cache that may be paged or int8. The second result is
-    each row's log-sum-exp, or empty unless it is asked for.
+    Attention for prompts and decoding, over a cache that may be paged or quantised. The second
+    result is each row's log-sum-exp, or empty unless it is asked for.
   <<: &first_version
     <<: &fused
       source: "manual: npu_fused_infer_attention_score"
@@ -107,12 +111,8 @@
       value_antiquant_scale: floats
       value_antiquant_offset: floats
       query_padding_size: int64
-      key_shared_prefix: floats
-      value_shared_prefix: floats
     limits: *inference_limits
-    unimplemented: [dequant_scale1, quant_scale1, dequant_scale2, key_rope_antiquant_scale,
-                    antiquant_mode, key_antiquant_mode, value_antiquant_mode]
-    tuning_only: [inner_precise]
+    tuning_only: [inner_precise, key_rope_antiquant_scale]
   sample:
     - >-
       h(2, 4, 5, 16), h(2, 1, 7, 16), h(2, 1, 7, 16), num_heads=4, num_key_value_heads=1,
@@ -135,6 +135,10 @@
       h(5, 4, 128), h(7, 1, 128), h(7, 1, 128), num_heads=4, num_key_value_heads=1,
       input_layout="TND", query_rope=h(5, 4, 64), key_rope=h(7, 1, 64), actual_seq_lengths=[2, 5],
       actual_seq_lengths_kv=[3, 7]
+    - >-
+      codes(2, 4, 5, 32), codes(2, 1, 7, 32), codes(2, 1, 7, 32), num_heads=4,
+      num_key_value_heads=1, input_layout="BNSD", dequant_scale1=positive(1) / 100,
+      quant_scale1=positive(1), dequant_scale2=positive(1)
 
 - schema: >-
     npu_fused_infer_attention_score.out(Tensor query, Tensor key, Tensor value, *,
@@ -154,7 +158,7 @@
     Tensor(b!) softmax_lse) -> (Tensor(a!), Tensor(b!))
   doc: &out The same, into given tensors. softmax_lse is left as it is unless it is asked for.
   <<: *first_version
-  tuning_only: [inner_precise, workspace]
+  tuning_only: [inner_precise, key_rope_antiquant_scale, workspace]
   sample: >-
     h(2, 4, 5, 16), h(2, 1, 7, 16), h(2, 1, 7, 16), num_heads=4, num_key_value_heads=1,
     input_layout="BNSD", softmax_lse_flag=True, attention_out=h(2, 4, 5, 16),
@@ -220,20 +224,18 @@
     <<: *fused
     dtypes:
       <<: *inference_inputs
+      query: &any_query [floats, int8, uint8, float8_e4m3fn]
       block_table: int32
-      dequant_scale_key: floats
       dequant_offset_key: floats
-      dequant_scale_value: floats
       dequant_offset_value: floats
       quant_scale_out: *output_scale
       quant_offset_out: *output_scale
       learnable_sink: floats
-    limits: *inference_limits
-    unimplemented: [dequant_scale_query, dequant_scale_key_rope, quant_scale_p, query_quant_mode,
-                    key_quant_mode, value_quant_mode, key_shared_prefix_dtype,
-                    value_shared_prefix_dtype, dequant_scale_query_dtype, dequant_scale_key_dtype,
-                    dequant_scale_value_dtype, dequant_scale_key_rope_dtype]
-    tuning_only: [inner_precise]
+    limits:
+      <<: *inference_limits
+      query: &any_query_limit {dtype: [int8, uint8, float8_e4m3fn, halves]}
+    tuning_only: [inner_precise, dequant_scale_key_rope, dequant_scale_key_rope_dtype,
+                  key_shared_prefix_dtype, value_shared_prefix_dtype]
     rename:
       <<: &shape_names
         num_query_heads: num_heads
@@ -247,6 +249,8 @@
       dequant_scale_value: value_antiquant_scale
       dequant_offset_value: value_antiquant_offset
       quant_offset_out: quant_offset2
+      key_quant_mode: key_antiquant_mode
+      value_quant_mode: value_antiquant_mode
   function: fused_infer_attention_score
   sample:
     - >-
@@ -256,6 +260,12 @@
       f(5, 4, 64, dtype=bfloat16), f(7, 1, 64, dtype=bfloat16), f(7, 1, 64, dtype=bfloat16),
       num_query_heads=4, num_key_value_heads=1, input_layout="TND", actual_seq_qlen=[2, 5],
       actual_seq_kvlen=[3, 7], learnable_sink=f(4, dtype=bfloat16)
+    - >-
+      h(2, 4, 3, 64), codes(5, 1, 2, 128, 32), codes(5, 1, 2, 128, 32), num_query_heads=4,
+      num_key_value_heads=1, input_layout="BNSD", block_table=integers(0, 5, 2, 1, dtype=int32),
+      block_size=128, actual_seq_kvlen=[20, 9], dequant_scale_key=positive(2, 128) / 8,
+      dequant_scale_value=positive(2, 128), key_quant_mode=1, value_quant_mode=1, sparse_mode=9,
+      atten_mask=mask(2, 3, 3)
 
 - schema: >-
     npu_fused_infer_attention_score_v2.out(Tensor query, Tensor key, Tensor value, *,
@@ -278,7 +288,8 @@
     -> (Tensor(a!), Tensor(b!))
   doc: *out
   <<: *second_version
-  tuning_only: [inner_precise, workspace]
+  tuning_only: [inner_precise, dequant_scale_key_rope, dequant_scale_key_rope_dtype,
+                key_shared_prefix_dtype, value_shared_prefix_dtype, workspace]
   function: fused_infer_attention_score_out
   sample: >-
     h(2, 4, 5, 16), h(2, 1, 7, 16), h(2, 1, 7, 16), num_query_heads=4, num_key_value_heads=1,
@@ -320,8 +331,8 @@
     int? out_dtype=None) -> (Tensor, Tensor)
   doc: *infer_output
   <<: *fused
-  dtypes: {query: *floats_or_int8}
-  limits: *query_limit
+  dtypes: {query: *any_query}
+  limits: {query: *any_query_limit}
   rename: *shape_names
   function: fused_infer_attention_score_infer_output
   sample:

@@ -99,6 +99,15 @@ BAD_INPUT = [
     (decode, {"antiquant_scale": ones(2)}, "key must be int8"),
     (decode, INT8 | {"antiquant_scale": ones(2, 16)}, "16 for each of 2 heads"),
     (fused, INT8 | {"antiquant_scale": ones(2), "key_antiquant_scale": ones(1)}, "cannot be"),
+    (prompt, every(2, 2, 3, 16, dtype=torch.int8), "a quantised query needs deq_scale1"),
+    (decode, {"quant_scale1": torch.ones(1)}, "quant_scale1 needs an int8 query"),
+    (fused_v2, {"dequant_scale_query": torch.ones(1)}, "needs a quantised query"),
+    (fused_v2, {"out_dtype": torch.bfloat16}, "output cannot be bfloat16"),
+    (fused, cache(2, 2, 5, 16, dtype=torch.uint8), "float4, but got uint8"),
+    (fused, INT8 | {"antiquant_scale": ones(2, 2, 4), "antiquant_mode": 1}, r"\[2, 2, 5\]"),
+    (fused, INT8 | {"key_antiquant_scale": ones(2), "key_antiquant_mode": 4}, "needs block_table"),
+    (fused, PAGED | cache(4, 2, 2, 16, 8), "a multiple of 16 values"),
+    (fused, {"sparse_mode": 9, "atten_mask": flags(2, 3, 5)}, r"shape \[2, 3, 3\]"),
     (fused, {"quant_offset2": torch.ones(1)}, "quant_offset2 needs quant_scale2"),
     (fused_v2, {"quant_offset_out": torch.ones(1)}, "quant_offset_out needs quant_scale_out"),
     (fused, {"quant_scale2": torch.ones(3)}, "must have 1 or 32 values"),
@@ -219,38 +228,25 @@ def test_the_fused_operator_takes_private_formats():
     assert run(fused, {"key": key}).eq(1).all()
 
 
-def test_tree_masks_and_int4_caches_are_gaps():
-    with pytest.raises(NotImplementedError, match="tree mask"):
-        run(fused, rope(128) | {"sparse_mode": 9})
-    with pytest.raises(NotImplementedError, match="an int4 key"):
-        run(fused, cache(2, 2, 5, 2, dtype=torch.int32))
+INT8_QUERY = every(2, 2, 3, 16, dtype=torch.int8)
+ONE_SCALE = dict.fromkeys(["dequant_scale_key", "dequant_scale_value"], torch.ones(1))
 
 
-NOT_IMPLEMENTED = {
-    prompt: "deq_scale1 quant_scale1 deq_scale2",
-    decode: "dequant_scale1 quant_scale1 dequant_scale2",
-    fused: """dequant_scale1 quant_scale1 dequant_scale2 key_rope_antiquant_scale antiquant_mode
-        key_antiquant_mode value_antiquant_mode""",
-    fused_v2: """dequant_scale_query dequant_scale_key_rope quant_scale_p query_quant_mode
-        key_quant_mode value_quant_mode query_dtype key_dtype value_dtype query_rope_dtype
-        key_shared_prefix_dtype dequant_scale_key_dtype out_dtype""",
-}
-
-
-@pytest.mark.parametrize("op", NOT_IMPLEMENTED)
-def test_arguments_that_are_not_implemented_say_so(op):
-    for name in NOT_IMPLEMENTED[op].split():
-        value = 1 if name.endswith(("_mode", "_dtype")) else torch.ones(1)
-        with pytest.raises(NotImplementedError, match=f"not implement the argument {name} of"):
-            run(op, {name: value})
-    with pytest.raises(NotImplementedError, match="an int8 query"):
-        run(op, {"query": ones(2, 2, 1, 16, dtype=torch.int8)})
-
-
-def test_a_relabelled_cache_is_a_gap_and_not_bad_input():
-    labels = dict.fromkeys(["key_dtype", "value_dtype"], torch_npu.hifloat8)
-    with pytest.raises(NotImplementedError, match="the argument key_dtype of"):
-        run(fused_v2, cache(2, 2, 5, 16, dtype=torch.uint8) | labels)
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"quant_scale_p": torch.ones(1)}, "quant_scale_p"),
+        (INT8 | ONE_SCALE | {"key_quant_mode": 7}, "scale mode 7 for key"),
+        (
+            INT8_QUERY | ONE_SCALE | {"dequant_scale_query": torch.ones(1), "query_quant_mode": 7},
+            "query_quant_mode 7",
+        ),
+    ],
+)
+def test_modes_whose_meaning_is_unpublished_are_gaps(changes, message):
+    use_chip("950")
+    with pytest.raises(NotImplementedError, match=f"{message} of .*unpublished"):
+        run(fused_v2, changes)
 
 
 def test_a_dtype_argument_may_name_the_tensors_own():
