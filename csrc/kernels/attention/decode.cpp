@@ -13,32 +13,32 @@
 HWY_BEFORE_NAMESPACE();
 namespace foothill::kernels::HWY_NAMESPACE {
 
-// The scales or the offsets of some rows, from one feature on.
-class Factors {
- public:
-  HWY_INLINE Factors(const InputHeads& heads, const float* absent, const EncodedRows& from,
-                     int64_t feature)
-      : data_(absent) {
-    if (!heads) return;
-    const auto [item, head, row] = from.first_scale;
-    const int64_t group = from.cache.scaling.group;
-    const InputMatrix matrix = heads.from(item, head, row, group == 1 ? feature : feature / group);
-    data_ = matrix.data.as<float>();
-    row_stride_ = matrix.row_stride;
-    by_column_ = group == 1 && matrix.column_stride != 0;
-  }
+// The scales or the offsets of some rows, from one feature on. `absent` stands in if there are
+// none.
+HWY_INLINE InputMatrix factors_of(const InputHeads& heads, const float& absent,
+                                  const EncodedRows& from, int64_t feature) {
+  if (!heads) return {{&absent}, 0, 0};
+  const auto [item, head, row] = from.first_scale;
+  const int64_t group = from.cache.scaling.group;
+  if (group == 1) return heads.from(item, head, row, feature);
+  InputMatrix one_column = heads.from(item, head, row, feature / group);
+  one_column.column_stride = 0;
+  return one_column;
+}
 
-  template <class... Count>
-  HWY_INLINE Floats at(int64_t row, int64_t column, Count... count) const {
-    const float* first = data_ + row * row_stride_;
-    return by_column_ ? load(FloatTag(), first + column, count...) : hn::Set(FloatTag(), *first);
-  }
+template <class... Count>
+HWY_INLINE Floats factors_at(const InputMatrix& factors, int64_t row, int64_t column,
+                             Count... count) {
+  const float* first = factors.data.as<float>() + row * factors.row_stride;
+  if (factors.column_stride == 0) return hn::Set(FloatTag(), *first);
+  return load(FloatTag(), first + column, count...);
+}
 
- private:
-  const float* data_;
-  int64_t row_stride_ = 0;
-  bool by_column_ = false;
-};
+HWY_INLINE Floats load_int8(const uint8_t* codes) {
+  const auto bytes =
+      hn::LoadU(hn::Rebind<int8_t, FloatTag>(), reinterpret_cast<const int8_t*>(codes));
+  return hn::ConvertTo(FloatTag(), hn::PromoteTo(hn::RebindToSigned<FloatTag>(), bytes));
+}
 
 // `columns` features from `feature` on, which lie in one strip and, if grouped, in one group.
 void decode_piece(const EncodedRows& from, const uint8_t* first, int64_t feature, int64_t columns,
@@ -46,28 +46,38 @@ void decode_piece(const EncodedRows& from, const uint8_t* first, int64_t feature
   static constexpr float kOne = 1;
   static constexpr float kZero = 0;
   const FloatTag d;
-  const hn::RebindToSigned<FloatTag> di;
   const Code code = from.cache.code;
+  const int64_t rows = from.rows;
   const int64_t step = from.cache.codes.row_stride;
-  const Factors scales(from.cache.scaling.scales, &kOne, from, feature);
-  const Factors offsets(from.cache.scaling.offsets, &kZero, from, feature);
-  for (int64_t row = 0, rows = from.rows; row < rows; ++row, first += step, to += stride) {
-    const auto put = [&](Floats codes, int64_t i, auto... count) FOOTHILL_INLINE_LAMBDA {
-      const Floats shifted = hn::Add(codes, offsets.at(row, i, count...));
-      hn::StoreU(hn::Mul(shifted, scales.at(row, i, count...)), d, to + i);
-    };
-    int64_t i = 0;
-    if (code == Code::kInt8) {
-      const auto* codes = reinterpret_cast<const int8_t*>(first);
-      for (; i + kLanes <= columns; i += kLanes) {
-        const auto wide = hn::PromoteTo(di, hn::LoadU(hn::Rebind<int8_t, FloatTag>(), codes + i));
-        put(hn::ConvertTo(d, wide), i);
+  const InputMatrix scales = factors_of(from.cache.scaling.scales, kOne, from, feature);
+  const InputMatrix offsets = factors_of(from.cache.scaling.offsets, kZero, from, feature);
+  const auto scaled = [&](Floats codes, int64_t row, int64_t i, auto... count)
+                          FOOTHILL_INLINE_LAMBDA {
+                            return hn::Mul(hn::Add(codes, factors_at(offsets, row, i, count...)),
+                                           factors_at(scales, row, i, count...));
+                          };
+  // Whole vectors of int8 go column by column, which keeps a column's factors in registers.
+  int64_t done = 0;
+  for (; code == Code::kInt8 && done + kLanes <= columns; done += kLanes) {
+    if (scales.row_stride == 0 && offsets.row_stride == 0) {
+      const Floats scale = factors_at(scales, 0, done);
+      const Floats offset = factors_at(offsets, 0, done);
+      for (int64_t row = 0; row < rows; ++row) {
+        const Floats codes = load_int8(first + row * step + done);
+        hn::StoreU(hn::Mul(hn::Add(codes, offset), scale), d, to + row * stride + done);
+      }
+    } else {
+      for (int64_t row = 0; row < rows; ++row) {
+        const Floats codes = load_int8(first + row * step + done);
+        hn::StoreU(scaled(codes, row, done), d, to + row * stride + done);
       }
     }
-    if (i < columns) kernels::decode(CodeInput{first, code} + i, {to + i}, columns - i);
-    for (; i < columns; i += kLanes) {
+  }
+  for (int64_t row = 0; row < rows && done < columns; ++row, first += step, to += stride) {
+    kernels::decode(CodeInput{first, code} + done, {to + done}, columns - done);
+    for (int64_t i = done; i < columns; i += kLanes) {
       const int64_t count = std::min(kLanes, columns - i);
-      put(load(d, to + i, count), i, count);
+      hn::StoreU(scaled(load(d, to + i, count), row, i, count), d, to + i);
     }
   }
 }

@@ -254,7 +254,9 @@ std::vector<Job> plan(const Attention& a, int64_t workers) {
     if (queries == 0) continue;
     const int64_t rows = rows_in_tile(a, a.sequences[sequence]);
     const int64_t most = std::max<int64_t>(kRowsInTile / queries, 1);
-    const int64_t together = divide_up(group, std::max(divide_up(group, most), parts_of_group));
+    // One step of latent attention has 128 heads on one key head, and packs its keys only once.
+    const int64_t tiles = divide_up(group, queries == 1 ? kMaxRowsInTile : most);
+    const int64_t together = divide_up(group, std::max(tiles, parts_of_group));
     const Path path = select(a, queries, together);
     if (path == Path::kGemvAcrossHeads) {
       const int64_t parts = std::max(divide_up(a.key_heads, most / group), parts_of_sequence);

@@ -15,9 +15,10 @@ constexpr int64_t kCopies = 8;  // Of each of npu_fusion_attention's statistics.
 
 // For each row of [S, B, N], its place in [B, N, S].
 Indices places_by_batch(int64_t tokens, int64_t batch_and_heads) {
-  Indices places(tokens * batch_and_heads);
-  for (int64_t row = 0; row < std::ssize(places); ++row) {
-    places[row] = row % batch_and_heads * tokens + row / batch_and_heads;
+  Indices places;
+  places.reserve(tokens * batch_and_heads);
+  for (int64_t token = 0; token < tokens; ++token) {
+    for (int64_t head = 0; head < batch_and_heads; ++head) places.push_back(head * tokens + token);
   }
   return places;
 }
