@@ -208,7 +208,6 @@
   <<: *atb
   operators: [_npu_flash_attention_qlens, _npu_flash_attention_prefix_v2,
               npu_self_attention_prefix_encoder]
-  chips: [A2, A3]
   says: the keys before a sequence's first query must number a multiple of 128
   breaks: >-
     k = h(1, 128, 1, 16); torch_npu.atb.npu_self_attention_prefix_encoder(h(2, 1, 16), k, k,
@@ -220,7 +219,6 @@
 - name: atb_latent_attention_sizes
   <<: *atb
   operators: npu_multi_head_latent_attention
-  chips: [A2, A3]
   says: >-
     latent attention takes at most 8192 sequences in blocks of at most 128, and in int8 not 128
     heads
@@ -235,7 +233,6 @@
   <<: &ring
     <<: *atb
     operators: npu_ring_mla
-    chips: [A2, A3]
   code: none
   evidence: source
   source: RingMlaAtb.cpp
@@ -261,7 +258,6 @@
 
 - name: attention_update_parts
   operators: npu_attention_update
-  chips: [A2, A3, 950]
   code: ERR00100
   evidence: manual
   source: "manual: npu_attention_update"

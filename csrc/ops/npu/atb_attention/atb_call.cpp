@@ -9,6 +9,7 @@
 #include "ops/framework/attention/views.h"
 #include "runtime/machine.h"
 #include "runtime/memory/layout.h"
+#include "runtime/plain_tensor.h"
 
 namespace foothill::ops::atb_attention {
 namespace {
@@ -152,7 +153,8 @@ void AtbCall::check_limits() const {
                       block_size_, " and ", widest);
   call_.refuse_unless(!fractal_, rules::kAtbAttentionPlainCache, a_.key.sizes());
   for (const Argument* cache : {&a_.key, &value_}) {
-    const bool tagged = call_.is_meta() || runtime::has_private_format(*cache);
+    const bool is_real = !call_.is_meta() && runtime::is_plain(*cache);  // Others have no format.
+    const bool tagged = !is_real || runtime::has_private_format(*cache);
     call_.refuse_unless(fractal_ && tagged, rules::kAtbAttentionFractalCache, cache->name,
                         " of shape ", cache->sizes(), tagged ? "" : " in ND");
   }
