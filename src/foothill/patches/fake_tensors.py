@@ -22,7 +22,7 @@ Args = Sequence[Any]
 Kwargs = dict[str, Any]
 
 # Foothill's operators meet their rules in their Meta kernels, and `prim` only reads attributes.
-_PASSED_BY = ("npu", "foothill", "prim")
+_PASSED_BY = ("npu", "atb", "foothill", "prim")
 # Composites that the npu replaces by one of its own.
 _OWN_COMPOSITES = (torch.ops.aten.empty_like.default, torch.ops.aten.index_put.default)
 
@@ -101,12 +101,12 @@ def tracing_by_the_rules(stock: Function) -> Function:
 
 def _with_lengths_on_device(op: OpOverload, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
     """Ascend's operators may take lengths in CPU tensors, a mixture that the mode would refuse."""
-    if op.namespace not in ("npu", "atb") or not args or not _is_on_npu(args[0]):
+    if op.namespace not in ("npu", "atb", "foothill") or not args or not _is_on_npu(args[0]):
         return args, kwargs
 
     def moved(value: Any) -> Any:
         is_on_host = isinstance(value, FakeTensor) and value.fake_device.type == "cpu"
-        if not is_on_host or value.dim() != 1 or value.dtype not in (torch.int32, torch.int64):
+        if not is_on_host or value.dim() == 0 or value.dtype not in (torch.int32, torch.int64):
             return value
         with _disable_current_modes():
             meta = torch.empty(value.shape, dtype=value.dtype, device="meta")

@@ -408,3 +408,16 @@ def test_graphs_take_new_lengths():
         batch.check(first)
         batch.check(second)
     assert found == []
+
+
+def test_compiled_code_keeps_lengths_on_the_host():
+    batch = Batch([1, 1], [40, 9])
+    arguments = batch.paged() | {"context_lens": lengths(batch.keys)}
+
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def decode():
+        out = torch.empty_like(arguments["query"])
+        torch_npu._npu_paged_attention(**arguments, out=out)
+        return out
+
+    batch.check(decode())
