@@ -42,7 +42,6 @@
 
 - name: rms_norm_quant_dtypes
   operators: npu_rms_norm_quant
-  chips: [310P, 310B, A2, A3, 950]
   when: $gamma.dtype != $x.dtype || $beta.dtype != $x.dtype
   says: gamma and beta must have the dtype of x
   fix: Cast them to it.
@@ -54,7 +53,6 @@
 
 - name: add_rms_norm_mx_requires_grad
   operators: npu_add_rms_norm_dynamic_mx_quant
-  chips: [950]
   when: $x1.requires_grad != $x2.requires_grad
   says: x1 and x2 must both require a gradient, or neither
   fix: Detach the one that does.
@@ -135,7 +133,6 @@
 
 - name: swiglu_quant_static_shapes
   operators: npu_swiglu_quant
-  chips: [A2, A3, 950]
   when: $quant_mode == 0 && !$offsets.has_shape_of($smooth_scales)
   says: with quant_mode 0, offsets must have the shape of smooth_scales
   fix: Pass zeros.
@@ -147,7 +144,6 @@
 
 - name: block_quant_min_scale
   operators: npu_dynamic_block_quant
-  chips: [A2, A3, 950]
   when: $min_scale > 0
   <<: &min_scale
     says: the manual's two pages for blocks disagree on how min_scale bounds the scale
@@ -159,7 +155,6 @@
 
 - name: grouped_block_quant_min_scale
   operators: npu_grouped_dynamic_block_quant
-  chips: [950]
   when: $min_scale > 0
   <<: *min_scale
   breaks: torch_npu.npu_grouped_dynamic_block_quant(h(2, 128), tensor([2], int32), min_scale=0.1)
@@ -168,7 +163,6 @@
 - name: grouped_block_quant_scale_rows
   <<: &grouped_blocks
     operators: npu_grouped_dynamic_block_quant
-    chips: [950]
     source: "manual: npu_grouped_dynamic_block_quant"
     keeps: *one_group
   when: $group_list.numel() > 1
@@ -189,6 +183,27 @@
   code: ERR00100
   evidence: manual
   breaks: torch_npu.npu_grouped_dynamic_block_quant(h(2, 128), tensor([2], int32), row_block_size=2)
+
+- name: quant_max_round_mode
+  operators: npu_quant_max
+  when: ($dst_dtype == 290) == ($round_mode.text == "rint")
+  says: round_mode must be 'rint' for float8, and 'round' or 'hybrid' for HiFloat8
+  code: ERR00100
+  evidence: manual
+  source: _op_plugin_docs.py
+  breaks: torch_npu.npu_quant_max(h(2, 4), f(1), dst_dtype=290)
+  keeps: torch_npu.npu_quant_max(h(2, 4), f(1), dst_dtype=290, round_mode="round")
+
+- name: group_quant_offset_dtype
+  operators: npu_group_quant
+  when: $offset.is_not($scale.dtype)
+  says: offset must have the dtype of scale
+  fix: Cast it.
+  code: ERR00100
+  evidence: manual
+  source: "manual: npu_group_quant"
+  breaks: torch_npu.npu_group_quant(h(2, 8), f(1, 8), tensor([2]), offset=h(1))
+  keeps: torch_npu.npu_group_quant(h(2, 8), f(1, 8), tensor([2]), offset=f(1))
 
 - name: rotate_quant_on_950
   <<: &rotate

@@ -2,7 +2,7 @@
 
 - name: quant_matmul_float16_scale
   operators: npu_quant_matmul
-  when: $scale.is(kFloat16)
+  when: $scale.is(kFloat16) && !$y_scale.given()
   says: scale must be float32, bfloat16 or int64
   fix: Use scale.float().
   code: ERR00100
@@ -120,6 +120,29 @@
     torch_npu.npu_quant_matmul(codes(2, 64, dtype=int32), codes(16, 64, dtype=int32).t(), f(2, 16),
     pertoken_scale=f(2, 1), output_dtype=float16)
 
+- name: quant_matmul_block_transposition
+  <<: *front_end
+  chips: [A2, A3, 950]
+  says: an operand and its scales for blocks must both be transposed views, or neither
+  fix: Store the scales as the operand is stored, and transpose both.
+  code: ERR01001
+  breaks: >-
+    torch_npu.npu_quant_matmul(codes(2, 256), codes(256, 256).t(), f(2, 2), pertoken_scale=f(2, 2),
+    output_dtype=bfloat16, group_sizes=[1, 128, 128])
+
+- name: quant_matmul_int4_offset
+  <<: *front_end
+  chips: [A2, A3, 950]
+  when: $x1.is(kInt8) && $x2.is(kInt32) && $scale.dim() == 2
+  says: >-
+    no manual describes int8 by int4, whose offset is taken to be 8 times the sum of each dequantised
+    column, as in grouped matmuls
+  fix: Compare a result with the card's.
+  evidence: inferred
+  breaks: >-
+    torch_npu.npu_quant_matmul(codes(2, 256), codes(256, 1, dtype=int32), packed_scales(8)[None],
+    offset=f(8), pertoken_scale=f(2, 1), output_dtype=float16)
+
 - name: quant_matmul_weight_format
   <<: *front_end
   chips: *before_950
@@ -193,7 +216,7 @@
     evidence: manual
     source: "manual: npu_weight_quant_batchmatmul"
     keeps: torch_npu.npu_weight_quant_batchmatmul(h(2, 64), codes(64, 16), h(16), h(16), bias=h(16))
-  when: $antiquant_scale.is_not(kInt64 | $x.dtype)
+  when: $antiquant_scale.is_not(kInt64 | kUInt8 | kFloat8E8m0 | $x.dtype)
   says: antiquant_scale must have the dtype of x, or be int64
   fix: Cast it.
   breaks: torch_npu.npu_weight_quant_batchmatmul(h(2, 64), codes(64, 16), f(16))

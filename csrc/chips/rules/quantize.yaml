@@ -4,7 +4,7 @@
 - name: npu_cast_narrow_formats
   operators: [npu_dtype_cast, _npu_dtype_cast]
   chips: &before_950 [910A, 310P, A2, 310B, A3]
-  says: a cast cannot read or give HiFloat8, float8, float4 or int4
+  says: a cast cannot read or give HiFloat8, float8, float6, float4 or int4
   fix: Convert on the CPU, or use a 950.
   code: ERR00100
   evidence: card
@@ -21,6 +21,17 @@
   source: CastKernelNpuOpApi.cpp
   breaks: torch_npu.npu_dtype_cast(codes(4, dtype=uint8), float32, torch_npu.int4)
   keeps: torch_npu.npu_dtype_cast(codes(4, dtype=uint8), float32, torch_npu.hifloat8)
+
+- name: npu_cast_float6
+  operators: npu_dtype_cast
+  chips: [950]
+  when: $dtype == 294 || $dtype == 295 || $input_dtype == 294 || $input_dtype == 295
+  says: no open source shows a cast of float6, which Foothill holds in the low six bits of a byte
+  fix: Use a float8 or float4 type.
+  evidence: inferred
+  source: CalcuOpUtil.cpp
+  breaks: torch_npu.npu_dtype_cast(f(4), 294)
+  keeps: torch_npu.npu_dtype_cast(f(4), torch_npu.hifloat8)
 
 - name: npu_cast_narrow_partner
   operators: npu_dtype_cast
@@ -320,6 +331,31 @@
   says: a value outside -8 to 7 silently keeps only its four lowest bits
   fix: Clamp the weight, or subtract 8 from unsigned codes.
   breaks: torch_npu.npu_convert_weight_to_int4pack(integers(8, 16, 8, 8, dtype=int32))
+
+- name: float4_pack_values
+  <<: *int4pack
+  chips: [950]
+  kind: defect
+  says: a float32 value that float4_e2m1 does not hold is silently truncated, or becomes 0
+  fix: Round the weight to float4 first.
+  breaks: torch_npu.npu_convert_weight_to_int4pack(f(8, 8))
+
+- name: weight_preprocess_transposed
+  operators: npu_weight_quant_preprocess
+  when: >-
+    $weight.stride(-1) != $weight.stride(-2) * $weight.size(-2) ||
+    $weight_scale.stride(-2) != $weight_scale.stride(-3) * $weight_scale.size(-3)
+  says: weight and weight_scale must be transposed views
+  fix: Store them with n first, and transpose them.
+  code: ERR01001
+  evidence: source
+  source: WeightQuantPreprocessKernelNpuOpApi.cpp
+  breaks: >-
+    torch_npu.npu_weight_quant_preprocess(codes(64, 8, dtype=uint8), codes(2, 8, 2, dtype=uint8),
+    292, 296, 293, x_scale_dtype=293)
+  keeps: >-
+    torch_npu.npu_weight_quant_preprocess(codes(8, 64, dtype=uint8).t(),
+    codes(8, 2, 2, dtype=uint8).transpose(0, 1), 292, 296, 293, x_scale_dtype=293)
 
 - name: int4pack_on_host
   <<: *int4pack

@@ -10,6 +10,7 @@
 namespace foothill::ops {
 
 inline constexpr int64_t kMxBlock = 32;
+inline constexpr int64_t kDualLevelBlock = 512;  // The values that share a float32 scale as well.
 inline constexpr int64_t kFloat4E2M1Number = 296;
 
 // How many blocks cover `size` values. The last may be short.

@@ -2,8 +2,7 @@
 #include <ATen/ops/zeros_like.h>
 
 #include "chips/rules/quantize.h"
-#include "ops/framework/buffers.h"
-#include "ops/framework/encoding.h"
+#include "ops/framework/block_scales.h"
 #include "ops/npu/quant/operators.h"
 
 namespace foothill::ops::quant {
@@ -14,15 +13,49 @@ bool is_foreign(const Encoding& encoding) {
   return encoding.is(Code::kHiFloat8) || encoding.is(Code::kInt4) || encoding.is_float4();
 }
 
+// A float6 type has the mantissa of a float8 type and the lowest of its exponents. So its codes are
+// those of value * unit in that type, with the sign in bit 5.
+struct Float6 {
+  at::ScalarType float8;
+  float unit;
+  float largest;
+};
+
+std::optional<Float6> float6_named(std::optional<int64_t> number) {
+  if (number == 294) return Float6{at::kFloat8_e5m2, 0x1p-12F, 28};     // float6_e3m2
+  if (number == 295) return Float6{at::kFloat8_e4m3fn, 0x1p-6F, 7.5F};  // float6_e2m3
+  return std::nullopt;
+}
+
+Tensor from_float6(const Call& call, const Tensor& codes, const Float6& type) {
+  call.check_dtype({"self", codes}, {at::kByte, at::kChar});
+  if (call.is_meta()) return call.empty(codes.sym_sizes(), at::kFloat);
+  const Tensor bytes = codes.view(at::kByte);
+  const Tensor widened = bytes.bitwise_and(31).add_(bytes.bitwise_and(32), 4);
+  return decoded(call, widened, encoding_of(type.float8)).div_(type.unit);
+}
+
+Tensor to_float6(const Call& call, const Tensor& values, const Float6& type) {
+  if (call.is_meta()) return call.empty(values.sym_sizes(), at::kByte);
+  const Tensor scaled = values.nan_to_num(0).clamp_(-type.largest, type.largest).mul_(type.unit);
+  const Tensor bytes = encoded(call, scaled, encoding_of(type.float8)).view(at::kByte);
+  return bytes.bitwise_and(31).add_(bytes.ge(128), 32);
+}
+
 struct Cast {
   Encoding from;
   Encoding to;
   int64_t dtype;  // The number that named `to`.
+  // Where one of these is present, float32 stands for it above.
+  std::optional<Float6> from_float6 = {};
+  std::optional<Float6> to_float6 = {};
 };
 
 Cast cast_of(const Call& call, const args::DtypeCast& a) {
-  return {encoding_in(call, a.self, "input_dtype", a.input_dtype),
-          encoding_named(call, "dtype", a.dtype), a.dtype};
+  const std::optional<Float6> from = float6_named(a.input_dtype);
+  const std::optional<Float6> to = float6_named(a.dtype);
+  return {from ? encoding_of(at::kFloat) : encoding_in(call, a.self, "input_dtype", a.input_dtype),
+          to ? encoding_of(at::kFloat) : encoding_named(call, "dtype", a.dtype), a.dtype, from, to};
 }
 
 Cast cast_of(const Call& call, const args::DtypeCastBackward& a) {
@@ -37,6 +70,8 @@ Cast cast_of(const args::PlainCast& a) {
 
 void check_cast(const Call& call, const Cast& cast) {
   const int64_t dtype = cast.dtype;
+  call.refuse_unless(!cast.from_float6 && !cast.to_float6, chips::rules::kNpuCastNarrowFormats,
+                     "float6");
   for (const Encoding& encoding : {cast.from, cast.to}) {
     call.refuse_unless(!encoding.is_float8() && !is_foreign(encoding),
                        chips::rules::kNpuCastNarrowFormats, encoding.name());
@@ -67,7 +102,9 @@ Tensor values_of(const Call& call, const Tensor& self, const Encoding& from,
 
 Tensor convert(const Call& call, const Tensor& self, const Cast& cast) {
   check_cast(call, cast);
-  Tensor values = values_of(call, self, cast.from, cast.to.storage);
+  Tensor values = cast.from_float6 ? from_float6(call, self, *cast.from_float6)
+                                   : values_of(call, self, cast.from, cast.to.storage);
+  if (cast.to_float6) return to_float6(call, values.to(at::kFloat), *cast.to_float6);
   if (!is_foreign(cast.to)) {
     return values.to(cast.to.storage, /*non_blocking=*/false, /*copy=*/!is_foreign(cast.from));
   }
@@ -82,8 +119,8 @@ Tensor convert(const Call& call, const Tensor& self, const Cast& cast) {
 // Codes, and bytes that are read as another dtype, have no derivative.
 Stack with_gradient_if_plain(const Call& call, const Tensor& self, const Cast& cast,
                              const Next& next) {
-  const bool plain =
-      !is_foreign(cast.from) && !is_foreign(cast.to) && cast.from.storage == self.scalar_type();
+  const bool plain = !is_foreign(cast.from) && !is_foreign(cast.to) && !cast.to_float6 &&
+                     cast.from.storage == self.scalar_type();
   if (plain || !needs_gradient(self)) return next.proceed();
   Stack arguments = next.arguments.vec();
   arguments[0] = self.detach();

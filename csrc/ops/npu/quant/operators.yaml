@@ -1,7 +1,7 @@
 - schema: npu_dtype_cast(Tensor self, int dtype, int? input_dtype=None) -> Tensor
   doc: >-
-    Tensor.to, always a copy, and on the 950 also to and from HiFloat8, float4 and int4. input_dtype
-    says how to read self's bytes. Only casts between PyTorch's own dtypes have a gradient.
+    Tensor.to, always a copy, and on the 950 also to and from HiFloat8, float6, float4 and int4.
+    input_dtype says how to read self's bytes. Only casts between PyTorch's own dtypes have a gradient.
   <<: &cast
     source: CastKernelNpuOpApi.cpp, CastKernelNpu.cpp
     evidence: source
@@ -107,6 +107,90 @@
   chips: [A2, A3, 950]
   sample: *grouped_rows
 
+- schema: >-
+    npu_group_quant(Tensor x, Tensor scale, Tensor group_index, *, Tensor? offset=None,
+    ScalarType? dst_dtype=None) -> Tensor
+  doc: >-
+    round(x * scale + offset). group_index has the row of x at which each row of scale ends, and
+    offset is one value.
+  source: "manual: npu_group_quant"
+  chips: [A2, A3]
+  generations: [aclnn]
+  dtypes: {x: floats, scale: floats, offset: floats}
+  sample: h(5, 16), f(2, 16), tensor([2, 5]), offset=f(1)
+
+- schema: >-
+    npu_quant_max(Tensor x, Tensor scale, *, str round_mode='rint', int dst_dtype=291,
+    Tensor? group_list=None) -> (Tensor, Tensor)
+  doc: >-
+    x * scale as an 8-bit float, and max |x|. With group_list, which has the ends of groups along the
+    first axis, each has its own scale and maximum.
+  source: _op_plugin_docs.py
+  chips: [950]
+  generations: [aclnn]
+  dtypes: {x: floats, scale: float32}
+  limits:
+    x: {rank: {max: 8}, code: acl}
+    group_list: {dtype: int64, size: {dims: [0], max: 384}, code: acl}
+  sample: {call: "h(5, 6), f(2), group_list=tensor([2, 5])", chip: 950}
+
+- schema: >-
+    atb::_npu_quantize_per_tensor(Tensor x, Tensor scale, Tensor zero_point, Tensor(a!) y) -> ()
+  doc: >-
+    y = round(x / scale) + zero_point, in int8. Both broadcast, and an empty zero_point counts as 0.
+  source: QuantPerTensorAtb.cpp, test_atb_quant_per_tensor.py
+  evidence: inferred
+  chips: [310P, A2, A3]
+  dtypes: {x: floats, scale: floats, zero_point: int8, y: int8}
+  function: quantize_per_tensor
+  arguments: QuantizePerTensor
+  sample: h(3, 16), positive(16, dtype=float16), codes(16), codes(3, 16)
+
+- schema: >-
+    npu_dequant_bias(Tensor x, Tensor weight_scale, Tensor? activation_scale, Tensor? bias, *,
+    ScalarType? output_dtype=None) -> Tensor
+  doc: >-
+    The output stage of npu_quant_matmul alone: (x + int32 bias) * weight_scale * activation_scale
+    + floating-point bias.
+  source: DequantBiasNpuOpApi.cpp, test_npu_dequant_bias.py
+  evidence: inferred
+  chips: [A2, A3]
+  generations: [aclnn]
+  format_aware: true
+  dtypes: {x: int32, weight_scale: floats, activation_scale: floats, bias: [int32, floats]}
+  sample: codes(3, 6, dtype=int32), f(6), f(3), f(6)
+
+- schema: >-
+    npu_ifmr(Tensor data, Tensor data_min, Tensor data_max, Tensor cumsum, float min_percentile,
+    float max_percentile, float search_start, float search_end, float search_step, bool with_offset)
+    -> (Tensor, Tensor)
+  doc: >-
+    The int8 scale and offset with the least squared error on data. The percentiles of its cumulative
+    histogram give a range, whose top is tried times each factor from search_start up to search_end.
+  source: IfmrKernelNpu.cpp, test_ifmr.py
+  evidence: source
+  generations: [aclop]
+  dtypes: {data: floats, data_min: floats, data_max: floats, cumsum: int32}
+  sample: >-
+    f(4, 6), tensor([-3], float32), tensor([3], float32), tensor([2, 12, 22, 24], int32), 0.99, 0.99,
+    0.7, 1.3, 0.25, True
+
+- schema: >-
+    npu_weight_quant_preprocess(Tensor weight, Tensor weight_scale, int x_dtype, int weight_dtype,
+    int weight_scale_dtype, Tensor? weight_offset=None, Tensor? bias=None, int? x_scale_dtype=None,
+    int? k_group_size=0) -> (Tensor, Tensor, Tensor, Tensor)
+  doc: >-
+    Copies of a transposed float4 weight, in FRACTAL_NZ_C0_16, and of its MX scales, offset and bias,
+    for a product with microscaled float8_e4m3fn.
+  source: WeightQuantPreprocessKernelNpuOpApi.cpp
+  evidence: source
+  chips: [950]
+  generations: [aclnn]
+  choices: {k_group_size: [0, 32]}
+  sample:
+    call: codes(32, 6, dtype=uint8), codes(1, 6, 2, dtype=uint8), 292, 296, 293, None, f(6), 293
+    lenient: true
+
 - schema: npu_trans_quant_param(Tensor scale, Tensor? offset=None, int? round_mode=0) -> Tensor
   doc: >-
     Packs each scale, cut to ten mantissa bits, and its offset into an int64. round_mode 0 truncates
@@ -120,7 +204,7 @@
 - schema: npu_convert_weight_to_int4pack(Tensor weight, int inner_k_tiles=0) -> Tensor
   doc: >-
     Packs eight values from -8 to 7 into each int32 of the last axis, the first lowest. A FRACTAL_NZ
-    weight stays so. Packing float32 into float4 is not implemented.
+    weight stays so. A float32 weight holds values of float4_e2m1, and is packed into float32.
   source: ConvertWeightToINT4PackKernelNpuOpApi.cpp
   evidence: source
   generations: [aclnn]
@@ -128,52 +212,6 @@
   dtypes: {weight: [int32, float32]}
   tuning_only: [inner_k_tiles]
   sample: codes(5, 16, dtype=int32)
-
-- schema: >-
-    npu_quant_matmul(Tensor x1, Tensor x2, Tensor scale, *, Tensor? offset=None,
-    Tensor? pertoken_scale=None, Tensor? bias=None, int? output_dtype=None, int? x1_dtype=None,
-    int? x2_dtype=None, int? pertoken_scale_dtype=None, int? scale_dtype=None,
-    int[]? group_sizes=None, Tensor? y_scale=None) -> Tensor
-  doc: >-
-    (x1 @ x2 + int32 bias) * scale * pertoken_scale + offset + floating-point bias, for int8, packed
-    int4 or 8-bit floats.
-  source: "manual: npu_quant_matmul"
-  <<: *static
-  generations: [aclnn]
-  format_aware: true
-  dtypes: {offset: floats, pertoken_scale: floats, bias: [int32, floats]}
-  limits: {x1: &operand {rank: {max: 6}, code: acl}, x2: *operand}
-  unimplemented: [pertoken_scale_dtype, scale_dtype, y_scale]
-  sample:
-    - codes(2, 5, 32), codes(32, 6), positive(6) / 8, offset=f(6), bias=codes(6, dtype=int32)
-    - codes(5, 32), codes(32, 6), f(6), pertoken_scale=f(5), bias=f(6), output_dtype=bfloat16
-    - codes(5, 4, dtype=int32), codes(32, 2, dtype=int32), f(16), output_dtype=float16
-
-- schema: >-
-    npu_weight_quant_batchmatmul(Tensor x, Tensor weight, Tensor antiquant_scale,
-    Tensor? antiquant_offset=None, Tensor? quant_scale=None, Tensor? quant_offset=None,
-    Tensor? bias=None, int antiquant_group_size=0, int inner_precise=0, int? weight_dtype=None)
-    -> Tensor
-  doc: >-
-    x @ ((weight + antiquant_offset) * antiquant_scale) + bias, requantised to int8 if quant_scale is
-    given.
-  source: "manual: npu_weight_quant_batchmatmul"
-  <<: *static
-  generations: [aclnn]
-  format_aware: true
-  dtypes:
-    x: floats
-    antiquant_scale: [floats, int64]
-    antiquant_offset: [floats, int32]
-    quant_scale: [float32, int64]
-    quant_offset: float32
-    bias: floats
-  choices: {inner_precise: [0, 1]}
-  limits: {x: {dtype: halves, empty: false, size: {dims: [-1], max: 65535}, code: acl}}
-  tuning_only: [inner_precise]
-  sample:
-    - h(5, 64), codes(64, 6), h(2, 6), h(2, 6), bias=h(6), antiquant_group_size=32
-    - h(5, 64), codes(64, 2, dtype=int32), h(16), None, f(16), f(16)
 
 - schema: >-
     npu_quant_conv2d(Tensor input, Tensor weight, Tensor scale, int[2] strides=1, int[2] pads=0,

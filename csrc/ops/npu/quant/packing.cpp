@@ -1,10 +1,9 @@
-// Scales and int4 weights, packed as the quantised products take them.
+// Scales and four-bit weights, packed as the quantised products take them.
 #include <ATen/ops/aminmax.h>
 
 #include "chips/rules/quantize.h"
 #include "kernels/quantize/packed_scale.h"
-#include "ops/framework/buffers.h"
-#include "ops/framework/encoding.h"
+#include "ops/framework/block_scales.h"
 #include "ops/framework/scales.h"
 #include "ops/npu/quant/operators.h"
 #include "runtime/memory/layout.h"
@@ -37,6 +36,22 @@ runtime::Format packed_format(runtime::Format format) {
   return format == kFractalNzC032 ? kFractalNzC04 : kFractalNz;
 }
 
+// The card keeps the four lowest bits.
+Tensor int4_values(const Call& call, const Tensor& weight) {
+  const auto [least, most] = at::aminmax(weight);
+  if (least.item<int>() >= -8 && most.item<int>() <= 7) return weight.to(at::kBFloat16);
+  call.record(chips::rules::kInt4PackRange);
+  return weight.bitwise_and(15).bitwise_xor(8).sub(8).to(at::kBFloat16);
+}
+
+// The card cuts each value to one mantissa bit, and takes 0 for what float4 still does not hold.
+Tensor float4_values(const Call& call, const Tensor& weight, const Encoding& float4) {
+  const Tensor cut = weight.contiguous().view(at::kInt).bitwise_and(-0x400000).view(at::kFloat);
+  Tensor values = cut.masked_fill(decoded(call, encoded(call, cut, float4), float4).ne(cut), 0);
+  if (!values.equal(weight)) call.record(chips::rules::kFloat4PackValues);
+  return values;
+}
+
 }  // namespace
 
 Tensor trans_quant_param(const Call& call, const args::TransQuantParam& a) {
@@ -59,25 +74,45 @@ Tensor trans_quant_param(const Call& call, const args::TransQuantParam& a) {
 Tensor convert_weight_to_int4pack(const Call& call, const args::ConvertWeightToInt4Pack& a) {
   call.check(a.weight.dim() == 2 || a.weight.dim() == 3, kOpsParam,
              "weight must be 2-D or 3-D, but has shape ", a.weight.sym_sizes());
-  if (a.weight.is_floating_point()) {
-    call.require(chips::kNarrowFloats);
-    runtime::not_implemented("npu_convert_weight_to_int4pack for float4 values in float32");
-  }
-  Tensor packed = call.empty(packed_sizes(call, a.weight.sym_sizes(), kPackedInt4), at::kInt);
+  const bool float4 = a.weight.is_floating_point();
+  const Encoding to = float4 ? Encoding{at::kFloat, Code::kE2M1} : kPackedInt4;
+  if (float4) require_encoding(call, to);
+  Tensor packed = empty_codes(call, a.weight.sym_sizes(), to);
   if (call.is_meta() || packed.numel() == 0) return packed;
 
-  const auto [least, most] = at::aminmax(a.weight);
-  Tensor nibbles = a.weight;
-  if (least.item<int>() < -8 || most.item<int>() > 7) {
-    call.record(chips::rules::kInt4PackRange);
-    nibbles = nibbles.bitwise_and(15).bitwise_xor(8).sub(8);
-  }
   if (const runtime::Format format = runtime::format_of(a.weight); chips::is_nz(format)) {
     runtime::request_format(packed, packed_format(format), /*keep=*/true);
   }
-  const Tensor values = nibbles.to(at::kBFloat16).contiguous();
-  kernels::encode(read(values), write_codes(packed, kPackedInt4), values.numel(), torch_threads());
+  const Tensor values =
+      (float4 ? float4_values(call, a.weight, to) : int4_values(call, a.weight)).contiguous();
+  kernels::encode(read(values), write_codes(packed, to), values.numel(), torch_threads());
   return packed;
+}
+
+FourTensors weight_quant_preprocess(const Call& call, const args::WeightQuantPreprocess& a) {
+  const auto is_mx = [&](std::string_view name, std::optional<int64_t> number) {
+    return number && encoding_named(call, name, *number).storage == at::kFloat8_e8m0fnu;
+  };
+  call.check(encoding_named(call, "x_dtype", a.x_dtype).is(Code::kE4M3) &&
+                 encoding_in(call, a.weight, "weight_dtype", a.weight_dtype).is(Code::kE2M1) &&
+                 is_mx("x_scale_dtype", a.x_scale_dtype) &&
+                 holds_mx_scales(call, a.weight_scale, "weight_scale_dtype", a.weight_scale_dtype),
+             kOpsParam, "Unsupported data flow combination. x_dtype must be float8_e4m3fn, ",
+             "weight_dtype float4_e2m1fn_x2, and both scales float8_e8m0fnu");
+  call.check(
+      (a.weight.dim() == 2 || a.weight.dim() == 3) && a.weight_scale.dim() == a.weight.dim() + 1,
+      kOpsParam,
+      "weight must be 2-D or 3-D, and weight_scale have one more dimension, but "
+      "their shapes are ",
+      a.weight.sym_sizes(), " and ", a.weight_scale.sym_sizes());
+  const auto copy_of = [&](const Tensor& tensor) {
+    return tensor.defined() ? call.empty_like(tensor).copy_(tensor) : Tensor();
+  };
+  const Tensor weight = copy_of(a.weight.mT());
+  if (!call.is_meta())
+    runtime::request_format(weight, runtime::Format::kFractalNzC016, /*keep=*/true);
+  return {weight.mT(), copy_of(a.weight_scale.transpose(-3, -2)).transpose(-3, -2),
+          copy_of(a.weight_offset), copy_of(a.bias)};
 }
 
 }  // namespace foothill::ops::quant

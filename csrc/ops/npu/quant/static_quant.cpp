@@ -6,7 +6,9 @@
 #include "chips/rules/quantize.h"
 #include "kernels/quantize/quantize.h"
 #include "ops/framework/buffers.h"
+#include "ops/framework/float32_array.h"
 #include "ops/framework/quantizers.h"
+#include "ops/framework/row_groups.h"
 #include "ops/framework/scales.h"
 #include "ops/npu/quant/operators.h"
 #include "runtime/memory/layout.h"
@@ -86,6 +88,88 @@ Tensor quantize(const Call& call, const args::Quantize& a) {
                     a.div_mode ? kernels::Scaling::kDivide : kernels::Scaling::kMultiply,
                     write_codes(y, to), x.numel(), torch_threads());
   return y;
+}
+
+Tensor group_quant(const Call& call, const args::GroupQuant& a) {
+  call.check(a.x.dim() == 2, kOpsParam, "x must be 2-D, but has shape ", a.x.sym_sizes());
+  call.check_shape(a.scale, {RowGroups::count_in(call, a.group_index), a.x.sym_size(1)});
+  if (a.offset.defined()) call.check_shape(a.offset, {1});
+  const Encoding to = encoding_of(a.dst_dtype.value_or(at::kChar));
+  call.check(to == kInt8 || to == kPackedInt4, kOpsType,
+             "dst_dtype must be int8 or quint4x2, but got ", to.name());
+  Tensor y = empty_codes(call, a.x.sym_sizes(), to);
+  if (call.is_meta() || y.numel() == 0) return y;
+
+  const RowGroups groups(call, a.group_index, a.x.size(0), RowGroups::kAllEnds);
+  const Tensor x = a.x.contiguous();
+  const int64_t columns = x.size(1);
+  const Float32Array scale(a.scale);
+  const std::vector<float> offset = floats_of(a.offset, columns);
+  for (int64_t group = 0; group < groups.count(); ++group) {
+    const int64_t first = groups.begin(group) * columns;
+    kernels::quantize(read(x) + first,
+                      {scale.data() + group * columns, data_or_null(offset), columns},
+                      Scaling::kMultiply, write_codes(y, to) + first,
+                      groups.end(group) * columns - first, torch_threads());
+  }
+  return y;
+}
+
+TwoTensors quant_max(const Call& call, const args::QuantMax& a) {
+  const Encoding to = target_named(call, "dst_dtype", a.dst_dtype);
+  call.check(to.is_float8(), kOpsType, "dst_dtype must be an 8-bit float, but got ", to.name());
+  const Rounding rounding = rounding_named(call, a.round_mode, to);
+  // The card does not read a list of one group.
+  const c10::SymInt count = RowGroups::count_in(call, a.group_list).max(1);
+  const Argument list(a.group_list.name, count == 1 ? Tensor() : Tensor(a.group_list));
+  call.check_shape(a.scale, {count});
+  const Tensor y = empty_codes(call, a.x.sym_sizes(), to);
+  const Tensor maxima = call.empty(a.scale.sym_sizes(), a.x.scalar_type());
+  if (call.is_meta()) return {y, maxima};
+
+  const Tensor x = a.x.dim() == 0 ? a.x.view(1) : a.x.contiguous();
+  const RowGroups groups(call, list, x.size(0), RowGroups::kAllEnds);
+  const std::vector<float> scales = floats_of(a.scale, groups.count());
+  maxima.zero_();
+  for (int64_t group = 0; group < groups.count(); ++group) {
+    const Tensor part = groups.slice(x, group);
+    if (part.numel() == 0) continue;
+    maxima[group].copy_(part.abs().max());
+    kernels::quantize(read(part), {&scales[group]}, Scaling::kMultiply,
+                      write_codes(y, to) + groups.begin(group) * (x.numel() / x.size(0)),
+                      part.numel(), torch_threads(), rounding);
+  }
+  return {y, maxima};
+}
+
+void quantize_per_tensor(const Call& call, const args::QuantizePerTensor& a) {
+  const bool shifts = a.zero_point.sym_numel() != 0;
+  call.check_broadcasts(a.scale, a.x.sym_sizes());
+  if (shifts) call.check_broadcasts(a.zero_point, a.x.sym_sizes());
+  call.check_shape(a.y, a.x.sym_sizes());
+  if (call.is_meta()) return;
+  const Tensor steps = a.x.to(at::kFloat).div(a.scale.to(at::kFloat)).round_();
+  a.y.copy_(encoded(call, shifts ? steps.add_(a.zero_point) : steps, kInt8));
+}
+
+Tensor dequant_bias(const Call& call, const args::DequantBias& a) {
+  const at::ScalarType dtype = a.output_dtype.value_or(at::kHalf);
+  call.check(dtype == at::kHalf || dtype == at::kBFloat16, kOpsParam,
+             "output_dtype must be float16 or bfloat16, but got ", dtype_name(dtype));
+  call.require_arithmetic(dtype);
+  call.check(a.x.dim() == 2, kOpsParam, "x must be 2-D, but has shape ", a.x.sym_sizes());
+  call.check_shape(a.weight_scale, {a.x.sym_size(1)});
+  if (a.activation_scale.defined()) call.check_shape(a.activation_scale, {a.x.sym_size(0)});
+  if (a.bias.defined()) call.check_shape(a.bias, {a.x.sym_size(1)});
+  Tensor y = call.empty(a.x.sym_sizes(), dtype);
+  if (call.is_meta()) return y;
+
+  const bool integer_bias = a.bias.defined() && !a.bias.is_floating_point();
+  const Tensor values = (integer_bias ? a.x.add(a.bias) : Tensor(a.x)).to(at::kFloat);
+  values.mul_(a.weight_scale);
+  if (a.activation_scale.defined()) values.mul_(a.activation_scale.unsqueeze(1));
+  if (a.bias.defined() && !integer_bias) values.add_(a.bias);
+  return y.copy_(values);
 }
 
 Tensor anti_quant(const Call& call, const args::AntiQuant& a) {

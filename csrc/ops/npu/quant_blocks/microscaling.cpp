@@ -72,18 +72,17 @@ ThreeTensors dynamic_block_mx_quant(const Call& call, const args::DynamicBlockMx
 }
 
 ThreeTensors dynamic_dual_level_mx_quant(const Call& call, const args::DynamicDualLevelMxQuant& a) {
-  constexpr int64_t kOuterBlock = 512;
   check_rank(call, a.input, 1);
   const Microscaling how = microscaling_of(call, kFloat4E2M1Number, a.round_mode, 0);
   c10::SymDimVector sizes(a.input.sym_sizes());
-  sizes.back() = blocks_in(sizes.back(), kOuterBlock);
+  sizes.back() = blocks_in(sizes.back(), kDualLevelBlock);
   const Tensor outer = call.empty(sizes, at::kFloat);
   Tensor values = a.input;
   if (!call.is_meta()) {
-    const Tensor maxima = block_maxima(call, values.unsqueeze(-2), {1, kOuterBlock});
+    const Tensor maxima = block_maxima(call, values.unsqueeze(-2), {1, kDualLevelBlock});
     outer.copy_(maxima.squeeze(-2) / largest(Code::kE2M1));
     const Tensor divisors = outer.masked_fill(outer == 0, 1);
-    values = rounded_like(values / spread(divisors, -1, kOuterBlock, values.size(-1)), a.input);
+    values = rounded_like(values / spread(divisors, -1, kDualLevelBlock, values.size(-1)), a.input);
   }
   const auto [y, inner] = mx_quantized(call, values, -1, how);
   return {y, outer, inner};

@@ -186,7 +186,6 @@ def test_compiles_with_symbolic_sizes():
         ({"output_dtype": torch.uint8}, "cannot give uint8"),
         ({"x1": torch.ones(2, 8)}, "x1 must be int8"),
         ({"x1": integers(8)}, "at least 2 dimensions"),
-        ({"x2": integers(8, 2).int()}, "does not implement npu_quant_matmul of int8 by int4"),
         ({"x1": integers(2, 7)}, "cannot multiply rows of 7"),
         ({"x1": integers(2, 2, 8), "x2": integers(3, 8, 6)}, "do not broadcast"),
         ({"x1": integers(1, 65536), "x2": integers(65536, 6)}, "65535"),
@@ -194,7 +193,7 @@ def test_compiles_with_symbolic_sizes():
         ({"bias": integers(2, 1, 6).int()}, r"bias must have shape \[6\]"),
         ({"pertoken_scale": torch.ones(3), "output_dtype": torch.float16}, r"shape \[2\]"),
         ({"group_sizes": [1, 2]}, "three sizes"),
-        ({"y_scale": torch.ones(6)}, "does not implement"),
+        ({"y_scale": torch.ones(6).long()}, "needs a float4 x2"),
     ],
 )
 def test_matmul_refusals(changes, message):

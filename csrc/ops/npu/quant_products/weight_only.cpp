@@ -6,11 +6,11 @@
 #include "kernels/quantize/packed_scale.h"
 #include "kernels/quantize/quantize.h"
 #include "ops/framework/buffers.h"
-#include "ops/framework/quantized_weight.h"
+#include "ops/framework/scaled_matmul.h"
 #include "ops/framework/scales.h"
-#include "ops/npu/quant/operators.h"
+#include "ops/npu/quant_products/operators.h"
 
-namespace foothill::ops::quant {
+namespace foothill::ops::quant_products {
 namespace {
 
 void check_per_column(const Call& call, const Argument& tensor, const c10::SymInt& n,
@@ -27,6 +27,10 @@ void check_antiquant(const Call& call, const args::WeightQuantBatchmatmul& a,
   const Argument& offset = a.antiquant_offset;
   const int64_t group_size = a.antiquant_group_size;
   const c10::SymInt k = a.x.sym_size(-1);
+  call.check_dtype(
+      scale, {at::kFloat, at::kHalf, at::kBFloat16, at::kLong, at::kByte, at::kFloat8_e8m0fnu});
+  if (scale.itemsize() == 1) call.require(chips::kNarrowFloats);
+  call.require_arithmetic(scale.scalar_type());
   call.check(group_size >= 0, kOpsValue, "antiquant_group_size must not be negative, but got ",
              group_size);
   if (group_size == 0) {
@@ -76,15 +80,17 @@ void check_batches(const Call& call, const Tensor& x, const Tensor& weight) {
              " and ", x.sym_sizes());
 }
 
-void multiply_by_weight(const args::WeightQuantBatchmatmul& a, const QuantizedWeight& weight,
-                        Code code, const Tensor& product) {
+void multiply_by_weight(const Call& call, const args::WeightQuantBatchmatmul& a,
+                        const QuantizedWeight& weight, Code code, const Tensor& product) {
   const int64_t k = a.x.size(-1);
   const int64_t n = product.size(-1);
   // With one weight, the batches are just more rows.
   const int64_t m = a.weight.dim() == 2 ? product.numel() / n : a.x.size(-2);
   const Tensor x = a.x.dim() == 2 ? Tensor(a.x) : a.x.flatten(0, -2);
   const auto packed = weight.packed(QuantizedWeight::Use::kWeightOnly);
-  const GroupRows scale(a.antiquant_scale, n);
+  const bool microscaled = a.antiquant_scale.itemsize() == 1;
+  const GroupRows scale(
+      microscaled ? scale_values(call, a.antiquant_scale) : Tensor(a.antiquant_scale), n);
   const GroupRows offset(a.antiquant_offset, n);
   const Tensor bias = dense(a.bias);
   const kernels::Output output = write(product);
@@ -122,7 +128,7 @@ void requantize(const args::WeightQuantBatchmatmul& a, const Tensor& product, co
 
 Tensor weight_quant_batchmatmul(const Call& call, const args::WeightQuantBatchmatmul& a) {
   check_batches(call, a.x, a.weight);
-  const Encoding encoding = operand_encoding(call, a.weight, "weight_dtype", a.weight_dtype);
+  const Encoding encoding = weight_encoding(call, a.weight, "weight_dtype", a.weight_dtype);
   const QuantizedWeight weight(call, a.weight, encoding, a.x.sym_size(-1));
   call.refuse_unless(weight.n() > 0 && weight.n() <= 65535, chips::rules::kWeightOnlyColumns,
                      weight.n());
@@ -135,9 +141,9 @@ Tensor weight_quant_batchmatmul(const Call& call, const args::WeightQuantBatchma
   if (call.is_meta() || y.numel() == 0) return y;
 
   const Tensor product = requantizes ? call.empty(sizes, at::kFloat) : y;
-  multiply_by_weight(a, weight, encoding.quantized_code(), product);
+  multiply_by_weight(call, a, weight, encoding.quantized_code(), product);
   if (requantizes) requantize(a, product, y);
   return y;
 }
 
-}  // namespace foothill::ops::quant
+}  // namespace foothill::ops::quant_products
