@@ -144,10 +144,9 @@ class Sampler {
     tap.right = x - std::floor(x);
     tap.down = y - std::floor(y);
     tap.pixels.fill(-1);
-    if (!(x > -1 && y > -1 && x < static_cast<float>(input_[3]) &&
-          y < static_cast<float>(input_[2]))) {
-      return tap;
-    }
+    const bool is_near = x > -1 && y > -1 && x < static_cast<float>(input_[3]) &&
+                         y < static_cast<float>(input_[2]);  // NaN is not.
+    if (!is_near) return tap;
     for (int64_t i = 0; i < 4; ++i) {
       const int64_t r = static_cast<int64_t>(std::floor(y)) + i / 2;
       const int64_t c = static_cast<int64_t>(std::floor(x)) + i % 2;
