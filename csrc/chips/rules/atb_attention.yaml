@@ -216,6 +216,19 @@
     k = h(1, 128, 1, 16); torch_npu.atb.npu_self_attention_prefix_encoder(h(2, 1, 16), k, k,
     tensor([[0, 0]], int32), [2], [130], 1, 1.0, 1)
 
+- name: atb_attention_prefix_cache
+  <<: *atb
+  operators: [_npu_flash_attention_qlens, _npu_flash_attention_prefix_v2]
+  says: >-
+    after a prefix, both caches need blocks of 128 and one head size, which is a multiple of 16 and
+    at most 128
+  breaks: >-
+    k = h(1, 64, 1, 16); torch_npu.atb._npu_flash_attention_prefix_v2(h(2, 1, 16), k, k,
+    tensor([[0]], int32), h(128, 128).triu(1), [2], [2], num_heads=1, out=h(2, 1, 16))
+  keeps: >-
+    k = h(1, 128, 1, 16); torch_npu.atb._npu_flash_attention_prefix_v2(h(2, 1, 16), k, k,
+    tensor([[0]], int32), h(128, 128).triu(1), [2], [2], num_heads=1, out=h(2, 1, 16))
+
 - name: atb_latent_attention_sizes
   <<: *atb
   operators: npu_multi_head_latent_attention

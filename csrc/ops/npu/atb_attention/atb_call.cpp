@@ -149,7 +149,7 @@ void AtbCall::check_limits() const {
   if (!paged_) return;
   call_.refuse_unless(block_size_ % 16 == 0 && block_size_ <= (widest > 256 ? 128 : 256),
                       rules::kAtbAttentionBlockSize, block_size_, " with a head size of ", widest);
-  call_.refuse_unless(block_size_ <= 128 * 128 / widest, rules::kAtbAttentionEarlyBlockArea,
+  call_.refuse_unless(block_size_ <= kBlockArea / widest, rules::kAtbAttentionEarlyBlockArea,
                       block_size_, " and ", widest);
   call_.refuse_unless(!fractal_, rules::kAtbAttentionPlainCache, a_.key.sizes());
   for (const Argument* cache : {&a_.key, &value_}) {

@@ -18,7 +18,8 @@ namespace rules = chips::rules;
 inline constexpr chips::Capability kFractalCaches{"ATB's caches and masks in FRACTAL_NZ",
                                                   chips::k910A | chips::k310P,
                                                   {chips::Evidence::kManual, "_atb_api_docs.py"}};
-inline constexpr int64_t kStripWidth = 16;  // Of FRACTAL_NZ, in halves.
+inline constexpr int64_t kStripWidth = 16;    // Of FRACTAL_NZ, in halves.
+inline constexpr int64_t kBlockArea = 16384;  // Tokens times features, in some kernels.
 
 // One for each sequence.
 struct Lengths {

@@ -43,7 +43,7 @@ AtbCall latent_call(const Call& call, const args::Atb& a) {
                " must be given with cache_mode int8_nzcache, and only then");
     if (is_int8) call.check_shape(*scale, {a.num_heads});
   }
-  call.refuse_unless(atb.block_size() <= 128 && !(is_int8 && a.num_heads == 128),
+  call.refuse_unless(atb.block_size() <= 128 && (!is_int8 || a.num_heads != 128),
                      rules::kAtbLatentAttentionSizes, a.num_heads, " heads and blocks of ",
                      atb.block_size());
   return atb;

@@ -124,9 +124,12 @@
     dtypes: {<<: *paged_dtypes, mask: floats, seq_len: int32}
     on_cpu: [context_lens, seq_len]
     rename: &chunk_names {<<: *paged_names, seq_len: query_lens}
-  sample: >-
-    h(7, 4, 32), h(5, 16, 1, 32), h(5, 16, 1, 32), integers(0, 5, 2, 3, dtype=int32),
-    tensor([40, 9], int32), h(7, 40), tensor([1, 6], int32), 1, 4, 0.2, h(7, 4, 32)
+  sample:
+    call: >-
+      h(7, 4, 48), h(5, 3, 32, 16), h(5, 3, 32, 16), integers(0, 5, 2, 6, dtype=int32),
+      tensor([40, 9], int32), h(1, 3, 16, 16), tensor([1, 6], int32), 1, 4, 0.2, h(7, 4, 48)
+    chip: 310P
+    lenient: true  # A sample's tensors are all in ND.
 
 - schema: >-
     atb::_npu_paged_attention_splitfuse_v2(Tensor query, Tensor key_cache, Tensor value_cache,
@@ -236,7 +239,6 @@
   limits:
     <<: *halves
     kernel_type: {value: 1, <<: &documented {evidence: manual, source: _atb_api_docs.py}}
-    key_cache: {size: {dims: [1], min: 128, max: 128}, <<: *documented}
   tuning_only: [kernel_type]
   rename: {<<: *cache_names, seq_len: query_list, context_lens: key_list}
   sample: >-

@@ -18,7 +18,7 @@ void decode_from_pages(const Call& call, const args::Atb& a, AtbCall& atb) {
 void refuse_large_blocks(const Call& call, const AtbCall& atb) {
   const int64_t key = atb.attention.features;
   const int64_t value = atb.attention.value_features;
-  call.refuse_unless(key == value && key <= 256 && atb.block_size() <= 128 * 128 / key,
+  call.refuse_unless(key == value && key <= 256 && atb.block_size() <= kBlockArea / key,
                      rules::kAtbAttentionBlockArea, "head sizes ", key, " and ", value,
                      " in blocks of ", atb.block_size());
 }

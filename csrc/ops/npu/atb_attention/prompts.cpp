@@ -60,6 +60,10 @@ void follow_prefixes(const Call& call, const args::Atb& a, AtbCall& atb, int64_t
 void attend_after_prefixes(const Call& call, const args::Atb& a, int64_t mask_type) {
   if (!call.has_known_sizes()) return;
   AtbCall atb(call, a);
+  const int64_t features = atb.attention.features;
+  call.refuse_unless(atb.block_size() == 128 && features <= 128 && features % 16 == 0 &&
+                         atb.attention.value_features == features,
+                     rules::kAtbAttentionPrefixCache, a.key.sizes(), " and ", a.value.sizes());
   if (!call.is_meta()) follow_prefixes(call, a, atb, mask_type);
   atb.check_output(a.out);
   if (!call.is_meta()) atb.run(a.out);

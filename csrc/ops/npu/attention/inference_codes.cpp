@@ -70,6 +70,8 @@ void InferenceCodes::check() const {
   call_.check(!has_own || !shares_scales(), kOpsParam,
               "antiquant_scale and antiquant_offset cannot be given with those of ",
               key_has_own ? "key" : "value", " alone");
+  call_.check(a_.antiquant_mode == kByChannel || a_.antiquant_mode == kByToken, kOpsValue,
+              "antiquant_mode must be 0 or 1, but got ", a_.antiquant_mode);
   check_product_scales();
   check_query();
   if (!scales_products()) {
