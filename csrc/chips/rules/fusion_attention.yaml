@@ -335,3 +335,18 @@
     torch_npu.npu_fusion_attention_v3.out(q, q, q, 1, "TND", actual_seq_qlen=n, actual_seq_kvlen=n,
     sink=f(1), out=out)
   keeps: *workspace
+
+- name: quant_fusion_attention_needs_hifloat8
+  operators: npu_quant_fusion_attention
+  chips: [950]
+  when: $query_dtype.integer() != 290
+  says: query_dtype must be provided and shall only be set to hifloat8
+  code: ERR01001
+  evidence: source
+  source: FlashAttentionV2KernelNpuOpApi.cpp
+  breaks: >-
+    q = f(1, 2, 1, 8, dtype=float8_e4m3fn); s = positive(1, 1, 1, 1);
+    torch_npu.npu_quant_fusion_attention(q, q, q, 1, "BSND", d_scale_q=s, d_scale_k=s, d_scale_v=s)
+  keeps: >-
+    q = codes(1, 2, 1, 8, dtype=uint8); s = positive(1, 1, 1, 1); torch_npu.npu_quant_fusion_attention(
+    q, q, q, 1, "BSND", d_scale_q=s, d_scale_k=s, d_scale_v=s, query_dtype=torch_npu.hifloat8)

@@ -55,5 +55,39 @@ def assert_rounded(actual, exact):
     assert_close(actual.cpu().double(), exact, rtol=torch.finfo(actual.dtype).eps / 2, atol=2e-5)
 
 
+def assert_same_with_gradients(ours, exact, tensors):
+    """Two functions of the tensors: one on the device, and one in float64."""
+    results = []
+    for function, move in [(ours, torch.Tensor.npu), (exact, torch.Tensor.double)]:
+        leaves = [move(t).requires_grad_() for t in tensors]
+        output = function(*leaves)
+        dy = move(torch.arange(output.numel()).sin().view(output.shape))
+        results.append(
+            [t.cpu().double() for t in (output, *torch.autograd.grad(output, leaves, dy))]
+        )
+    assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def ints(values):
+    return torch.tensor(values, dtype=torch.int32)
+
+
+def unselected(lists, block, keys, heads):
+    """[heads, queries, keys], from the blocks in [queries, key heads, entries]."""
+    selected = (lists[..., None] == torch.arange(keys) // block).any(-2)
+    return ~selected.transpose(0, 1).repeat_interleave(heads // lists.shape[1], 0)
+
+
+def paged(padded, size, lengths):
+    """A strided cache on the device, with the pages of [B, S, ...] in reverse, and its table."""
+    count = -(-padded.shape[1] // size)
+    rows = torch.arange(count * size).clamp(max=padded.shape[1] - 1)
+    pages = padded.view(torch.uint8 if padded.itemsize == 1 else padded.dtype)[:, rows]
+    pages = pages.unflatten(1, (count, size)).flatten(0, 1).flip(0)
+    table = torch.arange(len(pages), dtype=torch.int32).flip(0).view(-1, count)
+    table[torch.arange(count) * size >= torch.tensor(lengths)[:, None]] = -1
+    return torch.stack([pages, pages], 1).view(padded.dtype).npu()[:, 0], table.npu()
+
+
 def on_meta(values):
     return tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), values)

@@ -3,24 +3,18 @@
 import pytest
 import torch
 import torch_npu
-from ops.npu.attention_support import attention, compressed_mask, outside_band, pack, to_layout
+from ops.npu.attention_support import (
+    assert_same_with_gradients,
+    attention,
+    compressed_mask,
+    outside_band,
+    pack,
+    to_layout,
+)
 from support import capture, findings, use_chip
 from torch.testing import assert_close
 
 second, third = torch_npu.npu_fusion_attention_v2, torch_npu.npu_fusion_attention_v3
-
-
-def assert_same_with_gradients(ours, exact, tensors):
-    """Two functions of the tensors: one on the device, and one in float64."""
-    results = []
-    for function, move in [(ours, torch.Tensor.npu), (exact, torch.Tensor.double)]:
-        leaves = [move(t).requires_grad_() for t in tensors]
-        output = function(*leaves)
-        dy = move(torch.arange(output.numel()).sin().view(output.shape))
-        results.append(
-            [t.cpu().double() for t in (output, *torch.autograd.grad(output, leaves, dy))]
-        )
-    assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("layout", ["BSH", "SBH", "BSND", "BNSD"])
@@ -141,3 +135,55 @@ def test_a_graph_takes_new_lengths_for_forward_and_backward():
             expected = [exact, *torch.autograd.grad(exact.square().sum(), wide)]
             assert_close([t.cpu().double() for t in results], expected, rtol=1e-4, atol=1e-4)
     assert not [finding for finding in found if finding.kind.value != "sync"]
+
+
+def in_hifloat8(values):
+    """The codes, and the values that they stand for."""
+    codes = torch_npu.npu_dtype_cast(values.float().npu(), torch_npu.hifloat8)
+    back = torch_npu.npu_dtype_cast(codes, torch.float32, torch_npu.hifloat8)
+    return codes, back.cpu().double()
+
+
+@pytest.mark.parametrize("layout", ["BSND", "BNSD"])
+def test_attention_in_hifloat8(layout):
+    def quantised(heads, rows, block):
+        codes, values = in_hifloat8(torch.randn(1, heads, rows, 8))
+        scales = torch.rand(1, heads, -(-rows // block), 1) + 0.5
+        values = values * scales.repeat_interleave(block, 2)[:, :, :rows]
+        return to_layout(codes, layout), scales.npu(), values
+
+    def assert_near(actual, exact):
+        """Besides bfloat16's rounding, float32 may round a few terms to the other HiFloat8."""
+        error = actual.cpu().double() - to_layout(exact, layout)
+        assert error.norm() < 2**-8 * exact.norm()
+
+    use_chip("950")
+    options = {"p_scale": torch.tensor([3.0]).npu(), "query_dtype": torch_npu.hifloat8}
+    codes, scales, (q, k, v) = zip(
+        *map(quantised, (2, 1, 1), (200, 600, 600), (128, 256, 512)), strict=True
+    )
+    named = dict(zip(("d_scale_q", "d_scale_k", "d_scale_v"), scales, strict=True))
+    output = torch_npu.npu_quant_fusion_attention(*codes, 2, layout, scale=0.3, **named, **options)[
+        0
+    ]
+    _, largest, total = attention(q, k, v, 0.3)
+    assert_near(output, in_hifloat8(3 * (0.3 * q @ k.mT - largest).exp())[1] / 3 @ v / total)
+
+    codes, scales, (q, k, v, dy) = zip(
+        *map(quantised, (2, 1, 1, 2), [600] * 4, [512] * 4), strict=True
+    )
+    output, largest, total = attention(q, k, v, 0.3)
+    saved = {
+        "attention_in": to_layout(output, layout),
+        "softmax_max": largest,
+        "softmax_sum": total,
+    }
+    options |= {name: tensor.float().npu() for name, tensor in saved.items()}
+    gradients = torch_npu.npu_quant_fusion_attention_backward(
+        *codes, 2, layout, *scales, ds_scale=torch.tensor([5.0]).npu(), scale_value=0.3, **options
+    )
+    p = (0.3 * q @ k.mT).softmax(-1)
+    ds = in_hifloat8(5 * p * (dy @ v.mT - (dy * output).sum(-1, keepdim=True)))[1] / 5 * 0.3
+    assert_near(gradients[0], ds @ k)
+    assert_near(gradients[1], (ds.mT @ q).sum(1, keepdim=True))
+    assert_near(gradients[2], (in_hifloat8(3 * p)[1].mT / 3 @ dy).sum(1, keepdim=True))

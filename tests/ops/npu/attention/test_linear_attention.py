@@ -4,12 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torch_npu
-from ops.npu.attention_support import assert_rounded
+from ops.npu.attention_support import assert_rounded, ints
 from support import on_npu, use_chip
-
-
-def ints(values):
-    return torch.tensor(values, dtype=torch.int32)
 
 
 def delta_inputs(tokens, slots, features=20, value_features=7):
