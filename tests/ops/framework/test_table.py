@@ -104,7 +104,9 @@ def test_opcheck(call):
     entry = TABLE.find(call.operator)
     operator, arguments = prepared(call)
     for name in differentiable(entry, arguments):
-        arguments[name].requires_grad_()
+        # PyTorch adds all results to the first in place, which an integer cannot take.
+        first = tensors_in(invoke(*prepared(call)))[0]
+        arguments[name].requires_grad_(first.is_floating_point())
     positional = [arguments.pop(a.name) for a in entry.schema.arguments[: len(call.args)]]
     # A write that the schema hides is upstream's, and only that check objects to it.
     opcheck(operator, positional, arguments, schema=not entry.writes and not entry.composite)
