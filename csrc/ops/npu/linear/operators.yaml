@@ -42,6 +42,18 @@
   sample: f(2, 5, 3), f(2, 5, 7), f(2, 7, 3), [2, 7, 3]
 
 - schema: >-
+    matmul_double_backward(Tensor? grad_self, Tensor? grad_other, Tensor grad_out, Tensor self,
+    Tensor other, bool[3] mask) -> (Tensor, Tensor, Tensor)
+  doc: >-
+    The gradients of grad_out, self and other in the backward of torch.matmul. One that mask leaves
+    out, or that nothing given depends on, is None.
+  source: MatmulDoubleBackwardKernelNpuOpApi.cpp
+  evidence: source
+  generations: [aclnn]
+  dtypes: {self: floats}
+  sample: f(2, 5, 7), f(7, 3), f(2, 5, 3), f(2, 5, 7), f(7, 3), ALL
+
+- schema: >-
     npu_transpose_batchmatmul(Tensor input, Tensor weight, *, Tensor? bias=None, Tensor? scale=None,
     int[]? perm_x1=None, int[]? perm_x2=None, int[]? perm_y=None, int? batch_split_factor=1)
     -> Tensor

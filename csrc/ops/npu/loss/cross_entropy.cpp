@@ -69,6 +69,11 @@ struct Targets {
   Tensor weights;        // 0 where ignored.
 };
 
+void check_soft_labels(const Call& call, const args::SoftLabels& a) {
+  call.check(a.self.dim() == 2, kOpsParam, "self must be [N, C], but got ", a.self.sym_sizes());
+  call.check_like(a.labels, a.self);
+}
+
 }  // namespace
 
 // With L = log_softmax(input) and smoothing e, a row's loss is -(1 - e) w[t] L[t] - e mean(w L).
@@ -114,6 +119,19 @@ Tensor cross_entropy_loss_backward(const Call& call, const args::CrossEntropy& a
   if (a.label_smoothing != 0) dx.sub_(everywhere);
   dx.scatter_add_(1, targets.classes, -at_target).mul_(scale).masked_fill_(targets.ignored, 0);
   return rounded_like(dx, grad_loss);
+}
+
+Tensor softmax_cross_entropy_with_logits(const Call& call, const args::SoftLabels& a) {
+  check_soft_labels(call, a);
+  return rounded_like(-(a.self.to(at::kFloat).log_softmax(1) * a.labels).sum(1), a.self);
+}
+
+Tensor softmax_cross_entropy_with_logits_backward(const Call& call, const args::SoftLabels& a) {
+  check_soft_labels(call, a);
+  call.check_like(a.grad, a.self.sym_sizes().slice(0, 1), a.self.scalar_type());
+  const Tensor labels = a.labels.to(at::kFloat);
+  const Tensor slope = a.self.to(at::kFloat).softmax(1) * labels.sum(1, /*keepdim=*/true) - labels;
+  return rounded_like(slope * a.grad.unsqueeze(1), a.self);
 }
 
 }  // namespace foothill::ops::loss

@@ -134,3 +134,55 @@
   arguments: Shard
   sample: >-
     f(5), h(5, 4) / 4, h(128, 4), tensor([3], uint8), integers(0, 128, 5), 0.0, f(5), positive(5)
+
+- schema: npu_softmax_cross_entropy_with_logits(Tensor self, Tensor labels) -> Tensor
+  doc: -sum(labels * log_softmax(self)) for each row.
+  <<: &soft_labels
+    source: SoftmaxCrossEntropyWithLogitsKernelNpu.cpp
+    evidence: source
+    generations: [aclop]
+    dtypes: {self: floats}
+    arguments: SoftLabels
+  backward: {self: "npu_softmax_cross_entropy_with_logits_backward(grad, self, labels)"}
+  sample: f(5, 7), F.softmax(f(5, 7), 1)
+
+- schema: >-
+    npu_softmax_cross_entropy_with_logits_backward(Tensor grad, Tensor self, Tensor labels) -> Tensor
+  doc: The gradient of npu_softmax_cross_entropy_with_logits.
+  <<: *soft_labels
+  sample: f(5), f(5, 7), F.softmax(f(5, 7), 1)
+
+- schema: >-
+    kl_div_backward(Tensor grad_output, Tensor self, Tensor target, int reduction=Mean, *,
+    bool log_target=False) -> Tensor
+  doc: >-
+    The gradient of F.kl_div's input. reduction is 0 for none, 1 for the mean of all elements and 2
+    for their sum.
+  <<: &elementwise
+    source: derivatives.yaml
+    evidence: source
+    generations: [aclop, aclnn]
+    dtypes: {grad_output: floats, self: floats, target: floats}
+    choices: {reduction: [0, 1, 2]}
+    arguments: Elementwise
+    sample: f(1), f(5, 7), positive(5, 7), 1
+
+- schema: >-
+    kl_div_target_backward(Tensor grad_output, Tensor self, Tensor target, int reduction=Mean, *,
+    bool log_target=False) -> Tensor
+  doc: The gradient of F.kl_div's target.
+  <<: *elementwise
+  generations: [aclnn]
+
+- schema: l1_loss_backward(Tensor grad_output, Tensor self, Tensor target, int reduction) -> Tensor
+  doc: The gradient of F.l1_loss's input, in the shape and the dtype of self - target.
+  <<: *elementwise
+
+- schema: >-
+    npu_binary_cross_entropy_with_logits_backward(Tensor grad_output, Tensor self, Tensor target,
+    Tensor? weight_opt, Tensor? pos_weight_opt, int reduction) -> Tensor
+  doc: The gradient of F.binary_cross_entropy_with_logits's input.
+  <<: *elementwise
+  dtypes:
+    {grad_output: floats, self: floats, target: floats, weight_opt: floats, pos_weight_opt: floats}
+  sample: f(1), f(5, 7), positive(5, 7) / 2, positive(5, 7), positive(7), 1

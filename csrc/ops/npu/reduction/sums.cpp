@@ -6,6 +6,7 @@
 
 #include <cmath>
 
+#include "ops/framework/overlap.h"
 #include "ops/framework/tensors.h"
 #include "ops/npu/reduction/operators.h"
 
@@ -42,6 +43,34 @@ Tensor renorm_backward(const Call& call, const args::RenormBackward& a) {
   const Tensor along = (g * x).sum(others, /*keepdim=*/true);
   const Tensor scaled = (g - x.sign() * slope * along * inverse) * inverse * a.maxnorm;
   return rounded_like(at::where(norm > a.maxnorm, scaled, g), a.grad);
+}
+
+TwoTensors batch_norm_gather_stats_update(const Call& call,
+                                          const args::BatchNormGatherStatsUpdate& a) {
+  call.check(a.input.dim() >= 2, kOpsParam, "input must be [batch, channels, ...], but got ",
+             a.input.sym_sizes());
+  const c10::SymInt channels = a.input.sym_size(1);
+  call.check_shape(a.sums, {a.counts.sym_numel(), channels});
+  call.check_like(a.square_sums, a.sums);
+  const bool tracks = a.running_mean.defined() || a.running_var.defined();
+  if (tracks) {
+    call.check_shape(a.running_mean, {channels});
+    call.check_like(a.running_var, a.running_mean);
+    check_apart(call, {a.running_mean, a.running_var});
+  }
+  // The variance is a difference of large numbers.
+  const Tensor count = a.counts.to(at::kLong).sum().to(at::kDouble);
+  const Tensor mean = a.sums.sum(0, /*keepdim=*/false, at::kDouble) / count;
+  const Tensor variance =
+      a.square_sums.sum(0, /*keepdim=*/false, at::kDouble) / count - mean.square();
+  if (tracks && !call.is_meta()) {
+    const auto update = [&](const Tensor& running, const Tensor& value) {
+      running.copy_(running.to(at::kDouble).lerp(value, a.momentum));
+    };
+    update(a.running_mean, mean);
+    update(a.running_var, variance * count / (count - 1));
+  }
+  return {rounded_like(mean, a.sums), rounded_like((variance + a.eps).rsqrt(), a.sums)};
 }
 
 }  // namespace foothill::ops::reduction
