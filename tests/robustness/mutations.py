@@ -58,7 +58,7 @@ def of_tensor(values):
     for layout in ("gaps", "reversed axes", "unaligned", "FRACTAL_NZ", "negated"):
         yield f"layout {layout}", Spec(values, layout)
     if values.numel() and values.dtype != torch.bool:
-        if values.is_floating_point():
+        if values.is_floating_point() or values.is_complex():
             extremes = [math.nan, math.inf]
         else:
             limits = torch.iinfo(values.dtype)
