@@ -26,6 +26,7 @@
 #include "runtime/rules.h"
 #include "runtime/streams/event.h"
 #include "runtime/streams/stream.h"
+#include "runtime/streams/sync_debug.h"
 
 namespace foothill::dispatch {
 namespace {
@@ -198,6 +199,10 @@ void launch(const OperatorInfo& op, Values arguments, Kernel kernel) {
   }
   check_storages(op, arguments);
   const Verdict verdict = check_rules(op, arguments);
+  if (streams::sync_debug_mode != streams::SyncDebugMode::kOff && op.touches_values &&
+      host_wait_of(op, arguments) != HostWait::kNone) {
+    streams::note_sync(op.name);
+  }
   const auto stream = runtime::races::detecting() ? stream_of(op, arguments) : std::nullopt;
   const auto run = [&] { execute_now(op, arguments, verdict, stream, kernel); };
   if (stream && op.is_copy) return with_both_streams(op, arguments, *stream, run);

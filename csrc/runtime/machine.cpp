@@ -5,6 +5,7 @@
 
 #include "chips/capabilities.h"
 #include "chips/environment.h"
+#include "runtime/debug_overflow.h"
 #include "runtime/device/start.h"
 #include "runtime/errors.h"
 
@@ -37,6 +38,7 @@ struct Machine {
   Latch compatible_impl;
   Latch exact_gelu;
   std::atomic<uint64_t> overflowed;  // A bit for each device.
+  std::atomic<uint64_t> debug_overflowed;
   static_assert(chips::kMaxDevices <= 64);
 
   Machine() { reset_options(); }
@@ -49,7 +51,7 @@ struct Machine {
     for (Latch* latch : {&saturates, &fallback_disabled, &compatible_impl, &exact_gelu}) {
       latch->reset();
     }
-    overflowed = 0;
+    overflowed = debug_overflowed = 0;
   }
 };
 
@@ -131,6 +133,15 @@ bool gelu_is_exact() {
 
 void set_overflow_flag(int device) {
   machine().overflowed |= uint64_t{1} << device;
+  machine().debug_overflowed |= uint64_t{1} << device;
+}
+
+bool debug_overflow_flag(int device) {
+  return (machine().debug_overflowed >> device & 1) != 0;
+}
+
+void clear_debug_overflow_flag(int device) {
+  machine().debug_overflowed &= ~(uint64_t{1} << device);
 }
 
 bool overflow_flag(int device) {

@@ -8,6 +8,7 @@
 #include "bindings/native/compiled_code.h"
 #include "bindings/native/distributed.h"
 #include "bindings/native/findings.h"
+#include "bindings/native/memory.h"
 #include "bindings/native/observer.h"
 #include "bindings/native/plain_call.h"
 #include "bindings/native/rules.h"
@@ -20,7 +21,6 @@
 #include "runtime/errors.h"
 #include "runtime/machine.h"
 #include "runtime/memory/layout.h"
-#include "runtime/memory/memory.h"
 #include "runtime/memory/prepack.h"
 #include "runtime/memory/sharing.h"
 
@@ -60,8 +60,6 @@ void bind_devices(py::module_& m) {
   m.def("default_generator", [](c10::DeviceIndex device) {
     return py::reinterpret_steal<py::object>(THPGenerator_Wrap(runtime::default_generator(device)));
   });
-  m.def("memory_fraction", runtime::memory::fraction);
-  m.def("set_memory_fraction", runtime::memory::set_fraction);
   m.def("prepack_stats", [] {
     const runtime::PrepackStats stats = runtime::prepack_stats();
     return std::tuple(stats.bytes, stats.packs, stats.checksums);
@@ -88,6 +86,7 @@ PYBIND11_MODULE(_C, m) {
   m.def("warn_once", foothill::runtime::warn_once);
   foothill::bindings::bind_machine(m);
   foothill::bindings::bind_devices(m);
+  foothill::bindings::bind_memory(m);
   foothill::bindings::bind_storages(m);
   foothill::bindings::bind_findings(m);
   foothill::bindings::bind_rules(m);

@@ -12,6 +12,7 @@
 #include "runtime/streams/event.h"
 #include "runtime/streams/graph.h"
 #include "runtime/streams/stream.h"
+#include "runtime/streams/sync_debug.h"
 
 namespace py = pybind11;
 
@@ -104,6 +105,9 @@ void bind_races(py::module_& m) {
 void bind_streams(py::module_& m) {
   bind_graphs(m);
   bind_races(m);
+  m.def("sync_debug_mode", [] { return static_cast<int>(streams::sync_debug_mode.load()); });
+  m.def("set_sync_debug_mode",
+        [](int mode) { streams::sync_debug_mode = static_cast<streams::SyncDebugMode>(mode); });
 }
 
 }  // namespace foothill::bindings

@@ -50,6 +50,11 @@ class GraphPools {
     return inside ? segment->second.pool : nullptr;
   }
 
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (const auto& [id, pool] : pools_) visit(pool);
+  }
+
   void add_segment(GraphPool& pool, const char* data, size_t size) {
     segments_.emplace(data, Segment{&pool, size});
     ++pool.segments;

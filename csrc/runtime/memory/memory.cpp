@@ -1,21 +1,16 @@
 #include "runtime/memory/memory.h"
 
-#include <c10/util/flat_hash_map.h>
-
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
-#include <map>
 #include <mutex>
 #include <ranges>
 #include <vector>
 
 #include "runtime/device/device.h"
-#include "runtime/fork.h"
-#include "runtime/machine.h"
-#include "runtime/memory/block_pool.h"
-#include "runtime/memory/graph_pools.h"
-#include "runtime/memory/host_memory.h"
+#include "runtime/memory/books.h"
+#include "runtime/memory/user_pools.h"
 #include "runtime/races/detector.h"
 #include "runtime/report/journal.h"
 
@@ -23,57 +18,9 @@ namespace foothill::runtime::memory {
 namespace {
 
 using c10::CachingAllocator::format_size;
-using c10::CachingAllocator::Stat;
-using c10::CachingAllocator::StatArray;
-using c10::CachingDeviceAllocator::DeviceStats;
-using Block = BlockPool::Block;
 
-// A StatArray holds the total, then the small pool's share, then the large pool's.
-void add(StatArray& stats, bool small, size_t amount) {
-  stats[0].increase(amount);
-  stats.at(small ? 1 : 2).increase(amount);
-}
-
-void subtract(StatArray& stats, bool small, size_t amount) {
-  stats[0].decrease(amount);
-  stats.at(small ? 1 : 2).decrease(amount);
-}
-
-struct DeviceMemory {
-  BlockPool pool;
-  DeviceStats stats;
-  Stat taken;  // Bytes in use, scratch included.
-  double fraction = 1;
-
-  size_t allocated() const { return stats.allocated_bytes[0].current; }
-  size_t reserved() const { return stats.reserved_bytes[0].current; }
-  static size_t capacity() { return settings().memory; }
-  size_t free() const { return capacity() - std::min(reserved(), capacity()); }
-  size_t limit() const { return static_cast<size_t>(fraction * static_cast<double>(capacity())); }
-
-  void drop_idle_segments() { drop_idle_segments(pool, nullptr); }
-  void drop_idle_segments(BlockPool& cache, GraphPools* books) {
-    std::vector<Block*> idle;
-    cache.for_each_free([&](Block* block) {
-      if (block->fills_segment()) idle.push_back(block);
-    });
-    for (Block* block : idle) {
-      subtract(stats.segment, block->small, 1);
-      subtract(stats.reserved_bytes, block->small, block->size);
-      ++stats.num_device_free;
-      if (books != nullptr) books->remove_segment(block->data);
-      cache.remove_segment(block);
-    }
-  }
-
-  template <class Visit>
-  void for_each_stat(Visit visit) {
-    for (StatArray* array : {&stats.allocation, &stats.segment, &stats.allocated_bytes,
-                             &stats.reserved_bytes, &stats.requested_bytes}) {
-      for (Stat& stat : *array) visit(stat);
-    }
-  }
-};
+// By device. A graph's pool comes before these.
+constinit thread_local std::array<GraphPool*, chips::kMaxDevices> thread_pools{};
 
 // AddressSanitizer cannot see where one block of a segment ends and the next begins. So under it
 // the pool only keeps the books, and the bytes come from malloc, in the exact size.
@@ -93,38 +40,32 @@ void* bytes_for(const Block& block, size_t /*requested*/) {
 void discard_bytes(void* /*data*/) {}
 #endif
 
-struct Allocation {
-  void* data;
-  Block* block;
-  size_t requested;
-  c10::DeviceIndex device;
-  Origin origin;
-  GraphPool* pool;
-  bool counted = false;
-  bool held_back = false;
-};
+void drop_idle_segments(c10::DeviceIndex index, BlockPool& cache) {
+  DeviceMemory& device = all().devices.at(index);
+  std::vector<Block*> idle;
+  cache.for_each_free([&](Block* block) {
+    if (block->fills_segment()) idle.push_back(block);
+  });
+  for (Block* block : idle) {
+    subtract(device.stats.segment, block->small, 1);
+    subtract(device.stats.reserved_bytes, block->small, block->size);
+    ++device.stats.num_device_free;
+    all().history.note(Action::kSegmentFree, index, block->data, block->size);
+    if (&cache != &device.pool) all().pools.remove_segment(block->data);
+    cache.remove_segment(block);
+  }
+}
 
-struct Memory {
-  std::array<DeviceMemory, chips::kMaxDevices> devices;
-  ska::flat_hash_map<const void*, Allocation> allocations;
-  std::multimap<const void*, Loan*> loans;  // Under each of their places.
-  std::vector<Allocation> released_on_loan;
-  GraphPools pools;
-  uint64_t serial = 0;
-  size_t host_bytes = host_memory();
-};
-
-ForkSafeMutex mutex;
-
-Memory& all() {
-  static Memory* const instance = new Memory;
-  return *instance;
+void drop_all_idle_segments() {
+  c10::DeviceIndex index = 0;
+  for (DeviceMemory& device : all().devices) drop_idle_segments(index++, device.pool);
 }
 
 [[noreturn]] void out_of_memory(c10::DeviceIndex index, size_t bytes, std::string_view note = "") {
   DeviceMemory& device = all().devices.at(index);
   ++device.stats.num_ooms;
   journal::note_out_of_memory(index, bytes);
+  all().history.note(Action::kOutOfMemory, index, nullptr, bytes);
   TORCH_CHECK_WITH(OutOfMemoryError, bytes < size_t{1} << 60,
                    "NPU out of memory. Tried to allocate more than 1EB memory.");
   const std::string allowed = device.fraction < 1 ? format_size(device.limit()) + " allowed; " : "";
@@ -161,12 +102,12 @@ void grow(c10::DeviceIndex index, BlockPool& cache, size_t bytes) {
   constexpr size_t kSlack = size_t{64} << 20;
   const size_t needed = std::max<size_t>(device.taken.peak, device.taken.current + bytes);
   if (device.reserved() + segment > std::min(device.limit(), 2 * needed + kSlack)) {
-    device.drop_idle_segments();
+    drop_idle_segments(index, device.pool);
   }
   const auto map = [&] { return host_has_room(segment) && cache.add_segment(bytes); };
   if (!map()) {
     ++device.stats.num_alloc_retries;
-    for (DeviceMemory& each : all().devices) each.drop_idle_segments();
+    drop_all_idle_segments();
     if (!map()) {
       out_of_memory(index, bytes,
                     c10::str(" Foothill keeps device memory in the host's ",
@@ -186,6 +127,7 @@ Allocation& take(c10::Stream stream, GraphPool* pool, size_t bytes) {
   if (block == nullptr) {
     grow(index, cache, bytes);
     block = cache.take(bytes);
+    all().history.note(Action::kSegmentAlloc, index, block->data, BlockPool::segment_size(bytes));
     if (pool != nullptr)
       all().pools.add_segment(*pool, block->data, BlockPool::segment_size(bytes));
   }
@@ -199,9 +141,7 @@ Allocation& take(c10::Stream stream, GraphPool* pool, size_t bytes) {
 
 void trim(GraphPool& pool) {
   if (pool.users != 0) return;
-  for (auto& [stream, cache] : pool.caches) {
-    all().devices.at(stream.device_index()).drop_idle_segments(cache, &all().pools);
-  }
+  for (auto& [stream, cache] : pool.caches) drop_idle_segments(stream.device_index(), cache);
   all().pools.forget_if_unused(pool);
   graph_pools_exist = !all().pools.empty();
 }
@@ -215,6 +155,8 @@ void set_counted(Allocation& allocation, bool counted) {
   update(device.stats.allocated_bytes, block.small, block.size);
   update(device.stats.requested_bytes, block.small, allocation.requested);
   allocation.counted = counted;
+  allocation.context = all().history.note(counted ? Action::kAlloc : Action::kFree,
+                                          allocation.device, allocation.data, allocation.requested);
   (counted ? journal::note_allocation : journal::note_release)(allocation.device,
                                                                device.allocated());
   c10::reportMemoryUsageToProfiler(
@@ -226,6 +168,10 @@ auto loans_within(const void* data, size_t bytes) {
   return std::ranges::subrange(
       all().loans.lower_bound(data),
       all().loans.lower_bound(static_cast<const std::byte*>(data) + bytes));
+}
+
+GraphPool* thread_pool(c10::DeviceIndex device) {
+  return graph_pools_exist ? thread_pools.at(device) : nullptr;
 }
 
 // False if it is still on loan, or held back.
@@ -253,8 +199,10 @@ void* allocate(c10::DeviceIndex device, size_t bytes) {
   const c10::Stream stream = current_stream(device);
   const std::scoped_lock lock(mutex);
   check_room(device, bytes);
+  GraphPool* capturing = graph_pools_exist ? all().pools.serving(stream) : nullptr;
   Allocation& allocation =
-      take(stream, graph_pools_exist ? all().pools.serving(stream) : nullptr, bytes);
+      take(stream, capturing != nullptr ? capturing : thread_pool(device), bytes);
+  allocation.captured = capturing != nullptr;
   set_counted(allocation, true);
   return allocation.data;
 }
@@ -263,7 +211,7 @@ void* allocate_scratch(c10::DeviceIndex device, size_t bytes) {
   const std::scoped_lock lock(mutex);
   // A block this large is nearly always a result: refuse it before the kernel spends time on it.
   if (bytes >= size_t{1} << 30) check_room(device, bytes);
-  return take(current_stream(device), nullptr, bytes).data;
+  return take(current_stream(device), thread_pool(device), bytes).data;
 }
 
 bool claim_scratch(c10::DeviceIndex device, const void* data) {
@@ -286,7 +234,7 @@ bool release(void* data) {
     const bool ends_pool = freed.pool != nullptr && freed.pool->users == 0;
     const uintptr_t pool_key = ends_pool ? freed.pool->key : 0;
     std::optional<Origin> origin;
-    if (freed.pool == nullptr) origin = {freed.origin.stream, freed.origin.small, all().serial};
+    if (!freed.captured) origin = {freed.origin.stream, freed.origin.small, all().serial};
     lock.unlock();
     races::note_release(data, origin);
     if (ends_pool) races::forget(pool_key);
@@ -303,7 +251,7 @@ bool release(void* data) {
 std::optional<Origin> origin(const void* data) {
   const std::scoped_lock lock(mutex);
   const auto found = all().allocations.find(data);
-  if (found == all().allocations.end() || found->second.pool != nullptr) return std::nullopt;
+  if (found == all().allocations.end() || found->second.captured) return std::nullopt;
   return found->second.origin;
 }
 
@@ -314,9 +262,10 @@ uint64_t last_serial() {
 
 uintptr_t key_of(const void* data) {
   const std::scoped_lock lock(mutex);
-  if (const GraphPool* pool = all().pools.containing(data)) return pool->key;
   const auto address = reinterpret_cast<uintptr_t>(data);
-  if (all().allocations.count(data) != 0) return address;
+  const auto found = all().allocations.find(data);
+  if (found != all().allocations.end() && !found->second.captured) return address;
+  if (const GraphPool* pool = all().pools.containing(data)) return pool->key;
   // Only slices of storages, and what comes back through DLPack, start inside a block.
   for (const auto& [start, allocation] : all().allocations) {
     const auto first = reinterpret_cast<uintptr_t>(start);
@@ -345,6 +294,16 @@ void allocate_from(c10::Stream stream, const PoolUse* pool) {
   const std::scoped_lock lock(mutex);
   all().pools.serve(stream, pool != nullptr ? &all().pools.named(pool->id) : nullptr);
   std::erase_if(all().released_on_loan, try_to_recycle);
+}
+
+void allocate_in_thread_from(c10::DeviceIndex device, const PoolUse* pool) {
+  const std::scoped_lock lock(mutex);
+  thread_pools.at(device) = pool != nullptr ? &all().pools.named(pool->id) : nullptr;
+}
+
+int users_of(const PoolUse& pool) {
+  const std::scoped_lock lock(mutex);
+  return all().pools.named(pool.id).users;
 }
 
 std::optional<c10::MempoolId_t> pool_of(const void* data) {
@@ -420,10 +379,8 @@ std::optional<c10::DeviceIndex> owner(const void* data) {
 
 void empty_cache() {
   const std::scoped_lock lock(mutex);
-  for (DeviceMemory& device : all().devices) {
-    device.drop_idle_segments();
-    device.taken.reset_peak();
-  }
+  drop_all_idle_segments();
+  for (DeviceMemory& device : all().devices) device.taken.reset_peak();
 }
 
 void set_fraction(c10::DeviceIndex device, double fraction) {

@@ -2,10 +2,12 @@
 
 #include "chips/rules/graphs.h"
 #include "runtime/device/device.h"
+#include "runtime/errors.h"
 #include "runtime/memory/allocators.h"
 #include "runtime/memory/memory.h"
 #include "runtime/rules.h"
 #include "runtime/streams/capture.h"
+#include "runtime/streams/sync_debug.h"
 
 namespace foothill::runtime::streams {
 
@@ -23,7 +25,17 @@ void submit(c10::Stream stream, const char* name, Task task) {
   advance();
 }
 
+std::atomic<SyncDebugMode> sync_debug_mode = SyncDebugMode::kOff;
+
+void note_sync(std::string_view op) {
+  constexpr const char* kText = "called a synchronizing NPU operation";
+  const SyncDebugMode mode = sync_debug_mode;
+  if (mode == SyncDebugMode::kError) fail(op, kPtaAcl, kText);
+  if (mode == SyncDebugMode::kWarn) TORCH_WARN(op, ": ", kText);
+}
+
 void synchronize(c10::Stream stream, std::string_view op) {
+  note_sync(op);
   if (is_capturing(stream)) apply_rule(op, chips::rules::kSyncInCapture);
   if (any_diverted()) advance_until(op, [&] { return !is_held(stream); });
   races::host_waits(stream);
