@@ -11,6 +11,8 @@ from foothill.conformance.script import random, read_arguments
 
 GROUP = "<the name of a group of one rank>"
 TABLE = Table()
+# Only their out forms take any call, as on the card.
+ONLY_WITH_OUT = {"npu::npu_apply_adam", "npu::npu_apply_adam_w", "npu::npu_bert_apply_adam"}
 
 
 @dataclass

@@ -20,7 +20,7 @@ import torch.distributed as dist
 from robustness.mutations import mutations
 from robustness.trials import Trial
 from robustness.valid_calls import CALLS
-from samples import GROUP
+from samples import GROUP, ONLY_WITH_OUT
 from support import find_operator, on_npu, use_chip
 
 KNOWN = set(torch._C._dispatch_get_all_op_names())
@@ -182,6 +182,6 @@ def test_every_operator_has_a_valid_call():
     }
     assert "aten::mm" in wanted
     wanted -= {f"aten::{name}" for name in PYTORCHS_OWN.split()}
-    wanted.remove("npu::npu_apply_adam_w")  # Only its out form takes any call, as on the card.
+    wanted -= ONLY_WITH_OUT
     missing = wanted - {call.operator for call in CALLS}
     assert not missing, f"valid_calls.py needs a call of {', '.join(sorted(missing))}"

@@ -230,6 +230,8 @@ class Trial:
             now = state_of(tensor)
             if not shared:
                 assert now == state, f"changed the input {name}"
+            elif self.schema.name == "npu::npu_change_data_ptr":
+                continue  # It replaces the whole storage.
             elif name in self.written and shared == 1 and now[:3] == state[:3] and state[2]:
                 untouched = torch.equal(outside_of(tensor, now), outside_of(tensor, state))
                 assert untouched, f"wrote beyond the view {name}"

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch_npu
 from operator_table.entry import CHIPS
-from samples import GROUP, SAMPLES, TABLE
+from samples import GROUP, ONLY_WITH_OUT, SAMPLES, TABLE
 from support import ROOT, find_operator, findings, launches, opcheck, use_chip
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -76,7 +76,7 @@ def test_no_implemented_operator_is_listed_as_missing():
 
 def test_every_public_entry_has_a_sample():
     missing = {entry.name for entry in TABLE if entry.is_public and not entry.sample}
-    assert missing == {"npu::npu_apply_adam_w"}  # Only its out form takes any call, as on the card.
+    assert missing == ONLY_WITH_OUT
 
 
 @over(OPAQUE)

@@ -8,6 +8,7 @@
 #include "dispatch/launch.h"
 #include "ops/framework/boxed.h"
 #include "ops/npu/formats/operators.h"
+#include "ops/npu/formats/real.h"
 #include "runtime/device/device.h"
 #include "runtime/memory/layout.h"
 #include "runtime/plain_tensor.h"
@@ -17,11 +18,6 @@ namespace {
 
 using runtime::Format;
 using runtime::StorageLayout;
-
-// Only such a tensor has a format.
-bool is_real(const Tensor& tensor) {
-  return runtime::is_plain(tensor) && !tensor.is_meta();
-}
 
 int64_t format_number(const Tensor& tensor) {
   return static_cast<int64_t>(is_real(tensor) ? runtime::format_of(tensor)

@@ -131,3 +131,32 @@
   doc: The tensor whose storage on the card would hold data.
   moves: true
   sample: h(2, 1, 16, 16), [5, 18], 29, None
+
+- schema: >-
+    empty_with_swapped_memory(int[] size, *, ScalarType? dtype=None, Device? device=None) -> Tensor
+  doc: >-
+    An npu tensor in the host's memory, so it takes none of the card's. Any operator accepts it,
+    though the manual lists only a few.
+  source: "manual: empty_with_swapped_memory"
+  chips: [A2, A3]
+  composite: true
+  sample: {call: "[2, 3]", results: shapes}
+
+- schema: npu_change_data_ptr(Tensor dst, Tensor src, int index) -> int
+  doc: >-
+    Makes the storage of dst a part of that of src, from the element `index` on, and gives 0. Unlike
+    on the card, dst keeps that memory alive.
+  source: ChangeDataPtr.cpp
+  evidence: source
+  composite: true
+  stateful: true
+  writes: [dst]
+  sample: {call: "f(2, 3), f(11), 4", results: shapes}
+
+- schema: npu_prefetch(Tensor self, Tensor? dependency, int max_size, int offset=0) -> ()
+  doc: It only warms the card's cache, so the arguments are checked and nothing is done.
+  source: "manual: npu_prefetch"
+  chips: [A2, A3]
+  composite: true
+  tuning_only: [dependency]
+  sample: h(5, 18), None, 64, 2
