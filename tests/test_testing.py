@@ -319,8 +319,38 @@ def test_a_pass_that_rests_on_a_leniency_is_a_finding(so_far, compare, differ):
 
 
 def test_a_skip_for_an_operator_that_only_foothill_lacks_is_a_gap(so_far):
-    for name in ("npu::npu_nms_v4", "npu::npu_nowhere"):
+    for name in ("npu::obfuscation_finalize", "npu::npu_nowhere"):
         with pytest.raises(unittest.SkipTest):
             common_utils.SkipIfNotRegistered(name, "")(lambda: None)()
     found = [(it.kind.value, it.operator) for it in so_far().findings]
-    assert found == [("gap", "torch_npu.npu_nms_v4")]
+    assert found == [("gap", "torch_npu.obfuscation_finalize")]
+
+
+def test_a_test_for_each_operator_dtype_and_format(tmp_path):
+    def decorators(cls, test, device, dtype, options):
+        return [unittest.skip("")] * (dtype == torch.half)
+
+    neg = SimpleNamespace(
+        name="neg", dtypesIfNPU=[torch.int8], formats=[0, 2], get_decorators=decorators
+    )
+
+    @decorator.instantiate_ops_tests([neg])
+    class Cases:
+        def test_a(self, dtype, op, npu_format):
+            return dtype, op, npu_format
+
+        @decorator.Dtypes(torch.half)
+        def test_b(self, dtype, op, npu_format):
+            pass
+
+    assert [name for name in vars(Cases) if name.startswith("test_")] == [
+        f"test_{name}_{n}" for name in ("a_neg_int8", "b_neg_float16") for n in (0, 2)
+    ]
+    assert Cases().test_a_neg_int8_2() == (torch.int8, neg, 2)
+    with pytest.raises(unittest.SkipTest):
+        Cases().test_b_neg_float16_0()
+
+    baseline = common_utils.Baseline(tmp_path / "times.json")
+    baseline.set_baseline("neg", 1.5)
+    baseline.save_baseline()
+    assert common_utils.Baseline(tmp_path / "times.json").get_baseline("neg") == 1.5

@@ -22,8 +22,10 @@ from foothill.errors import not_implemented
 @functools.cache
 def listed() -> dict[str, list[str]]:
     text = Path(__file__).with_name("gap_names.txt").read_text()
-    entries = re.findall(r"(?m)^([\w.]+):(.*(?:\n .*)*)", text)
-    return {module: names.split() for module, names in entries}
+    table: dict[str, list[str]] = {}
+    for module, names in re.findall(r"(?m)^([\w.]+):(.*(?:\n .*)*)", text):
+        table.setdefault(module, []).extend(names.split())
+    return table
 
 
 def install() -> None:

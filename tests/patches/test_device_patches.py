@@ -84,11 +84,6 @@ def test_printing():
     assert str(x) == "tensor([ 1.5000, -2.0000], device='npu:0', dtype=torch.bfloat16)"
 
 
-def test_missing_names(so_far):
-    assert not hasattr(dist, "reinit_process_group") and not hasattr(dist, "nothing")
-    assert [it.operator for it in so_far().findings] == ["torch.distributed.reinit_process_group"]
-
-
 def test_operator_calls():
     x = torch.randn(2, 8)
     first, second = x.chunk(2, -1)
@@ -359,6 +354,43 @@ def test_graph_steps():
 
 def pending_copy():
     return torch.ones(3, device="npu").to("cpu", non_blocking=True)
+
+
+def test_graph_output(capsys):
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def step(x):
+        torch_npu.print_npugraph_tensor(x + 1, "next")
+        return x * 2
+
+    step(torch.ones(1, device="npu"))
+    assert capsys.readouterr().out == "next=tensor([2.]), shape=(1,), dtype=torch.float32\n"
+
+
+@pytest.mark.filterwarnings("ignore:PyTorch is not compiled with NCCL", "ignore:Using -1 to")
+@pytest.mark.parametrize("source", ["cpu", "npu:0"])
+def test_data_parallel(source):
+    reference = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2))
+    model, seen = nn.DataParallel(copy.deepcopy(reference).npu(), output_device=1), {}
+    model.module.register_forward_pre_hook(lambda _, x: seen.update({x[0].device.index: len(x[0])}))
+    x = torch.randn(5, 3, requires_grad=True)
+    moved = x.detach().to(source).requires_grad_()
+    with findings() as found:
+        result, expected = model(moved), reference(x)
+        for output in result, expected:
+            output.square().sum().backward()
+    assert seen == {0: 3, 1: 2} and result.device.index == 1
+    assert not [it for it in found if it.kind.value == "race"]
+    torch.testing.assert_close(
+        [result, moved.grad, *(p.grad for p in model.parameters())],
+        [expected, x.grad, *(p.grad for p in reference.parameters())],
+        check_device=False,
+    )
+
+    comm, values = nn.parallel.comm, torch.arange(4.0).npu()
+    parts = comm.scatter(values, out=[torch.empty(n, device=f"npu:{n // 2}") for n in (1, 3)])
+    assert comm.gather(parts, out=torch.empty(4)).tolist() == [0, 1, 2, 3]
+    copies = [*comm.broadcast(values, [1]), *comm.broadcast(values, out=[torch.empty(4).npu(1)])]
+    assert [(it.device.index, it.tolist()) for it in copies] == [(1, [0, 1, 2, 3])] * 2
 
 
 def test_pinned_tolist(so_far):

@@ -18,11 +18,17 @@ def is_hccl_available() -> bool:
     return dist.is_gloo_available()
 
 
+def reinit_process_group(group: Any = None, rebuild_link: bool = True) -> Any:
+    """A card's links are made anew after a fault. The ranks' connections here stay as they are."""
+    found = distributed_c10d._get_default_group() if group is None else group
+    return found if rebuild_link else None
+
+
 def register() -> None:
     dist.Backend.register_backend("hccl", _create_backend, extended_api=True, devices=["npu"])
     for module in (dist, distributed_c10d):
         vars(module)["is_hccl_available"] = is_hccl_available
-    vars(dist)["ProcessGroupHCCL"] = ProcessGroupHCCL
+    vars(dist).update(ProcessGroupHCCL=ProcessGroupHCCL, reinit_process_group=reinit_process_group)
     atexit.register(_C.finish_groups_at_exit)
 
 

@@ -2,13 +2,21 @@
 
 from typing import Any
 
-from foothill.npu import _utils, aclnn, amp, devices, memory, random, streams, utils  # noqa: F401
-from foothill.npu.amp.autocast_mode import (  # noqa: F401
-    get_autocast_dtype,
-    is_autocast_enabled,
-    set_autocast_dtype,
-    set_autocast_enabled,
+from foothill.npu import (  # noqa: F401
+    _utils,
+    aclnn,
+    amp,
+    backends,
+    devices,
+    memory,
+    random,
+    streams,
+    utils,
 )
+from foothill.npu._backends import *  # noqa: F403
+from foothill.npu._health import *  # noqa: F403
+from foothill.npu.autocast_utils import *  # noqa: F403
+from foothill.npu.deterministic import *  # noqa: F403
 from foothill.npu.devices import *  # noqa: F403
 from foothill.npu.graphs import *  # noqa: F403
 from foothill.npu.limits import *  # noqa: F403

@@ -19,6 +19,7 @@ __all__ = [
     "_lazy_call",
     "_lazy_init",
     "can_device_access_peer",
+    "current_blas_handle",
     "current_device",
     "device",
     "device_count",
@@ -29,6 +30,7 @@ __all__ = [
     "get_device_properties",
     "get_soc_version",
     "init",
+    "ipc_collect",
     "is_available",
     "is_bf16_supported",
     "is_initialized",
@@ -113,6 +115,14 @@ def synchronize(device: Device = None) -> None:
     """Waits for asynchronous collectives. All else has finished already."""
     _start.start("synchronize")
     _stock.synchronize(existing_index(device))
+
+
+def ipc_collect() -> None:
+    """Memory that processes share is freed with its last user, so there is nothing to collect."""
+
+
+def current_blas_handle() -> None:
+    """A card has none."""
 
 
 def can_device_access_peer(device_id: Device, peer_device_id: Device) -> bool:

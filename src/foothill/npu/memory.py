@@ -1,17 +1,36 @@
 """Each device's memory statistics, cache and limit."""
 
+from collections import OrderedDict
 from typing import Any
 
 from foothill import _C
 from foothill.errors import ErrCode, pta_error
 from foothill.npu import _start, _stock
+from foothill.npu._pools import (
+    MemPool,
+    caching_allocator_alloc,
+    caching_allocator_delete,
+    use_mem_pool,
+)
+from foothill.npu._snapshots import (  # noqa: F401
+    _dump_snapshot,
+    _record_memory_history,
+    _snapshot,
+    memory_snapshot,
+)
 from foothill.npu._utils import Device, existing_index
 
 __all__ = [
+    "MemPool",
+    "caching_allocator_alloc",
+    "caching_allocator_delete",
     "empty_cache",
+    "empty_virt_addr_cache",
     "get_allocator_backend",
     "get_per_process_memory_fraction",
     "host_empty_cache",
+    "host_memory_stats",
+    "host_memory_stats_as_nested_dict",
     "max_memory_allocated",
     "max_memory_cached",
     "max_memory_reserved",
@@ -19,14 +38,18 @@ __all__ = [
     "memory_allocated",
     "memory_cached",
     "memory_reserved",
+    "memory_snapshot",
     "memory_stats",
     "memory_stats_as_nested_dict",
     "memory_summary",
+    "reset_accumulated_host_memory_stats",
     "reset_accumulated_memory_stats",
     "reset_max_memory_allocated",
     "reset_max_memory_cached",
+    "reset_peak_host_memory_stats",
     "reset_peak_memory_stats",
     "set_per_process_memory_fraction",
+    "use_mem_pool",
 ]
 
 
@@ -35,8 +58,48 @@ def empty_cache() -> None:
     _stock.empty_cache()
 
 
+def empty_virt_addr_cache() -> None:
+    """On a card it gives back addresses and keeps their memory, which no statistic shows."""
+
+
+def _set_allocator_settings(settings: str) -> None:
+    """Like PYTORCH_NPU_ALLOC_CONF it tunes fragmentation, which is not emulated."""
+
+
 def host_empty_cache() -> None:
     """Pinned memory goes back to the system as soon as it is freed, so there is nothing to do."""
+
+
+def host_memory_stats_as_nested_dict() -> dict[str, Any]:
+    """Of pinned memory. None is cached, so all that is allocated is active. Times are not kept."""
+    blocks, sizes = _C.pinned_stats()
+    untimed = dict.fromkeys(["total", "max", "min", "count", "avg"], 0)
+    return {
+        "num_host_alloc": blocks["allocated"],
+        "num_host_free": blocks["freed"],
+        "allocations": blocks,
+        "active_requests": dict(blocks),
+        "allocated_bytes": sizes,
+        "active_bytes": dict(sizes),
+        "host_alloc_time": untimed,
+        "host_free_time": dict(untimed),
+    }
+
+
+def host_memory_stats() -> dict[str, int]:
+    flat: dict[str, int] = {}
+    for name, value in host_memory_stats_as_nested_dict().items():
+        nested = isinstance(value, dict)
+        flat |= {f"{name}.{key}": value[key] for key in value} if nested else {name: value}
+    return OrderedDict(sorted(flat.items()))
+
+
+def reset_peak_host_memory_stats() -> None:
+    _C.reset_peak_pinned_stats()
+
+
+def reset_accumulated_host_memory_stats() -> None:
+    _C.reset_accumulated_pinned_stats()
 
 
 def mem_get_info(device: Device = None) -> tuple[int, int]:

@@ -14,6 +14,7 @@ from typing import Any
 from foothill import _C
 from foothill.errors import ErrCode, pta_error
 from foothill.npu import _start
+from foothill.npu.limits import *  # noqa: F403
 
 __all__ = [
     "CubeMathType",

@@ -1,27 +1,38 @@
 """Streams and events. Their order is kept in csrc/runtime/streams."""
 
 import contextlib
-from typing import Any
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import torch
 
 from foothill import _C
-from foothill.errors import ErrCode, pta_error
+from foothill.errors import ErrCode, not_implemented, pta_error
 from foothill.npu import _start, _stock
 from foothill.npu._utils import Device, existing_index
 
 __all__ = [
     "Event",
     "ExternalEvent",
+    "ExternalStream",
     "Stream",
     "StreamContext",
     "SyncLaunchStream",
+    "_launch_host_func",
+    "_sleep",
+    "_subscribe_report",
+    "_unsubscribe_report",
     "current_stream",
     "default_stream",
+    "get_sync_debug_mode",
     "is_current_stream_capturing",
     "set_stream",
+    "set_sync_debug_mode",
     "stream",
 ]
+
+_LAST_STREAM = 64  # The default one, and a pool of 32 for each of two priorities.
 
 
 def checked_stream(caller: str, stream: object) -> torch.Stream:
@@ -37,6 +48,10 @@ def checked_stream(caller: str, stream: object) -> torch.Stream:
     return stream
 
 
+def stream_handle(device_index: int, stream_id: int) -> int:
+    return device_index << 8 | stream_id
+
+
 def _given_or_current(caller: str, stream: torch.Stream | None) -> torch.Stream:
     return current_stream() if stream is None else checked_stream(caller, stream)
 
@@ -44,6 +59,8 @@ def _given_or_current(caller: str, stream: torch.Stream | None) -> torch.Stream:
 class Event(torch.Event):
     # PyTorch's elapsed_time rejects subclasses, so a plain event is recorded alongside.
     _clock: torch.Event
+    _is_timed: bool
+    _recorded_at: int | None = None
 
     def __new__(
         cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
@@ -56,12 +73,14 @@ class Event(torch.Event):
         flags = {"enable_timing": enable_timing, "blocking": blocking, "interprocess": interprocess}
         event = super().__new__(cls, "npu", **flags)
         event._clock = _stock.Event("npu", **flags)
+        event._is_timed = enable_timing
         return event
 
     def record(self, stream: torch.Stream | None = None) -> None:
         stream = _given_or_current("Event.record", stream)
         super().record(stream)
         self._clock.record(stream)
+        self._recorded_at = time.monotonic_ns() // 1000
 
     def wait(self, stream: torch.Stream | None = None) -> None:
         super().wait(_given_or_current("Event.wait", stream))
@@ -75,6 +94,23 @@ class Event(torch.Event):
             )
         end = end_event._clock if isinstance(end_event, Event) else end_event
         return self._clock.elapsed_time(end)
+
+    def recorded_time(self) -> int:
+        """Microseconds on the host's clock, when `record` was called."""
+        if not self._is_timed or self._recorded_at is None:
+            raise RuntimeError(
+                "Event.recorded_time: the event must have enable_timing, and have been recorded"
+                + pta_error(ErrCode.INTERNAL)
+            )
+        self.synchronize()
+        return self._recorded_at
+
+    def ipc_handle(self) -> NoReturn:
+        not_implemented("events that processes share")
+
+    @classmethod
+    def from_ipc_handle(cls, device: Device, handle: bytes) -> NoReturn:
+        not_implemented("events that processes share")
 
 
 class ExternalEvent:
@@ -118,6 +154,9 @@ class Stream(torch.Stream):
     def wait_stream(self, stream: torch.Stream) -> None:
         self.wait_event(stream.record_event())
 
+    def set_data_preprocess_stream(self, is_data_preprocess_stream: bool = False) -> None:
+        """It only tunes a card's queues."""
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _stock.Stream) and super().__eq__(other)
 
@@ -129,11 +168,28 @@ class Stream(torch.Stream):
     @property
     def npu_stream(self) -> int:
         """Stands in for the driver's handle: it tells streams apart, and points at nothing."""
-        return self.device_index << 8 | self.stream_id
+        return stream_handle(self.device_index, self.stream_id)
 
 
 class SyncLaunchStream(Stream):
     """On a card it skips the host's queue, which changes no order."""
+
+
+class ExternalStream(Stream):
+    """The stream whose `npu_stream` this is. Only Foothill can have made one."""
+
+    def __new__(cls, stream_ptr: int, device: Device = None) -> "ExternalStream":
+        index, stream_id = divmod(stream_ptr, 256)
+        if index not in range(_C.device_count()) or stream_id > _LAST_STREAM:
+            not_implemented("ExternalStream of a stream that the card's runtime made")
+        if device is not None and existing_index(device) != index:
+            raise ValueError(
+                f"ExternalStream: the stream is on npu:{index}, but device is {device}"
+                + pta_error(ErrCode.VALUE)
+            )
+        device_type = current_stream(index).device_type
+        identity = {"stream_id": stream_id, "device_index": index, "device_type": device_type}
+        return _stock.Stream.__new__(cls, **identity)
 
 
 def _as_npu_stream(stream: torch.Stream, stream_id: int) -> Stream:
@@ -185,6 +241,42 @@ def is_current_stream_capturing() -> bool:
 
 # As torch.compiler.assume_constant_result would, which imports Dynamo.
 vars(is_current_stream_capturing)["_dynamo_marked_constant"] = True
+
+
+def _launch_host_func(op_stream: torch.Stream, fn: Callable[[Any], object], user_data: Any) -> None:
+    """Calls `fn(user_data)` in the stream's order, and again in each replay of its graph."""
+    with StreamContext(op_stream):
+        _C.launch_generated(lambda: fn(user_data), "_launch_host_func", "")
+
+
+def _subscribe_report(op_stream: torch.Stream) -> None:
+    """Host functions need no thread of their own here."""
+    checked_stream("_subscribe_report", op_stream)
+
+
+_unsubscribe_report = _subscribe_report
+
+
+def _sleep(cycles: int) -> None:
+    """Tests use it to bring out a race, which is found here whatever the timing."""
+
+
+_SYNC_DEBUG_MODES = "default", "warn", "error"
+
+
+def set_sync_debug_mode(debug_mode: int | str) -> None:
+    """Warns or raises whenever the host waits for a stream, as it does for `item()`."""
+    if debug_mode not in (*_SYNC_DEBUG_MODES, 0, 1, 2):
+        raise RuntimeError(
+            f"invalid value of debug_mode: it must be 0, 1, 2 or one of {_SYNC_DEBUG_MODES}, but "
+            f"got {debug_mode!r}" + pta_error(ErrCode.PARAM)
+        )
+    named = isinstance(debug_mode, str)
+    _C.set_sync_debug_mode(_SYNC_DEBUG_MODES.index(debug_mode) if named else int(debug_mode))
+
+
+def get_sync_debug_mode() -> int:
+    return _C.sync_debug_mode()
 
 
 def erase_stream(tensor: torch.Tensor, stream: torch.Stream) -> None:

@@ -1,4 +1,7 @@
-"""`torch.npu.FloatTensor` and its siblings: old-style constructors that also serve `isinstance`."""
+"""`torch.npu.FloatTensor` and its siblings: old-style constructors that also serve `isinstance`.
+
+`FloatStorage` and its siblings are the same for storages.
+"""
 
 from typing import Any
 
@@ -8,15 +11,25 @@ from foothill.npu import _stock
 from foothill.npu._utils import Device, existing_index
 
 __all__ = [
+    "BFloat16Storage",
     "BFloat16Tensor",
+    "BoolStorage",
     "BoolTensor",
+    "ByteStorage",
     "ByteTensor",
+    "CharStorage",
     "CharTensor",
+    "DoubleStorage",
     "DoubleTensor",
+    "FloatStorage",
     "FloatTensor",
+    "HalfStorage",
     "HalfTensor",
+    "IntStorage",
     "IntTensor",
+    "LongStorage",
     "LongTensor",
+    "ShortStorage",
     "ShortTensor",
 ]
 
@@ -51,3 +64,22 @@ HalfTensor = _tensor_type("Half", torch.float16)
 IntTensor = _tensor_type("Int", torch.int32)
 LongTensor = _tensor_type("Long", torch.int64)
 ShortTensor = _tensor_type("Short", torch.int16)
+
+
+def _storage_type(tensors: _TensorType) -> type:
+    # PyTorch takes the device from the name of the class's module.
+    members = {"__module__": "torch.npu", "dtype": tensors.dtype, "_dtype": tensors.dtype}
+    name = tensors.__name__.removeprefix("torch.npu.").replace("Tensor", "Storage")
+    return type(name, (torch.storage._LegacyStorage,), members)
+
+
+BFloat16Storage = _storage_type(BFloat16Tensor)
+BoolStorage = _storage_type(BoolTensor)
+ByteStorage = _storage_type(ByteTensor)
+CharStorage = _storage_type(CharTensor)
+DoubleStorage = _storage_type(DoubleTensor)
+FloatStorage = _storage_type(FloatTensor)
+HalfStorage = _storage_type(HalfTensor)
+IntStorage = _storage_type(IntTensor)
+LongStorage = _storage_type(LongTensor)
+ShortStorage = _storage_type(ShortTensor)

@@ -1,4 +1,4 @@
-"""The software version that Foothill reports, and overflow checks."""
+"""The software version that Foothill reports, overflow checks, and aliases."""
 
 import math
 import re
@@ -9,16 +9,57 @@ import torch
 from foothill import _C
 from foothill.errors import ErrCode, pta_error
 from foothill.npu import _start, _stock
-from foothill.npu.devices import get_soc_version, is_bf16_supported, synchronize
+from foothill.npu._health import check_uce_in_memory, set_op_timeout_ms, stress_detect
+from foothill.npu._utils import _get_device_index  # noqa: F401
+from foothill.npu.devices import (
+    current_blas_handle,
+    current_device,
+    device,
+    device_of,
+    get_soc_version,
+    ipc_collect,
+    is_bf16_supported,
+    set_device,
+    synchronize,
+)
+from foothill.npu.npu_config import finalize_dump, init_dump, set_dump
+from foothill.npu.streams import (
+    StreamContext,
+    current_stream,
+    default_stream,
+    get_sync_debug_mode,
+    set_stream,
+    set_sync_debug_mode,
+    stream,
+)
 
 __all__ = [
+    "StreamContext",
+    "check_uce_in_memory",
     "clear_npu_overflow_flag",
+    "current_blas_handle",
+    "current_device",
+    "current_stream",
+    "default_stream",
+    "device",
+    "device_of",
+    "finalize_dump",
     "get_cann_version",
     "get_npu_overflow_flag",
     "get_soc_version",
+    "get_sync_debug_mode",
+    "init_dump",
+    "ipc_collect",
     "is_bf16_supported",
     "is_support_inf_nan",
     "npu_check_overflow",
+    "set_device",
+    "set_dump",
+    "set_op_timeout_ms",
+    "set_stream",
+    "set_sync_debug_mode",
+    "stream",
+    "stress_detect",
     "synchronize",
 ]
 

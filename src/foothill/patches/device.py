@@ -5,7 +5,7 @@ import functools
 import torch
 from torch.utils import backend_registration
 
-from foothill import _missing_names, _operators, distributed, npu
+from foothill import _operators, distributed, npu
 from foothill.compile import checked_graph, inductor
 from foothill.compile.ascend import backends, steps
 from foothill.distributed import grad_scaler, rendezvous
@@ -13,6 +13,7 @@ from foothill.formats import modules, storage
 from foothill.patches import (
     byte_mask_dropout,
     collectives,
+    data_parallel,
     exchange,
     fake_tensors,
     flex_attention,
@@ -22,6 +23,7 @@ from foothill.patches import (
     traced_strides,
 )
 from foothill.patches.patch import Install, Wrap, members
+from foothill.utils import graph_output
 
 PATCHES = [
     Install(
@@ -78,12 +80,6 @@ PATCHES = [
         ["torch._tensor_str:_tensor_str"],
         tensors.printing_from_the_cpu,
     ),
-    Install(
-        "missing_names",
-        "The real package adds names to this module too, and asking for one is a gap.",
-        ["torch.distributed:__getattr__"],
-        _missing_names.install,
-    ),
     # Operators.
     Install(
         "operator_calls",
@@ -108,6 +104,22 @@ PATCHES = [
         "PyTorch refuses it on a device that it does not know, and has no autocast rule there.",
         ["torch.nn.attention.flex_attention:_validate_device"],
         flex_attention.install,
+    ),
+    Install(
+        "graph_output",
+        "Operators that print or save give no result, so a compiler would drop them.",
+        [
+            "torch.fx.node:_side_effectful_functions",
+            *members("torch.library", "_defs _impls"),
+            "torch:ops.foothill_runtime",
+        ],
+        graph_output.define_operators,
+    ),
+    Install(
+        "data_parallel",
+        "PyTorch has these copies between devices only for CUDA. The real package adds them too.",
+        members("torch._C", data_parallel.NAMES),
+        data_parallel.install,
     ),
     # Races on pinned memory.
     Wrap(
@@ -206,6 +218,7 @@ PATCHES = [
         "Programs ask for the backend by name, and look for its class in `torch.distributed`.",
         [
             *members("torch.distributed", "Backend.* ProcessGroupHCCL is_hccl_available"),
+            "torch.distributed:reinit_process_group",
             "torch.distributed.distributed_c10d:is_hccl_available",
         ],
         distributed.register,

@@ -9,7 +9,13 @@ import torch_npu
 
 from foothill.testing.skipping import Decorator, skip_when
 
-__all__ = ["TEST_SKIPS", "init_pg", "skipIfUnsupportMultiNPU", "with_comms"]
+__all__ = [
+    "TEST_SKIPS",
+    "TestSkip",
+    "init_pg",
+    "skipIfUnsupportMultiNPU",
+    "with_comms",
+]
 
 
 class TestSkip(NamedTuple):

@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,13 @@ import torch
 import torch_npu
 
 from foothill import _C
+from foothill._files import write_whole
 from foothill.errors import not_implemented
 from foothill.testing.comparison import is_iterable
 from foothill.testing.skipping import Decorator, skip_when
 
 __all__ = [
+    "Baseline",
     "SkipIfNoLapack",
     "SkipIfNotGteCANNVersion",
     "SkipIfNotRegistered",
@@ -165,3 +169,20 @@ def iter_indices(tensor: torch.Tensor) -> Iterable[int | tuple[int, ...]]:
 
 def get_cycles_per_ms() -> float:
     not_implemented("get_cycles_per_ms, since it has no card clock")
+
+
+class Baseline:
+    """Figures by name, in a JSON file."""
+
+    def __init__(self, baselineFile: str) -> None:
+        self._file = Path(baselineFile)
+        self._figures = json.loads(self._file.read_text()) if self._file.exists() else {}
+
+    def get_baseline(self, resourceId: str) -> Any:
+        return self._figures.get(resourceId)
+
+    def set_baseline(self, resourceId: str, baseline: object) -> None:
+        self._figures[resourceId] = baseline
+
+    def save_baseline(self) -> None:
+        write_whole(self._file, json.dumps(self._figures).encode())

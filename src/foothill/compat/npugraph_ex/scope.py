@@ -1,1 +1,1 @@
-from foothill.compile.ascend.tuning import limit_core_num
+from foothill.compile.ascend.tuning import deterministic, limit_core_num, npu_stream_switch

@@ -9,5 +9,6 @@ from foothill.compile.ascend.tuning import (
     patch_for_hcom,
     register_fx_node_ge_converter,
     register_replacement,
+    use_internal_format_weight,
 )
 from torchair import configs, inference, ops, scope

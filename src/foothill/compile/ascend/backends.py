@@ -61,6 +61,14 @@ def get_npugraph_ex_compiler(compiler_config: Config | None = None) -> Function:
     return get_npugraph_ex_backend(compiler_config=compiler_config)
 
 
+def compile_fx(
+    gm: GraphModule, example_inputs: Sequence[Any] | None = None, options: Any = None
+) -> Function:
+    """npugraph_ex for one graph, as the last step of a program's own backend."""
+    compiled: Function = get_npugraph_ex_backend()(gm, example_inputs or (), options=options)
+    return compiled
+
+
 def cache_compile(
     func: Function,
     *,

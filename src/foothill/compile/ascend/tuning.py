@@ -24,11 +24,46 @@ def npu_wait_tensor(self: torch.Tensor, dependency: torch.Tensor) -> torch.Tenso
     return self
 
 
+def record() -> torch.Tensor:
+    """This and the next five order the streams of `npu_stream_switch`, which are all one here."""
+    return torch.zeros(1, device="npu")
+
+
+def wait(tensors: list[torch.Tensor]) -> None:
+    pass
+
+
+def npu_create_tagged_event(tag: str) -> torch.Event:
+    return torch.Event("npu")
+
+
+def npu_tagged_event_record(event: torch.Event) -> None:
+    pass
+
+
+def npu_tagged_event_wait(event: torch.Event) -> None:
+    pass
+
+
+def npu_record_tagged_stream(input: torch.Tensor, tagged_stream: str) -> None:
+    pass
+
+
 def super_kernel(scope: str, options: str = "") -> Scope:
     return contextlib.nullcontext()
 
 
-def limit_core_num(op_aicore_num: int, op_vectorcore_num: int) -> Scope:
+def limit_core_num(op_aicore_num: int, op_vectorcore_num: int, stream: object = None) -> Scope:
+    return contextlib.nullcontext()
+
+
+def deterministic(level: int) -> Scope:
+    """The same call always gives the same result here."""
+    return contextlib.nullcontext()
+
+
+def data_dump() -> Scope:
+    """It narrows a dump, and nothing is dumped."""
     return contextlib.nullcontext()
 
 
@@ -55,3 +90,7 @@ def register_fx_node_ge_converter(aten_op: Any) -> Callable[[Same], Same]:
 
 def patch_for_hcom() -> None:
     """Dynamo traces collectives without it."""
+
+
+def use_internal_format_weight(model: torch.nn.Module) -> None:
+    """The weights keep their formats."""

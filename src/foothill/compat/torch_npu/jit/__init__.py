@@ -1,0 +1,2 @@
+from torch_npu.jit import fusion_pass
+from torch_npu.jit.register_fusion_pattern import optimize

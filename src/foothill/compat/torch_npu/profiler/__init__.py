@@ -1,3 +1,4 @@
+from foothill import _imports
 from foothill.profiler.options import (
     AiCMetrics,
     ExportType,
@@ -14,4 +15,8 @@ from foothill.profiler.options import (
 from foothill.profiler.results import tensorboard_trace_handler
 from foothill.profiler.session import _KinetoProfile, profile
 from torch.profiler import ProfilerAction
-from torch_npu.profiler import dynamic_profile, profiler
+from torch_npu.profiler import profiler
+
+__getattr__ = _imports.on_demand(
+    __name__, "dynamic_profile experimental_config profiler_interface scheduler"
+)

@@ -5,11 +5,8 @@ import sys
 from collections.abc import Iterator
 from types import ModuleType
 
+from foothill.npu.aclnn.backends import version  # noqa: F401
 from foothill.npu.npu_config import conv
-
-
-def version() -> None:
-    """The real package knows none either."""
 
 
 def set_flags(_allow_hf32: bool | None = None) -> tuple[bool]:

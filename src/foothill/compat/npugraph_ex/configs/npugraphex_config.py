@@ -1,0 +1,1 @@
+from npugraph_ex.configs.compiler_config import _process_kwargs_options

@@ -1,0 +1,1 @@
+from torchair.ops import *  # noqa: F403

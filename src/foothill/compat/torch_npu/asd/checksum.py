@@ -1,0 +1,1 @@
+from foothill.utils.checksum import matmul_checksum as _matmul_checksum

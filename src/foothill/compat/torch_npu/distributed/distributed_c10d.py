@@ -1,0 +1,1 @@
+from foothill.distributed import is_hccl_available, reinit_process_group

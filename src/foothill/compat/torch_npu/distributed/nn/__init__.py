@@ -1,0 +1,1 @@
+from torch_npu.distributed.nn import functional

@@ -1,0 +1,1 @@
+"""PyTorch's own differentiable collectives serve the npu."""

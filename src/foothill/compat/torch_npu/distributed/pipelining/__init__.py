@@ -1,0 +1,1 @@
+from foothill.distributed.pipelining import pipeline

@@ -1,0 +1,1 @@
+"""Its names are in `gap_names.txt`."""

@@ -1,0 +1,1 @@
+from torch_npu.jit.fusion_pass import fast_gelu

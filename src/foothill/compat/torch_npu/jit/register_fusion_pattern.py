@@ -1,0 +1,1 @@
+from foothill.utils.jit import optimize

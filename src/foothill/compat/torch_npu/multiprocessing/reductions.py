@@ -1,0 +1,1 @@
+"""Its functions take a card's handles, and are in `gap_names.txt`."""

@@ -1,0 +1,1 @@
+from foothill.optim.muon import _DistributedMuon

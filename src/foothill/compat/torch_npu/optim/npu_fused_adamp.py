@@ -1,0 +1,1 @@
+from foothill.optim.adam import NpuFusedAdamP

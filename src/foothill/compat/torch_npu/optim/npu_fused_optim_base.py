@@ -1,0 +1,1 @@
+from foothill.optim.base import NpuFusedOptimizerBase

@@ -1,0 +1,1 @@
+from foothill.optim.classic import NpuFusedRMSprop

@@ -1,0 +1,1 @@
+from foothill.profiler.options import supported_activities

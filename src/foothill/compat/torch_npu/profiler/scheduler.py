@@ -1,0 +1,2 @@
+from foothill.profiler.options import schedule as Schedule
+from torch.profiler import ProfilerAction

@@ -1,0 +1,1 @@
+from foothill.utils.host import PathManager

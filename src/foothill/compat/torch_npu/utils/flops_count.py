@@ -1,0 +1,3 @@
+from foothill.utils.flops import FlopsCounter
+
+_FlopsCounter = FlopsCounter

@@ -1,0 +1,1 @@
+from foothill.profiler.one_step import Profile, Singleton

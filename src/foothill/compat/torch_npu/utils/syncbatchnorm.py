@@ -1,0 +1,1 @@
+from torch.nn.modules._functions import SyncBatchNorm

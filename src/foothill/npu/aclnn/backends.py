@@ -1,0 +1,2 @@
+def version() -> None:
+    """The real package knows none either."""

@@ -1,0 +1,1 @@
+"""`torch_npu.optim`, and the combined tensors that it rests on."""
