@@ -45,8 +45,10 @@ constexpr std::string_view kLaunchingNothing =
     "empty_strided index_put max_pool2d max_pool3d record_stream unfold view view_as_complex "
     "view_as_real";
 
-// Own kernels that call launch() themselves, since they are too quick to afford a boxed call.
-constexpr std::string_view kLaunchingThemselves = "add div mul sub";
+// Own kernels that call launch() themselves, since they are too quick to afford a boxed call, or
+// give quantized tensors, which a launch cannot hold.
+constexpr std::string_view kLaunchingThemselves =
+    "add div mul quantize_per_channel quantize_per_tensor sub";
 // clang-format on
 
 // These have no CPU kernel in name, but their composite only works, or only agrees with the CPU,

@@ -183,5 +183,6 @@ def test_every_operator_has_a_valid_call():
     assert "aten::mm" in wanted
     wanted -= {f"aten::{name}" for name in PYTORCHS_OWN.split()}
     wanted -= ONLY_WITH_OUT
+    wanted -= {"aten::quantize_per_channel", "aten::quantize_per_tensor"}  # No plain results.
     missing = wanted - {call.operator for call in CALLS}
     assert not missing, f"valid_calls.py needs a call of {', '.join(sorted(missing))}"

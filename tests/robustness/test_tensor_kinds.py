@@ -29,7 +29,8 @@ UNSUPPORTED = {
         lambda x: torch._nested_tensor_from_mask(x[None], x[:1] > 0),
     ],
     "quantized": [
-        quantized,
+        lambda x: quantized(x).relu(),
+        lambda x: quantized(x).cpu(),
         lambda x: quantized(x.cpu()).npu(),
         lambda x: x.copy_(quantized(x.cpu())),
         lambda x: x.to(torch.qint8),

@@ -1,4 +1,4 @@
-// Sparse, quantized and strided nested tensors are gaps.
+// Sparse and strided nested tensors are gaps, as are quantized ones beyond quantized.cpp.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
