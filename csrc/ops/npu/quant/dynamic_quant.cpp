@@ -22,8 +22,9 @@ Encoding check_dynamic(const Call& call, const args::DynamicQuant& a) {
   if (a.group_index.defined()) {
     call.check(a.smooth_scales.defined(), kOpsParam, "group_index needs smooth_scales");
     smooth_sizes.insert(smooth_sizes.begin(), RowGroups::count_in(call, a.group_index));
-  } else if (mode == "perchannel" && a.smooth_scales.defined() && a.smooth_scales.dim() == 2) {
-    smooth_sizes = {a.input.sym_size(-2), 1};
+  } else if (mode == "perchannel" && a.smooth_scales.defined()) {
+    smooth_sizes = {a.input.sym_size(-2)};
+    if (a.smooth_scales.dim() == 2) smooth_sizes.push_back(1);
   }
   if (a.smooth_scales.defined()) call.check_shape(a.smooth_scales, smooth_sizes);
   return to;
@@ -33,7 +34,10 @@ Encoding check_dynamic(const Call& call, const args::DynamicQuant& a) {
 Tensor smoothed(const args::DynamicQuant& a, const RowGroups& groups) {
   if (!a.smooth_scales.defined()) return a.input;
   Tensor z = a.input.to(at::kFloat, false, /*copy=*/true, at::MemoryFormat::Contiguous);
-  if (!a.group_index.defined()) return z.mul_(a.smooth_scales);
+  if (!a.group_index.defined()) {
+    return z.mul_(a.quant_mode == "perchannel" ? a.smooth_scales.reshape({z.size(-2), 1})
+                                               : Tensor(a.smooth_scales));
+  }
   const Tensor rows = z.view({-1, z.size(-1)});
   for (int64_t group = 0; group < groups.count(); ++group) {
     groups.slice(rows, group).mul_(a.smooth_scales[group]);

@@ -58,7 +58,9 @@ TwoTensors normalize_and_quantize(const Call& call, const args::RmsNormQuant& a,
   const NormalizedRows rows(call, {a.x, {"", Tensor()}, a.gamma, a.beta, a.epsilon});
   check_per_column(call, a.scale, a.gamma);
   check_per_column(call, a.offset, a.gamma);
-  const Encoding to = narrow_target(call, "dst_dtype", a.dst_dtype);
+  // This kernel gives int4 even on the chips whose others cannot.
+  const bool int4 = a.dst_dtype && encoding_named(call, "dst_dtype", *a.dst_dtype).is(Code::kInt4);
+  const Encoding to = int4 ? kPackedInt4 : narrow_target(call, "dst_dtype", a.dst_dtype);
   const Tensor y = empty_codes(call, a.x.sym_sizes(), to);
   if (!call.is_meta()) {
     const int64_t length = y.numel() == 0 ? 0 : rows.shape().length;

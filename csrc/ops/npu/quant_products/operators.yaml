@@ -62,7 +62,6 @@
   generations: [aclnn]
   format_aware: true
   dtypes: {x1: [int8, int32], x1_scale: floats, x2_scale: floats, bias: [int32, floats]}
-  choices: {approximate: [gelu_erf, gelu_tanh]}
   limits:
     x1: *operand
     x2: *operand

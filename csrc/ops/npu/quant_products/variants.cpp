@@ -67,6 +67,9 @@ Tensor merged_levels(const Call& call, const Tensor& outer, const Tensor& inner,
 }  // namespace
 
 Tensor quant_matmul_gelu(const Call& call, const args::QuantMatmulGelu& a) {
+  const std::string_view approximate = a.approximate.value_or("gelu_erf");
+  call.check(approximate == "gelu_tanh" || approximate == "gelu_erf", kOpsParam,
+             "approximate must be 'gelu_tanh' or 'gelu_erf', but got '", approximate, "'");
   call.check_dtype(a.x2, {a.x1.scalar_type()});
   call.check(a.x2_scale.dim() == 1, kOpsParam, "x2_scale must be 1-D, but has shape ",
              a.x2_scale.sym_sizes());
@@ -74,7 +77,7 @@ Tensor quant_matmul_gelu(const Call& call, const args::QuantMatmulGelu& a) {
   const Tensor y = channel_matmul(
       call, {a.x1, a.x2, encoding, encoding, at::kFloat, a.x2_scale, a.x1_scale, a.bias});
   if (!call.is_meta()) {
-    const auto gelu = a.approximate == "gelu_tanh" ? kernels::Activation::kTanhGelu
+    const auto gelu = approximate == "gelu_tanh" ? kernels::Activation::kTanhGelu
                                                    : kernels::Activation::kErfGelu;
     kernels::activate(gelu, row_shape(y, y.dim() - 1), RowView(y, y.dim() - 1).rows(), write(y),
                       torch_threads());

@@ -63,6 +63,7 @@ def test_add_rms_norm_quant(spanned, div_mode):
 
 @pytest.mark.parametrize("kind", [torch.int8, torch.quint4x2])
 def test_rms_norm_quant_divides(kind):
+    use_chip("310P")
     x, _, gamma, beta = operands()
     scale, offset = torch.tensor([0.3]).half(), torch.tensor([2], dtype=torch.int8)
     y = run(torch_npu.npu_rms_norm_quant, x, gamma[None], beta[None], scale, offset, dst_dtype=kind)

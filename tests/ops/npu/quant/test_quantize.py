@@ -69,8 +69,8 @@ def test_anti_quant():
 )
 def test_dynamic_quant(mode, axes, dst_type):
     use_chip("A2" if mode == "pertoken" else "950")
-    x, smooth = torch.randn(2, 5, 24).half(), torch.rand(24).half()
-    z = x.float() * smooth
+    x, smooth = torch.randn(2, 5, 24).half(), torch.rand(5 if axes == -2 else 24).half()
+    z = x.float() * (smooth[:, None] if axes == -2 else smooth)
     scale = z.abs().amax(axes, keepdim=True) / (7 if dst_type else 127)
     y, found = npu_dynamic_quant(
         x.npu(), smooth_scales=smooth.npu(), dst_type=dst_type, quant_mode=mode
