@@ -52,6 +52,14 @@ HWY_INLINE void rotate_row(const T* x, const T* cos, const T* sin, T* y, int64_t
   }
 }
 
+template <class T>
+HWY_INLINE void deinterleave(const T* HWY_RESTRICT x, T* HWY_RESTRICT y, int64_t pairs) {
+  for (int64_t i = 0; i < pairs; ++i) {
+    y[i] = x[2 * i];
+    y[pairs + i] = x[2 * i + 1];
+  }
+}
+
 // Rotates `rows` rows along the last axis, from the one at `index`.
 template <bool kTransposed, class T>
 HWY_NOINLINE void rotate_rows(const Rotation& rotation, const std::array<int64_t, 3>& index,
@@ -72,9 +80,11 @@ HWY_NOINLINE void rotate_rows(const Rotation& rotation, const std::array<int64_t
       prefetch<kL1>(x, row * r.x.strides[2] + ahead * r.x.strides[1] + i);
       prefetch<kL1>(y, row * r.y.strides[2] + ahead * r.y.strides[1] + i);
     }
-    rotate_row<kTransposed>(x + row * r.x.strides[2], cos + row * r.cos.strides[2],
-                            sin + row * r.sin.strides[2], y + row * r.y.strides[2], r.length,
-                            r.span);
+    const T* from = x + row * r.x.strides[2];
+    T* to = y + row * r.y.strides[2];
+    if (r.deinterleaves) deinterleave(from, to, r.length / 2);
+    rotate_row<kTransposed>(r.deinterleaves ? to : from, cos + row * r.cos.strides[2],
+                            sin + row * r.sin.strides[2], to, r.length, r.span);
   }
 }
 

@@ -24,6 +24,8 @@ struct Rotation {
   int64_t span;
   // Applies the transposed map instead, which gives the gradient of x: y = x cos - R(x sin).
   bool transposed = false;
+  // Moves the even elements of x before the odd ones first. Then y must be apart from x.
+  bool deinterleaves = false;
   RowGrid<Input> x;
   RowGrid<Input> cos;
   RowGrid<Input> sin;

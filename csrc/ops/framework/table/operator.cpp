@@ -3,6 +3,7 @@
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "delegate/values.h"
 #include "dispatch/inner_steps.h"
@@ -258,6 +259,8 @@ void Operator::write_through_functional(Stack& stack) const {
       values[operand.number] = values[operand.number].toTensor().clone();
     }
   }
+  // PyTorch resolves a lazy negation within the list that it is given.
+  for (const size_t index : written_) delegate::map_tensors(values[index], std::identity());
   functional.handle().callBoxed(values);
   runtime::with_name_in_errors(info_.name, [&] {
     for (size_t i = 0; i < written_.size(); ++i) {

@@ -1,6 +1,5 @@
 // npu_apply_rotary_pos_emb, which rotates query and key in place.
-#include <ATen/MemoryOverlap.h>
-
+#include "ops/framework/writes.h"
 #include "ops/npu/rotary/operators.h"
 #include "ops/npu/rotary/rotation.h"
 
@@ -29,19 +28,6 @@ void check_shapes(const Call& call, const args::ApplyRotaryPosEmb& a) {
   call.check_shape(a.sin, shape);
   check_pairs_up(call, a.query, a.rotary_mode);
   check_pairs_up(call, a.cos, a.rotary_mode);
-}
-
-void check_writable(const Call& call, const Argument& written) {
-  at::assert_no_internal_overlap(written);
-  for (const Argument& other : call.inputs()) {
-    if (other.name == written.name || !written.is_alias_of(other) || written.numel() == 0) continue;
-    // PyTorch cannot tell for strided views, such as the slices of one projection.
-    const at::MemOverlapStatus overlap = at::get_overlap_status(written, other);
-    call.check(
-        overlap == at::MemOverlapStatus::No || (overlap == at::MemOverlapStatus::TooHard &&
-                                                written.storage_offset() != other.storage_offset()),
-        kOpsParam, written.name, " is written in place, so it must not overlap ", other.name);
-  }
 }
 
 }  // namespace

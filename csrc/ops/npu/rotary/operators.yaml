@@ -6,7 +6,8 @@
     -> Tensor
   doc: >-
     x * r1 + R(x) * r2, where R turns each pair (a, b) into (-b, a), or multiplies by `rotate`. Pairs
-    lie half a head apart, or with "interleave" side by side.
+    lie half a head apart, or with "interleave" side by side. The 950 adds "quarter", where they lie
+    a quarter apart, and "interleave-half", which is npu_interleave_rope.
   <<: &rotary_mul
     source: "manual: npu_rotary_mul"
     evidence: inferred
@@ -47,3 +48,44 @@
   writes: [query, key]
   returns: [query, key]
   sample: h(2, 3, 4, 64), h(2, 3, 5, 64), h(2, 3, 1, 64), h(2, 3, 1, 64)
+
+- schema: npu_interleave_rope(Tensor x, Tensor cos, Tensor sin) -> Tensor
+  doc: Moves the even channels of each head before the odd ones, and then is npu_rotary_mul.
+  source: "manual: npu_interleave_rope"
+  chips: [A2, A3, 950]
+  generations: [aclnn]
+  dtypes: {x: floats, cos: floats, sin: floats}
+  limits:
+    x:
+      - {rank: 4}
+      - {dtype: halves, size: {dims: [-1], min: 64, max: 64}, chips: [A2, A3]}
+    cos:
+      - {rank: 4}
+      - {size: {dims: [1], min: 1, max: 1}, chips: [A2, A3]}
+  sample: h(2, 3, 1, 64), h(2, 1, 1, 64), h(2, 1, 1, 64)
+
+- schema: >-
+    npu_mrope(Tensor positions, Tensor query, Tensor key, Tensor cos_sin_cache, int head_size, *,
+    int[]? mrope_section=None, str? rotary_mode='half', str? cache_mode='default')
+    -> (Tensor, Tensor)
+  doc: >-
+    Rotates the first channels of each head by the row of cos_sin_cache at the token's position, which
+    holds the cosines and then the sines. With several rows of positions, mrope_section says how many
+    frequencies each row serves: in runs, or with cache_mode "interleave" in turns.
+  source: "manual: npu_mrope"
+  chips: [A2, A3, 950]
+  generations: [aclnn]
+  dtypes: &cached {positions: [int32, int64], query: floats, key: floats, cos_sin_cache: floats}
+  sample: integers(0, 5, 3, 2), h(2, 64), h(2, 32), h(5, 32), 32, mrope_section=[4, 6, 6]
+
+- schema: >-
+    atb::_npu_rotary_embedding(Tensor positions, Tensor(a!) query, Tensor(b!) key, int head_size,
+    Tensor cos_sin_cache, bool is_neox_style) -> ()
+  doc: >-
+    npu_mrope of whole heads with one position for each token, in place. The card goes on using the
+    first cos_sin_cache that a process passes, where Foothill reads the one given.
+  source: RopeAtb.cpp
+  evidence: inferred
+  chips: [310P, A2, A3]
+  dtypes: *cached
+  sample: integers(0, 5, 3), h(3, 32), h(3, 16), 16, h(5, 16), True

@@ -76,11 +76,10 @@ at::ScalarType result_dtype(const Call& call, const args::RotaryMul& a) {
 void check_tables(const Call& call, const Argument& x, const Argument& r1, const Argument& r2,
                   std::string_view mode) {
   if (mode != "half" && mode != "interleave") {
-    if (runtime::supports(chips::kGeneralRotary)) {
-      runtime::not_implemented(c10::str(call.op(), " with rotary_mode ", mode));
-    }
-    call.fail(kOpsParam, "The rotary_mode of ", call.op(),
-              " should be half or interleave, but got ", mode);
+    call.check(runtime::supports(chips::kGeneralRotary), kOpsParam, "The rotary_mode of ",
+               call.op(), " should be half or interleave, but got ", mode);
+    call.check(mode == "quarter" || mode == kInterleaveHalf, kOpsParam,
+               "rotary_mode must be half, interleave, quarter or interleave-half, but got ", mode);
   }
   for (const Argument* tensor : {&x, &r1, &r2}) {
     call.check(tensor->dim() > 0 && tensor->sym_size(-1) == x.sym_size(-1), kOpsParam, tensor->name,
@@ -103,10 +102,20 @@ Tensor turned(const Tensor& x, std::string_view mode) {
   return at::stack({-pairs.select(-2, 1), pairs.select(-2, 0)}, -2).flatten(-3);
 }
 
+// Reads each head as a matrix of these sizes, and transposes it.
+Tensor shuffled(const Tensor& x, at::IntArrayRef sizes) {
+  return x.unflatten(-1, sizes).mT().flatten(-2).contiguous();
+}
+
 ThreeTensors gradients(const Call& call, const Argument& grad, const Tensor& x, const Tensor& r1,
                        const Tensor& r2, std::string_view mode, bool of_tables) {
   call.check_shape(grad, x.sym_sizes());
   call.check_float(grad);
+  if (mode == kInterleaveHalf && !call.is_meta() && x.numel() != 0) {
+    const auto [dx, dr1, dr2] =
+        gradients(call, grad, shuffled(x, {-1, 2}), r1, r2, "half", of_tables);
+    return {shuffled(dx, {2, -1}), dr1, dr2};
+  }
   const Tensor dx = call.empty_like(x);
   if (!call.is_meta()) rotate(grad.to(x.scalar_type()), r1, r2, dx, mode, /*transposed=*/true);
   if (!of_tables) return {dx, {}, {}};

@@ -29,6 +29,16 @@ void check_pairs_up(const Call& call, const Argument& tensor, std::string_view m
              " must be a multiple of ", multiple, ", but got shape ", tensor.sym_sizes());
 }
 
+void check_angles(const Call& call, const Argument& cos, const Argument& sin,
+                  c10::SymIntArrayRef heads) {
+  call.check(cos.dim() > 0 && !heads.empty() && cos.sym_size(-1) == heads.back(), kOpsParam,
+             cos.name, " must end in the head size, but got shape ", cos.sym_sizes(), " for ",
+             heads);
+  call.check_broadcasts(cos, heads);
+  call.check_like(sin, cos);
+  check_pairs_up(call, cos, "half");
+}
+
 void rotate(const Tensor& x, const Tensor& cos, const Tensor& sin, const Tensor& y,
             std::string_view mode, bool transposed) {
   const auto strides = [](const Tensor& tensor) {
@@ -48,11 +58,19 @@ void rotate(const Tensor& x, const Tensor& cos, const Tensor& sin, const Tensor&
                    .length = y.size(-1),
                    .span = span_of(mode, y.size(-1)),
                    .transposed = transposed,
+                   .deinterleaves = mode == kInterleaveHalf,
                    .x = grid(addressable(x, x)),
                    .cos = grid(addressable(cos, x)),
                    .sin = grid(addressable(sin, x)),
                    .y = {write(rows), strides(rows)}},
                   torch_threads());
+}
+
+Tensor rotated(const Call& call, const Tensor& x, const Tensor& cos, const Tensor& sin,
+               std::string_view mode) {
+  Tensor y = call.empty_like(x);
+  if (y.numel() != 0) rotate(x, cos, sin, y, mode);
+  return y;
 }
 
 }  // namespace foothill::ops::rotary

@@ -190,8 +190,8 @@ def test_error_codes():
     with pytest.raises(RuntimeError, match="approximate must be none or tanh, but got erf"):
         torch_npu.npu_gelu(build(X), approximate="erf")
     use_chip("950")
-    with pytest.raises(NotImplementedError, match="rotary_mode quarter"):
-        call("npu_rotary_mul", [Q, COS, COS, "quarter"])
+    with pytest.raises(RuntimeError, match="quarter or interleave-half, but got other"):
+        call("npu_rotary_mul", [Q, COS, COS, "other"])
 
 
 def test_overlapping_rotation_changes_nothing():

@@ -7,6 +7,8 @@ from ops.norm_support import assert_close, exact, rand
 from ops.npu.fused.common import compare, dtypes, leading_sizes, lengths, strided
 from support import FLOATS, use_chip
 
+MODES = ["half", "interleave", "quarter", "interleave-half"]
+
 
 def turned(x, mode):
     if mode == "interleave":
@@ -16,19 +18,21 @@ def turned(x, mode):
 
 
 def rotary(x, cos, sin, mode="half"):
+    if mode == "interleave-half":
+        return rotary(torch.cat([x[..., ::2], x[..., 1::2]], -1), cos, sin)
     return x * cos + turned(x, mode) * sin
 
 
 @settings(max_examples=70)
-@given(st.data(), leading_sizes(2, 3), lengths, dtypes, st.sampled_from(["half", "interleave"]))
+@given(st.data(), leading_sizes(2, 3), lengths, dtypes, st.sampled_from(MODES))
 def test_rotary_mul(data, leading, pairs, dtype, mode):
     use_chip("950")  # It takes tables of any shape that broadcasts.
-    shape = [*leading, 2 * pairs]
+    shape = [*leading, pairs * (4 if mode == "quarter" else 2)]
     x, dy = (data.draw(strided(shape, dtype, grad=grad)) for grad in (True, False))
 
     def table():
         sizes = [data.draw(st.sampled_from([1, size])) for size in leading]
-        return data.draw(strided([*sizes, 2 * pairs], dtype, grad=data.draw(st.booleans())))
+        return data.draw(strided([*sizes, shape[-1]], dtype, grad=data.draw(st.booleans())))
 
     compare(torch_npu.npu_rotary_mul, rotary, [x, table(), table(), mode], [dy])
 
