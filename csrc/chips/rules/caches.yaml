@@ -92,3 +92,22 @@
   keeps: >-
     a, b, c, d = (tensor([1, 2]) for _ in range(4)); torch_npu.npu_advance_step_flashattn(a,
     tensor([[7]]), b, c, d, tensor([[1], [2]]), 2, 1, 4)
+
+- name: mla_prolog_weights
+  operators: [npu_mla_prolog, npu_mla_prolog_v2, npu_mla_prolog_v3]
+  says: weight_dq, weight_uq_qr and weight_dkv_kr must be in FRACTAL_NZ
+  fix: Cast them once with torch_npu.npu_format_cast(weight, 29).
+  code: ERR00100
+  evidence: manual
+  source: "manual: npu_mla_prolog_v3"
+  breaks: >-
+    b = lambda *sizes: torch.zeros(sizes, dtype=bfloat16, device="npu");
+    torch_npu.npu_mla_prolog_v3(b(1, 1024), b(1024, 1536), b(1536, 192), b(1, 128, 512),
+    b(1024, 576), b(1536), b(512), b(1, 64), b(1, 64), b(1, 16, 1, 512), b(1, 16, 1, 64),
+    cache_index=tensor([0]))
+  keeps: >-
+    b = lambda *sizes: torch.zeros(sizes, dtype=bfloat16, device="npu");
+    w = lambda *sizes: torch_npu.npu_format_cast(b(*sizes), 29);
+    torch_npu.npu_mla_prolog_v3(b(1, 1024), w(1024, 1536), w(1536, 192), b(1, 128, 512),
+    w(1024, 576), b(1536), b(512), b(1, 64), b(1, 64), b(1, 16, 1, 512), b(1, 16, 1, 64),
+    cache_index=tensor([0]))

@@ -52,7 +52,7 @@ def interleave_rope(x, cos, sin):
 
 
 def assert_rounded(actual, exact):
-    """It is within one rounding to its dtype. An int8 saturates, and may fall either side of a tie."""
+    """It is one rounding away. An int8 saturates, and may fall either side of a tie."""
     actual = actual.cpu()
     if actual.dtype == torch.int8:
         torch.testing.assert_close(actual.double(), exact.clamp(-128, 127), rtol=0, atol=0.501)
