@@ -54,7 +54,17 @@ HWY_INLINE void rotate_row(const T* x, const T* cos, const T* sin, T* y, int64_t
 
 template <class T>
 HWY_INLINE void deinterleave(const T* HWY_RESTRICT x, T* HWY_RESTRICT y, int64_t pairs) {
-  for (int64_t i = 0; i < pairs; ++i) {
+  using Bits = hwy::UnsignedFromSize<sizeof(T)>;
+  const hn::Rebind<Bits, FloatTag> bits;
+  int64_t i = 0;
+  for (; i + kLanes <= pairs; i += kLanes) {
+    hn::Vec<decltype(bits)> even;
+    hn::Vec<decltype(bits)> odd;
+    hn::LoadInterleaved2(bits, reinterpret_cast<const Bits*>(x + 2 * i), even, odd);
+    hn::StoreU(even, bits, reinterpret_cast<Bits*>(y + i));
+    hn::StoreU(odd, bits, reinterpret_cast<Bits*>(y + pairs + i));
+  }
+  for (; i < pairs; ++i) {
     y[i] = x[2 * i];
     y[pairs + i] = x[2 * i + 1];
   }
@@ -73,6 +83,10 @@ HWY_NOINLINE void rotate_rows(const Rotation& rotation, const std::array<int64_t
   const T* cos = start(r.cos);
   const T* sin = start(r.sin);
   T* y = start(r.y);
+  // All rows move before any turns, so that no load has to wait for a store just made.
+  for (int64_t row = 0; r.deinterleaves && row < rows; ++row) {
+    deinterleave(x + row * r.x.strides[2], y + row * r.y.strides[2], r.length / 2);
+  }
   // The next run starts too far away for the hardware prefetcher.
   const int64_t ahead = index[1] + 1 < r.sizes[1] ? 1 : 0;
   for (int64_t row = 0; row < rows; ++row) {
@@ -80,11 +94,10 @@ HWY_NOINLINE void rotate_rows(const Rotation& rotation, const std::array<int64_t
       prefetch<kL1>(x, row * r.x.strides[2] + ahead * r.x.strides[1] + i);
       prefetch<kL1>(y, row * r.y.strides[2] + ahead * r.y.strides[1] + i);
     }
-    const T* from = x + row * r.x.strides[2];
     T* to = y + row * r.y.strides[2];
-    if (r.deinterleaves) deinterleave(from, to, r.length / 2);
-    rotate_row<kTransposed>(r.deinterleaves ? to : from, cos + row * r.cos.strides[2],
-                            sin + row * r.sin.strides[2], to, r.length, r.span);
+    rotate_row<kTransposed>(r.deinterleaves ? to : x + row * r.x.strides[2],
+                            cos + row * r.cos.strides[2], sin + row * r.sin.strides[2], to,
+                            r.length, r.span);
   }
 }
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "ops/framework/indices.h"
-#include "ops/framework/writes.h"
+#include "ops/framework/overlap.h"
 #include "ops/npu/cache/operators.h"
 
 namespace foothill::ops::cache {
@@ -33,14 +33,15 @@ void check_step(const Call& call, const StepArguments& a) {
     per_sequence += a.spec_token.sym_size(1);
   }
   call.check_shape(a.sampled_token_ids, {a.num_queries, per_sequence});
-  for (const Argument* state : {&a.input_tokens, &a.input_positions, &a.seq_lens, &a.slot_mapping}) {
+  for (const Argument* state :
+       {&a.input_tokens, &a.input_positions, &a.seq_lens, &a.slot_mapping}) {
     call.check_shape(*state, {per_sequence * a.num_seqs});
   }
 }
 
 struct Step {
   Step(const Call& call, const StepArguments& a)
-      : table(read_indices(a.block_tables)),
+      : table(a.block_tables.accessor<const int64_t, 2>()),
         sampled(read_indices(a.sampled_token_ids)),
         lengths(read_indices(a.seq_lens)),
         tokens(lengths.size()),
@@ -51,11 +52,11 @@ struct Step {
 
   // Token i goes to `position`, in the block that a row of the table names, plus `shift`.
   void place(int64_t i, int64_t position, int64_t row, int64_t shift) {
-    const int64_t columns = a.block_tables.size(1);
+    const int64_t columns = table.size(1);
     call.check(position >= 0 && position / a.block_size < columns, kOpsValue, "position ", position,
                " must lie within the ", columns, " blocks of ", a.block_size,
                " that block_tables lists");
-    const int64_t block = table[row * columns + position / a.block_size];
+    const int64_t block = table[row][position / a.block_size];
     call.check(block >= 0 && block <= kMostCount - shift, kOpsValue,
                "block_tables must name blocks from 0 to ", kMostCount - shift, ", but holds ",
                block);
@@ -67,7 +68,7 @@ struct Step {
   void advance() {
     for (int64_t i = 0; i < a.num_queries; ++i) {
       tokens[i] = sampled[i];
-      place(i, lengths[i], 0, i * a.block_tables.size(1));
+      place(i, lengths[i], 0, i * table.size(1));
     }
   }
 
@@ -87,7 +88,7 @@ struct Step {
     }
   }
 
-  const Indices table;
+  const at::TensorAccessor<const int64_t, 2> table;
   const Indices sampled;
   Indices lengths;
   Indices tokens;
@@ -108,7 +109,8 @@ void assign(const Tensor& vector, const Indices& values) {
 void advance_step_flashattn(const Call& call, const StepArguments& a) {
   check_step(call, a);
   if (call.is_meta()) return;
-  for (const Argument* state : {&a.input_tokens, &a.input_positions, &a.seq_lens, &a.slot_mapping}) {
+  for (const Argument* state :
+       {&a.input_tokens, &a.input_positions, &a.seq_lens, &a.slot_mapping}) {
     check_writable(call, *state);
   }
 

@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "ops/framework/boxed.h"
-#include "ops/framework/writes.h"
+#include "ops/framework/cache/paged_cache.h"
+#include "ops/framework/overlap.h"
 #include "ops/npu/cache/operators.h"
-#include "ops/npu/cache/paged_cache.h"
 
 namespace foothill::ops::cache {
 namespace {

@@ -1,11 +1,11 @@
 // npu_kv_rmsnorm_rope_cache: the keys of latent attention, from their projection into the caches.
 #include <utility>
 
-#include "ops/framework/writes.h"
+#include "ops/framework/cache/paged_cache.h"
+#include "ops/framework/cache/steps.h"
+#include "ops/framework/overlap.h"
+#include "ops/framework/rotary/rotation.h"
 #include "ops/npu/cache/operators.h"
-#include "ops/npu/cache/paged_cache.h"
-#include "ops/npu/cache/steps.h"
-#include "ops/npu/rotary/rotation.h"
 
 namespace foothill::ops::cache {
 namespace {

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <array>
 
-#include "ops/framework/writes.h"
+#include "ops/framework/cache/paged_cache.h"
+#include "ops/framework/cache/steps.h"
+#include "ops/framework/overlap.h"
+#include "ops/framework/rotary/rotation.h"
 #include "ops/npu/cache/operators.h"
-#include "ops/npu/cache/paged_cache.h"
-#include "ops/npu/cache/steps.h"
-#include "ops/npu/rotary/rotation.h"
 
 namespace foothill::ops::cache {
 namespace {
@@ -68,10 +68,10 @@ c10::SymIntArrayRef check_projection(const Call& call, const args::RopeQuantKvca
              ", but got ", splits);
   const c10::SymIntArrayRef tokens = a.x.sym_sizes().slice(0, a.x.dim() - 1);
   const c10::SymInt count = a.x.sym_size(0) * (a.x.dim() == 3 ? a.x.sym_size(1) : 1);
-  call.check(a.cos.dim() >= 2 && a.cos.sym_size(-1) == head_size &&
-                 a.cos.sym_numel() == count * head_size,
-             kOpsParam, "cos must have ", head_size, " values for each of the ", tokens,
-             " tokens, but got shape ", a.cos.sym_sizes());
+  call.check(
+      a.cos.dim() >= 2 && a.cos.sym_size(-1) == head_size && a.cos.sym_numel() == count * head_size,
+      kOpsParam, "cos must have ", head_size, " values for each of the ", tokens,
+      " tokens, but got shape ", a.cos.sym_sizes());
   call.check_like(a.sin, a.cos);
   rotary::check_pairs_up(call, a.cos, "half");
   call.check_shape(a.indices, {tokens[0]});
@@ -168,8 +168,8 @@ ThreeTensors rope_quant_kvcache(const Call& call, const args::RopeQuantKvcache& 
 
   const int64_t channels = a.v_cache.size(3);
   std::array<Tensor, 3> rows =
-      split_heads(widened_projection(a).reshape({batch, length, -1, channels}),
-                  results[0].size(-2), a.v_cache.size(2));
+      split_heads(widened_projection(a).reshape({batch, length, -1, channels}), results[0].size(-2),
+                  a.v_cache.size(2));
   const Tensor cos = a.cos.to(at::kFloat).reshape({batch, length, 1, channels});
   const Tensor sin = a.sin.to(at::kFloat).reshape(cos.sizes());
   rows[0] = rotary::rotated(call, rows[0], cos, sin, "half");

@@ -1,7 +1,7 @@
 // Writing tokens' keys and values to their slots in paged caches.
-#include "ops/framework/writes.h"
+#include "ops/framework/cache/paged_cache.h"
+#include "ops/framework/overlap.h"
 #include "ops/npu/cache/operators.h"
-#include "ops/npu/cache/paged_cache.h"
 
 namespace foothill::ops::cache {
 namespace {

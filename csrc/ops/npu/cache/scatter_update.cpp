@@ -1,8 +1,8 @@
 // Writing a stretch of each sequence into a cache that is not paged.
-#include "ops/framework/writes.h"
+#include "ops/framework/cache/paged_cache.h"
+#include "ops/framework/cache/steps.h"
+#include "ops/framework/overlap.h"
 #include "ops/npu/cache/operators.h"
-#include "ops/npu/cache/paged_cache.h"
-#include "ops/npu/cache/steps.h"
 
 namespace foothill::ops::cache {
 namespace {
@@ -33,8 +33,9 @@ int64_t check_update(const Call& call, const args::ScatterUpdate& a) {
     call.check_shape(a.indices, {count, 2});
   } else {
     call.check_shape(a.indices, {count});
-    call.check(count <= a.self.sym_size(0), kOpsParam, "updates must have at most the batch of self, ",
-               a.self.sym_size(0), ", but got ", count);
+    call.check(count <= a.self.sym_size(0), kOpsParam,
+               "updates must have at most the batch of self, ", a.self.sym_size(0), ", but got ",
+               count);
   }
   return axis;
 }

@@ -3,7 +3,7 @@
 
 #include "ops/framework/indices.h"
 #include "ops/framework/matrices.h"
-#include "ops/framework/writes.h"
+#include "ops/framework/overlap.h"
 #include "ops/npu/lora/operators.h"
 
 namespace foothill::ops::lora {

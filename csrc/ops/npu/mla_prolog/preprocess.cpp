@@ -4,12 +4,12 @@
 
 #include "kernels/qgemm/matmul.h"
 #include "ops/framework/buffers.h"
-#include "ops/framework/writes.h"
-#include "ops/npu/cache/paged_cache.h"
-#include "ops/npu/cache/steps.h"
+#include "ops/framework/cache/paged_cache.h"
+#include "ops/framework/cache/steps.h"
+#include "ops/framework/overlap.h"
+#include "ops/framework/rotary/rotation.h"
 #include "ops/npu/mla_prolog/operators.h"
 #include "ops/npu/mla_prolog/projection.h"
-#include "ops/npu/rotary/rotation.h"
 #include "runtime/memory/prepack.h"
 
 namespace foothill::ops::mla_prolog {
@@ -58,7 +58,7 @@ struct Stage {
     const Tensor norm = cache::rms_normed(call, x.to(at::kFloat), gamma, kAtbEpsilon).add_(beta);
     const cache::Storage fixed{kInt8, quant_scale, quant_offset, kernels::Scaling::kDivide};
     const Factor codes = has_static_scale ? Factor{fixed.encode(call, norm), kInt8}
-                                          : quantized_rows(call, norm, kInt8);
+                                          : quantized_factor(call, norm, kInt8);
     const int64_t k = x.size(1);
     const int64_t n = descale.numel();
     const int64_t bytes = kernels::packed_int8_matrix_bytes(k, n);

@@ -20,8 +20,8 @@ Tensor dequantized(const Call& call, const Factor& x) {
 
 }  // namespace
 
-Factor quantized_rows(const Call& call, const Tensor& rows, const Encoding& encoding,
-                      bool microscaled) {
+Factor quantized_factor(const Call& call, const Tensor& rows, const Encoding& encoding,
+                        bool microscaled) {
   const auto [codes, scale] =
       RowQuantizer{encoding, microscaled ? Scales::kMx : Scales::kRows}(call, rows);
   if (!microscaled) return {codes, encoding, scale.unsqueeze(1)};

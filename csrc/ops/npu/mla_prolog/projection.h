@@ -18,8 +18,8 @@ struct Factor {
 };
 
 // Quantises each row with its own measured scale, or with microscaling.
-Factor quantized_rows(const Call& call, const Tensor& rows, const Encoding& encoding,
-                      bool microscaled = false);
+Factor quantized_factor(const Call& call, const Tensor& rows, const Encoding& encoding,
+                        bool microscaled = false);
 
 // [tokens, k] x [k, n] in float32. Both have one encoding, and neither is empty.
 Tensor project(const Call& call, const Factor& x, const Factor& weight);

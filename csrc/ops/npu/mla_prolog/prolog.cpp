@@ -4,10 +4,10 @@
 
 #include <numeric>
 
+#include "ops/framework/overlap.h"
+#include "ops/framework/rotary/rotation.h"
 #include "ops/framework/scales.h"
-#include "ops/framework/writes.h"
 #include "ops/npu/mla_prolog/prolog_call.h"
-#include "ops/npu/rotary/rotation.h"
 
 namespace foothill::ops::mla_prolog {
 namespace {
@@ -54,9 +54,9 @@ Factor compressed_query(const Call& call, const args::Prolog& a, const PrologCal
   const Tensor norm = cache::rms_normed(call, project(call, x, c.down_query), a.rmsnorm_gamma_cq,
                                         a.rmsnorm_epsilon_cq, c.modes.query_factor);
   if (c.modes.weights == Weights::kPlain) return {norm.to(c.dtype), c.up_query.encoding};
-  if (c.is_microscaled()) return quantized_rows(call, norm.to(c.dtype), c.codes, true);
+  if (c.is_microscaled()) return quantized_factor(call, norm.to(c.dtype), c.codes, true);
   if (a.smooth_scales_cq.defined()) norm.mul_(a.smooth_scales_cq);
-  return quantized_rows(call, norm, c.codes);
+  return quantized_factor(call, norm, c.codes);
 }
 
 void compute_queries(const Call& call, const args::Prolog& a, const PrologCall& c, const Factor& x,
@@ -73,7 +73,7 @@ void compute_queries(const Call& call, const args::Prolog& a, const PrologCall& 
     set_result(results.query_rope, query_rope);
     return;
   }
-  const Factor codes = quantized_rows(call, query.flatten(0, 1), c.codes);
+  const Factor codes = quantized_factor(call, query.flatten(0, 1), c.codes);
   set_result(results.query, codes.values);
   set_result(results.query_scale, codes.scale);
   // Attention adds this part's scores to the integer ones, and only then scales both back.
@@ -114,7 +114,7 @@ Tensor merged_rows(const Call& call, const args::Prolog& a, const PrologCall& c,
     runtime::not_implemented(c10::str(
         call.op(), " with a k_nope_clip_alpha other than 1, whose meaning is unpublished"));
   }
-  const Factor tiles = quantized_rows(call, latent.view({-1, a.tile_size}), c.codes);
+  const Factor tiles = quantized_factor(call, latent.view({-1, a.tile_size}), c.codes);
   const auto bytes = [&](const Tensor& part) {
     return part.view({latent.size(0), -1}).view(at::kByte);
   };

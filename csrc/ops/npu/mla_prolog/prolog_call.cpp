@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "chips/rules/caches.h"
-#include "ops/npu/rotary/rotation.h"
+#include "ops/framework/rotary/rotation.h"
 
 namespace foothill::ops::mla_prolog {
 namespace {

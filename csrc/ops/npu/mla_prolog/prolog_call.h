@@ -1,8 +1,8 @@
 // A call of any version of npu_mla_prolog, checked.
 #pragma once
 
-#include "ops/npu/cache/paged_cache.h"
-#include "ops/npu/cache/steps.h"
+#include "ops/framework/cache/paged_cache.h"
+#include "ops/framework/cache/steps.h"
 #include "ops/npu/mla_prolog/operators.h"
 #include "ops/npu/mla_prolog/projection.h"
 

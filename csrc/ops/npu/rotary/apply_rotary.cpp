@@ -1,7 +1,7 @@
 // npu_apply_rotary_pos_emb, which rotates query and key in place.
-#include "ops/framework/writes.h"
+#include "ops/framework/overlap.h"
+#include "ops/framework/rotary/rotation.h"
 #include "ops/npu/rotary/operators.h"
-#include "ops/npu/rotary/rotation.h"
 
 namespace foothill::ops::rotary {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "ops/framework/buffers.h"
 #include "ops/framework/indices.h"
-#include "ops/framework/writes.h"
+#include "ops/framework/overlap.h"
+#include "ops/framework/rotary/rotation.h"
 #include "ops/npu/rotary/operators.h"
-#include "ops/npu/rotary/rotation.h"
 
 namespace foothill::ops::rotary {
 namespace {

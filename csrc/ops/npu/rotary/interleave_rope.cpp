@@ -1,5 +1,5 @@
+#include "ops/framework/rotary/rotation.h"
 #include "ops/npu/rotary/operators.h"
-#include "ops/npu/rotary/rotation.h"
 
 namespace foothill::ops::rotary {
 

@@ -6,8 +6,8 @@
 #include <array>
 
 #include "chips/rules/rotary.h"
+#include "ops/framework/rotary/rotation.h"
 #include "ops/npu/rotary/operators.h"
-#include "ops/npu/rotary/rotation.h"
 #include "runtime/machine.h"
 
 namespace foothill::ops::rotary {

@@ -1,4 +1,4 @@
-#include "ops/npu/cache/steps.h"
+#include "ops/framework/cache/steps.h"
 
 #include <vector>
 

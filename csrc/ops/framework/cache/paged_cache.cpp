@@ -1,4 +1,4 @@
-#include "ops/npu/cache/paged_cache.h"
+#include "ops/framework/cache/paged_cache.h"
 
 #include <cstring>
 #include <utility>

@@ -1,7 +1,8 @@
-#include "ops/npu/rotary/rotation.h"
+#include "ops/framework/rotary/rotation.h"
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "kernels/elementwise/rotary.h"
 #include "ops/framework/buffers.h"
@@ -41,12 +42,18 @@ void check_angles(const Call& call, const Argument& cos, const Argument& sin,
 
 void rotate(const Tensor& x, const Tensor& cos, const Tensor& sin, const Tensor& y,
             std::string_view mode, bool transposed) {
-  const auto strides = [](const Tensor& tensor) {
+  // The kernel runs along the last axis, so that should not be the one position of a decoding step.
+  const bool swaps_axes = y.dim() >= 3 && y.size(-2) == 1;
+  const auto ordered = [&](std::array<int64_t, 3> axes) {
+    if (swaps_axes) std::swap(axes[1], axes[2]);
+    return axes;
+  };
+  const auto strides = [&](const Tensor& tensor) {
     std::array<int64_t, 3> steps{};
     for (int64_t dim = -tensor.dim(); dim < -1; ++dim) {
       steps[dim + 4] = tensor.size(dim) == 1 ? 0 : tensor.stride(dim);
     }
-    return steps;
+    return ordered(steps);
   };
   const auto grid = [&](const Tensor& tensor) {
     return kernels::RowGrid<kernels::Input>{read(tensor), strides(tensor)};
@@ -54,7 +61,7 @@ void rotate(const Tensor& x, const Tensor& cos, const Tensor& sin, const Tensor&
   const Tensor rows = addressable(y, y);
   std::array<int64_t, 3> sizes{1, 1, 1};
   std::ranges::copy_backward(rows.sizes().slice(0, rows.dim() - 1), sizes.end());
-  kernels::rotate({.sizes = sizes,
+  kernels::rotate({.sizes = ordered(sizes),
                    .length = y.size(-1),
                    .span = span_of(mode, y.size(-1)),
                    .transposed = transposed,
