@@ -347,6 +347,17 @@ def test_compile_backends(name):
     assert callable(torch._dynamo.lookup_backend(name))
 
 
+def test_random_operators():
+    def twice(x):
+        return torch.ops.npu._npu_dropout(x, 0.5)[0] - torch.ops.npu._npu_dropout(x, 0.5)[0]
+
+    x = torch.ones(200, device="npu", requires_grad=True)
+    y = torch.compile(twice, backend="aot_eager", fullgraph=True)(x)
+    y.sum().backward()
+    assert set(y.tolist()) == {-2, 0, 2}
+    assert torch.equal(x.grad, y)
+
+
 def test_graph_steps():
     assert torch.compiler.npugraph_mark_step_begin() is None
     torch.compiler.reset()

@@ -21,6 +21,18 @@ def register_interface() -> None:
     register_interface_for_device("npu", NpuInterface)
 
 
+def register_random_operators() -> None:
+    from torch._functorch.compile_utils import rand_ops
+
+    for qualified in torch._C._dispatch_get_all_op_names():
+        namespace, _, rest = qualified.partition("::")
+        if namespace in ("npu", "atb", "foothill"):
+            name, _, overload = rest.partition(".")
+            packet = getattr(getattr(torch.ops, namespace), name)
+            if torch.Tag.nondeterministic_seeded in getattr(packet, overload or "default").tags:
+                rand_ops.append(packet)
+
+
 def register_code_generator() -> None:
     from torch._inductor.codegen import common, cpp, cpu_device_op_overrides, wrapper
     from torch._inductor.virtualized import V

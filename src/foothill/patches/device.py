@@ -325,6 +325,12 @@ PATCHES = [
         inductor.register_interface,
     ),
     Install(
+        "random_operators",
+        "The compiler merges equal calls, unless a list that it has says that they are random.",
+        ["torch._functorch.compile_utils:rand_ops"],
+        inductor.register_random_operators,
+    ),
+    Install(
         "compile_backends",
         "Programs ask for Ascend's backends by name.",
         members("torch._dynamo.backends.registry", "_BACKEND* _COMPILER_FNS"),
