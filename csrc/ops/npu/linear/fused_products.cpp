@@ -99,8 +99,8 @@ Tensor fused_matmul(const Call& call, const args::FusedMatmul& a) {
 
   Tensor y = at::matmul(a.x1.to(at::kFloat), a.x2.to(at::kFloat));
   if (a.bias.defined()) y.add_(a.bias);
-  // The front end asks for an unrounded product only in PyTorch's compatible mode.
-  if (is_binary && !runtime::uses_compatible_impl()) y = y.to(dtype);
+  // The front end asks for an unrounded product only with x3, in PyTorch's compatible mode.
+  if (!is_binary || !runtime::uses_compatible_impl()) y = y.to(dtype);
   if (is_binary) step == "add" ? y.add_(a.x3) : y.mul_(a.x3);
   if (step.starts_with("gelu")) y = at::gelu(y, step == "gelu_erf" ? "none" : "tanh");
   return y.to(dtype).contiguous();

@@ -78,8 +78,8 @@
     npu_fused_matmul(Tensor x1, Tensor x2, *, Tensor? bias=None, Tensor? x3=None,
     str fused_op_type='') -> Tensor
   doc: >-
-    x1 @ x2 + bias, followed by the step that fused_op_type names. add and mul take x3, and 16cast32
-    gives float32.
+    x1 @ x2 + bias, rounded and then followed by the step that fused_op_type names. add and mul take
+    x3, and 16cast32 gives float32.
   source: FusedMatmulKernelNpuOpApi.cpp, test_npu_fused_matmul.py
   evidence: inferred
   chips: [950]

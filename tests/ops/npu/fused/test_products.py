@@ -58,7 +58,8 @@ def test_fused_matmul(step):
     binary = step in ("add", "mul")
     y = torch_npu.npu_fused_matmul(x1, x2, bias=bias, x3=x3 if binary else None, fused_op_type=step)
     expected = STEPS[step](exact(x1) @ exact(x2) + exact(bias), exact(x3))
-    assert_close(y, expected, torch.float if step == "16cast32" else torch.half, roundings=binary)
+    dtype = torch.float if step == "16cast32" else torch.half
+    assert_close(y, expected, dtype, roundings=step not in ("", "16cast32"))
 
 
 @pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16])
