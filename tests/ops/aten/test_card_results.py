@@ -62,3 +62,16 @@ def test_sort_takes_a_private_format_unless_it_is_stable():
     assert_close(blocked.sort().values.cpu(), x.sort().values)
     with pytest.raises(RuntimeError, match="ERR00007"):
         blocked.sort(stable=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int8, torch.bool])
+def test_randn_of_integers_is_a_cast(dtype):
+    torch.manual_seed(0)
+    expected = torch.randn(50).to(dtype)
+    assert_close(torch.randn(50, dtype=dtype, device="npu").cpu(), expected)
+
+
+def test_the_gradient_of_repeat_interleave_is_rounded_once():
+    x = torch.ones(2, dtype=torch.bfloat16, device="npu", requires_grad=True)
+    x.repeat_interleave(torch.tensor([512, 3], device="npu")).sum().backward()
+    assert x.grad.tolist() == [512, 3]
