@@ -172,3 +172,21 @@ def test_fraction_is_checked():
 def test_summary_shows_the_totals():
     tensor = torch.empty(5 * MIB, dtype=torch.uint8, device="npu:1")
     assert f"{torch.npu.memory_allocated(tensor.device):,}" in torch.npu.memory_summary(1)
+
+
+def test_a_dry_runs_blocks_take_none_of_the_hosts_memory():
+    code = """
+        import resource, torch
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        blocks = [torch.empty(2**38, dtype=torch.uint8, device="npu") for _ in range(3)]
+        assert torch.npu.memory_allocated() >= 3 * 2**38
+        assert torch.npu.mem_get_info() == (2**40 - torch.npu.memory_reserved(), 2**40)
+        assert torch.arange(4, device="npu").sum().item() == 6
+        assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 2**17
+        try:
+            torch.empty(2**39, dtype=torch.uint8, device="npu")
+        except torch.OutOfMemoryError as error:
+            print(error)
+    """
+    env = {"FOOTHILL_CHIP": "A2", "FOOTHILL_MEMORY": "1TiB", "FOOTHILL_DRY": "1"}
+    assert "1024.00 GiB total capacity" in run_python(code, env=env).stdout

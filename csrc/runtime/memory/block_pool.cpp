@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <iterator>
 
+#include "runtime/memory/dry.h"
+
 namespace foothill::runtime {
 namespace {
 
@@ -18,8 +20,8 @@ size_t round_up(size_t value, size_t multiple) {
 
 // Aligned to huge pages, which cut page faults and TLB misses 512-fold where Linux grants them.
 char* map_aligned(size_t size) {
-  void* mapping =
-      mmap(nullptr, size + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (memory::is_dry() ? MAP_NORESERVE : 0);
+  void* mapping = mmap(nullptr, size + kHugePage, PROT_READ | PROT_WRITE, flags, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;
   const auto address = reinterpret_cast<uintptr_t>(mapping);
   const size_t lead = round_up(address, kHugePage) - address;
@@ -27,9 +29,17 @@ char* map_aligned(size_t size) {
   if (lead != 0) munmap(mapping, lead);
   munmap(data + size, kHugePage - lead);
 #ifdef MADV_HUGEPAGE
-  madvise(data, size, MADV_HUGEPAGE);
+  madvise(data, size, memory::is_dry() ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
 #endif
   return data;
+}
+
+// Otherwise the few blocks with values would in time touch every page of a dry run's segments.
+void discard_pages(const BlockPool::Block& block) {
+  constexpr size_t kLargestPage = size_t{64} << 10;
+  const auto address = reinterpret_cast<uintptr_t>(block.data);
+  const size_t lead = round_up(address, kLargestPage) - address;
+  madvise(block.data + lead, (block.size - lead) / kLargestPage * kLargestPage, MADV_DONTNEED);
 }
 
 void absorb(BlockPool::Block* block, const BlockPool::Block* neighbour) {
@@ -100,6 +110,7 @@ bool BlockPool::add_segment(size_t bytes) {
 
 void BlockPool::give_back(Block* block) {
   FreeBlocks& blocks = free_blocks(block->small);
+  if (!block->small && memory::is_dry()) discard_pages(*block);
   block->in_use = false;
   const auto is_free = [](const Block* other) { return other != nullptr && !other->in_use; };
   if (is_free(block->previous) && is_free(block->next)) {

@@ -10,6 +10,7 @@
 
 #include "runtime/device/device.h"
 #include "runtime/memory/books.h"
+#include "runtime/memory/dry.h"
 #include "runtime/memory/user_pools.h"
 #include "runtime/races/detector.h"
 #include "runtime/report/journal.h"
@@ -91,6 +92,7 @@ void check_room(c10::DeviceIndex index, size_t bytes) {
 
 // Linux would map more than it can give, and kill the process when the pages are touched.
 bool host_has_room(size_t bytes) {
+  if (is_dry()) return true;
   for (const DeviceMemory& device : all().devices) bytes += device.reserved();
   return bytes <= all().host_bytes;
 }
