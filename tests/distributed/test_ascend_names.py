@@ -8,6 +8,11 @@ import torch.distributed as dist
 import torch_npu
 from ranks import on_ranks
 from torch import nn
+from torch.distributed.tensor import init_device_mesh
+from torch_npu.distributed.tensor.experimental._context_parallel import (
+    context_parallel,
+    context_parallel_unshard,
+)
 
 
 @on_ranks(2)
@@ -28,6 +33,24 @@ def test_sync_batch_norm(rank, size):
     result = function.apply(*tensors, own.eps, own.momentum, dist.group.WORLD, size)
     torch.testing.assert_close(result.cpu(), norm(x).chunk(2)[rank])
     torch.testing.assert_close(own.running_var.cpu(), norm.running_var)
+
+
+@on_ranks(2)
+def test_context_parallel_attends_over_the_whole_sequence(rank, size):
+    mesh, stock = init_device_mesh("npu", (size,)), nn.functional.scaled_dot_product_attention
+    torch.manual_seed(0)
+    for is_causal in True, False:
+        whole = [torch.randn(2, 2, 8, 4, requires_grad=True) for _ in range(3)]
+        expected = stock(*whole, is_causal=is_causal, scale=0.3)
+        gradients = torch.autograd.grad(expected.square().sum(), whole)
+        parts = [each.detach().npu() for each in whole]
+        with context_parallel(mesh, buffers=parts, buffer_seq_dims=[2] * 3):
+            leaves = [each.clone().requires_grad_() for each in parts]
+            y = nn.functional.scaled_dot_product_attention(*leaves, is_causal=is_causal, scale=0.3)
+            found = [y, *torch.autograd.grad(y.square().sum(), leaves)]
+            found = context_parallel_unshard(mesh, found, [2] * 4)
+        assert y.size(2) == 4 and nn.functional.scaled_dot_product_attention is stock
+        torch.testing.assert_close(found, [expected, *gradients], check_device=False)
 
 
 def test_pipeline_splits_as_pytorchs_does():

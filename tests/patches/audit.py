@@ -47,6 +47,8 @@ def snapshot():
 
 
 def contents(value):
+    if type(value).__name__ == "OpDispatcher":
+        value = value.sharding_propagator.op_strategy_funcs
     if type(value) not in (dict, list, set):
         return None
     return sorted(map(id, value.values() if type(value) is dict else value))

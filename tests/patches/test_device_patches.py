@@ -16,6 +16,7 @@ import torch_npu
 from ranks import run_ranks
 from support import findings, in_fork, run_python, use_chip
 from torch import nn
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
 from torch.utils.dlpack import DLDeviceType
 
 from foothill import _C
@@ -333,6 +334,36 @@ def test_dtensor_random():
         drawn = torch.rand(4, device="npu")
     torch.manual_seed(0)
     assert torch.equal(drawn, torch.rand(4, device="npu"))
+
+
+def test_dtensor_operators():
+    def body(rank, size):
+        mesh = init_device_mesh("npu", (size,))
+        torch.manual_seed(0)
+        whole = [torch.randn(s).npu() for s in [(2, 4, 2, 8), (8,), (1, 4, 1, 8), (1, 4, 1, 8)]]
+
+        def run(x, gamma, cos, sin):
+            leaves = [each.requires_grad_() for each in (x, gamma, cos)]
+            y = torch_npu.npu_rotary_mul(torch_npu.npu_rms_norm(x, gamma)[0], cos, sin)
+            y = torch_npu.npu_fast_gelu(torch_npu.npu_swiglu(y))
+            with torch.no_grad():
+                added = torch_npu.npu_add_rms_norm(x, x * x, gamma)
+            return [y, *added, *torch.autograd.grad(y.square().sum(), leaves)]
+
+        expected = run(*(each.clone() for each in whole))
+        for dim in range(4):
+            placements = [Shard(dim), Replicate(), Replicate(), Replicate()]
+            tensors = [
+                distribute_tensor(each, mesh, [place])
+                for each, place in zip(whole, placements, strict=True)
+            ]
+            found = run(*tensors)
+            assert dim == 3 or found[0].placements == (Shard(dim),)
+            torch.testing.assert_close([it.full_tensor() for it in found], expected)
+        with pytest.raises(NotImplementedError, match="implement npu_dtype_cast on DTensors"):
+            torch_npu.npu_dtype_cast(tensors[0], torch.half)
+
+    run_ranks(2, body)
 
 
 def test_dynamo_interface():

@@ -31,7 +31,9 @@ void note_sync(std::string_view op) {
   constexpr const char* kText = "called a synchronizing NPU operation";
   const SyncDebugMode mode = sync_debug_mode;
   if (mode == SyncDebugMode::kError) fail(op, kPtaAcl, kText);
-  if (mode == SyncDebugMode::kWarn) TORCH_WARN(op, ": ", kText);
+  if (mode == SyncDebugMode::kWarn) {
+    TORCH_WARN(op, ": ", kText);
+  }
 }
 
 void synchronize(c10::Stream stream, std::string_view op) {

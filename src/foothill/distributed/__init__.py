@@ -78,3 +78,9 @@ def _register_random_regions() -> None:
     from foothill.distributed import random
 
     random.register()
+
+
+def _register_shardings() -> None:
+    from foothill.distributed import sharding
+
+    sharding.register()

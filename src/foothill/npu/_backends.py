@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-import torch
+from torch._C import _LinalgBackend
 from torch.backends.cuda import (
     enable_flash_sdp,
     enable_math_sdp,
@@ -45,4 +45,4 @@ def sdp_kernel(
 
 def preferred_linalg_library(backend: object = None) -> object:
     """The real package has no choice either."""
-    return torch._C._LinalgBackend.Default
+    return _LinalgBackend.Default

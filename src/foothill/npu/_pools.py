@@ -71,7 +71,7 @@ def caching_allocator_alloc(
         stream = streams.ExternalStream(stream)
     with streams.stream(stream):
         place = _stock.device("npu", existing_index(device))
-        block = _stock.empty(size, dtype=torch.uint8, device=place)
+        block = _stock.empty(size, dtype=_stock.uint8, device=place)
     _raw_blocks[block.data_ptr()] = block
     return block.data_ptr()
 

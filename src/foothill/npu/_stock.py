@@ -8,6 +8,7 @@ from torch import (
     Event,
     Stream,
     Tensor,
+    are_deterministic_algorithms_enabled,
     bfloat16,
     device,
     empty,
@@ -17,6 +18,8 @@ from torch import (
     is_autocast_enabled,
     set_autocast_dtype,
     set_autocast_enabled,
+    uint8,
+    use_deterministic_algorithms,
 )
 from torch._C import _accelerator_getDeviceStats as device_stats
 from torch.accelerator import (
@@ -32,9 +35,10 @@ from torch.accelerator import (
 )
 
 __all__ = [
-    "Event", "Stream", "Tensor", "bfloat16", "current_stream", "device", "device_stats", "empty",
-    "empty_cache", "float16", "float32", "get_autocast_dtype", "get_memory_info",
-    "is_autocast_enabled", "memory_stats", "reset_accumulated_memory_stats",
-    "reset_peak_memory_stats", "set_autocast_dtype", "set_autocast_enabled", "set_device_index",
-    "set_stream", "synchronize",
+    "Event", "Stream", "Tensor", "are_deterministic_algorithms_enabled", "bfloat16",
+    "current_stream", "device", "device_stats", "empty", "empty_cache", "float16", "float32",
+    "get_autocast_dtype", "get_memory_info", "is_autocast_enabled", "memory_stats",
+    "reset_accumulated_memory_stats", "reset_peak_memory_stats", "set_autocast_dtype",
+    "set_autocast_enabled", "set_device_index", "set_stream", "synchronize", "uint8",
+    "use_deterministic_algorithms",
 ]  # fmt: skip

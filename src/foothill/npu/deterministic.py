@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from foothill.errors import ErrCode, not_implemented, pta_error
+from foothill.npu import _stock
 
 __all__ = [
     "_get_deterministic_level",
@@ -26,13 +27,13 @@ def set_deterministic_level(level: int) -> None:
         )
     if level == 3:
         not_implemented("deterministic level 3: a row's result may depend on the size of its batch")
-    if bool(level) != torch.are_deterministic_algorithms_enabled():
-        torch.use_deterministic_algorithms(bool(level))
+    if bool(level) != _stock.are_deterministic_algorithms_enabled():
+        _stock.use_deterministic_algorithms(bool(level))
     _level = level
 
 
 def _get_deterministic_level() -> int:
-    return max(_level, 1) if torch.are_deterministic_algorithms_enabled() else 0
+    return max(_level, 1) if _stock.are_deterministic_algorithms_enabled() else 0
 
 
 class _Switch(torch.autograd.Function):
@@ -41,12 +42,12 @@ class _Switch(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, tensor: torch.Tensor, on: bool) -> torch.Tensor:
         context.on = on
-        torch.use_deterministic_algorithms(on)
+        _stock.use_deterministic_algorithms(on)
         return tensor
 
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
-        torch.use_deterministic_algorithms(not context.on)
+        _stock.use_deterministic_algorithms(not context.on)
         return gradients[0], None
 
 

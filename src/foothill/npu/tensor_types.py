@@ -6,6 +6,7 @@
 from typing import Any
 
 import torch
+from torch.storage import _LegacyStorage
 
 from foothill.npu import _stock
 from foothill.npu._utils import Device, existing_index
@@ -70,7 +71,7 @@ def _storage_type(tensors: _TensorType) -> type:
     # PyTorch takes the device from the name of the class's module.
     members = {"__module__": "torch.npu", "dtype": tensors.dtype, "_dtype": tensors.dtype}
     name = tensors.__name__.removeprefix("torch.npu.").replace("Tensor", "Storage")
-    return type(name, (torch.storage._LegacyStorage,), members)
+    return type(name, (_LegacyStorage,), members)
 
 
 BFloat16Storage = _storage_type(BFloat16Tensor)

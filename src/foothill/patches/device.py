@@ -277,6 +277,12 @@ PATCHES = [
         ["torch.distributed.tensor._random:OffsetBasedRNGTracker._distribute_region"],
         distributed._register_random_regions,
     ),
+    Install(
+        "dtensor_operators",
+        "DTensor must be told how each operator may be sharded.",
+        ["torch.distributed.tensor:DTensor._op_dispatcher"],
+        distributed._register_shardings,
+    ),
     # Tracing and torch.compile.
     Wrap(
         "fake_tensors",

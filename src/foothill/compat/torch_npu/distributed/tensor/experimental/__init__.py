@@ -1,1 +1,1 @@
-"""Its names are in `gap_names.txt`."""
+from torch_npu.distributed.tensor.experimental._context_parallel import context_parallel
