@@ -21,17 +21,17 @@ Softmax exponentiate(const Tensor& scores, const Tensor& sinks) {
   return {largest, sum};
 }
 
-const Tensor& normalise(const Tensor& values, const Tensor& sum) {
+Tensor normalise(const Tensor& values, const Tensor& sum) {
   values.div_(sum.masked_fill(sum.eq(0), 1));
   return values;
 }
 
-const Tensor& to_probabilities(const Tensor& scores, const Softmax& softmax) {
+Tensor to_probabilities(const Tensor& scores, const Softmax& softmax) {
   scores.sub_(softmax.largest).exp_();
   return normalise(scores, softmax.sum);
 }
 
-const Tensor& to_score_gradient(const Tensor& gradient, const Tensor& probabilities,
+Tensor to_score_gradient(const Tensor& gradient, const Tensor& probabilities,
                                 const Tensor& output, const Tensor& grad_output) {
   gradient.sub_(grad_output.mul(output).sum(-1, true)).mul_(probabilities);
   return gradient;

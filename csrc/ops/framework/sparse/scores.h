@@ -27,13 +27,13 @@ struct Softmax {
 Softmax exponentiate(const Tensor& scores, const Tensor& sinks = {});
 
 // values / sum in place, or zeros for a row without keys.
-const Tensor& normalise(const Tensor& values, const Tensor& sum);
+Tensor normalise(const Tensor& values, const Tensor& sum);
 
 // Replaces each score with its probability.
-const Tensor& to_probabilities(const Tensor& scores, const Softmax& softmax);
+Tensor to_probabilities(const Tensor& scores, const Softmax& softmax);
 
 // Turns the gradient of the probabilities into that of the scores, in place.
-const Tensor& to_score_gradient(const Tensor& gradient, const Tensor& probabilities,
+Tensor to_score_gradient(const Tensor& gradient, const Tensor& probabilities,
                                 const Tensor& output, const Tensor& grad_output);
 
 // The `count` highest scores of each row, or all that there are, and their places. Of equal ones

@@ -24,7 +24,9 @@
     initial_state: floats
   limits:
     query: &bfloat16 {dtype: [bfloat16]}
-    key: &chunk_heads [{dtype: [bfloat16], size: {dims: [1], max: 64}}, {size: {dims: [2], max: 128}}]
+    key: &chunk_heads
+      - {dtype: [bfloat16], empty: false, size: {dims: [1], max: 64}}
+      - {size: {dims: [2], max: 128}}
     value: *chunk_heads
     beta: *bfloat16
     initial_state: [{dtype: [bfloat16], chips: [A2, A3]}, {dtype: [bfloat16, float32], chips: [950]}]

@@ -50,7 +50,7 @@ struct FloydBlock {
   Tensor floats(const Tensor& tensor) const { return rows(tensor).to(at::kFloat); }
 
   Tensor scores(const args::Floyd& a) const {
-    const Tensor all = keys.products(floats(a.query_ik)).mul_(a.scale_value);
+    Tensor all = keys.products(floats(a.query_ik)).mul_(a.scale_value);
     if (!a.atten_mask.defined()) return all;
     return all.masked_fill_(a.atten_mask[item][0].slice(0, first, end).ne(0), kHidden);
   }

@@ -7,6 +7,7 @@ from ops.npu.attention_support import (
     assert_same_with_gradients,
     attention,
     compressed_mask,
+    ints,
     outside_band,
     pack,
     to_layout,
@@ -61,11 +62,9 @@ def packed_exact(q, k, v, ends, slopes=None):
     return pack(outputs)
 
 
-def packed_third(q, k, v, ends, **options):
+def packed_third(q, k, v, ends, mask):
     lengths = {"actual_seq_qlen": ends, "actual_seq_kvlen": ends}
-    return third(
-        q, k, v, 2, "TND", atten_mask=compressed_mask(), sparse_mode=2, **lengths, **options
-    )[0]
+    return third(q, k, v, 2, "TND", atten_mask=mask, sparse_mode=2, **lengths)[0]
 
 
 def test_alibi_starts_afresh_in_each_packed_sequence():
@@ -81,10 +80,9 @@ def test_alibi_starts_afresh_in_each_packed_sequence():
 @pytest.mark.parametrize("compiled", [False, True])
 def test_lengths_in_tensors(compiled):
     run = torch.compile(packed_third, backend="aot_eager") if compiled else packed_third
-    compressed_mask()
     for ends in ([3, 9], [7, 9]):
         assert_same_with_gradients(
-            lambda *tensors, ends=ends: run(*tensors, torch.tensor(ends, dtype=torch.int32)),
+            lambda *tensors, ends=ends: run(*tensors, ints(ends), compressed_mask()),
             lambda *tensors, ends=ends: packed_exact(*tensors, ends),
             torch.randn(3, 9, 2, 8),
         )
@@ -116,14 +114,25 @@ def test_each_run_drops_anew_and_backward_follows(operator, how):
     assert not patterns[0].equal(patterns[1])
 
 
+def test_the_first_pattern_after_a_seed_is_that_seeds_mask(isa):
+    """There are more scores than one stream of the hash has, and a row crosses into the next."""
+    queries, keys = 11000, 100
+    q, k = (torch.zeros(1, 1, n, keys, device="npu") for n in (queries, keys))
+    torch.npu.manual_seed(7)
+    output = third(q, k, torch.eye(keys, device="npu")[None, None], 1, "BNSD", keep_prob=0.75)[0]
+    mask = torch_npu._npu_dropout_gen_mask(q, [queries, keys], p=0.25, seed=7, offset=0).cpu()
+    bits = (mask[:, None] >> torch.arange(8) & 1).flatten()[: queries * keys]
+    assert bits.bool().equal(output.flatten().cpu() > 0)
+
+
 def test_a_graph_takes_new_lengths_for_forward_and_backward():
     def step():
-        output = packed_third(*leaves, torch.tensor([3, 9]))
+        output = packed_third(*leaves, torch.tensor([3, 9]), mask)
         return output, *torch.autograd.grad(output.square().sum(), leaves)
 
     tensors = torch.randn(3, 9, 2, 8)
     leaves = [t.npu().requires_grad_() for t in tensors]
-    compressed_mask()
+    mask = compressed_mask()
     with findings() as found:
         graph, results = capture(step, auto_dispatch_capture=True)
         for ends in ([3, 9], [5, 6, 9]):
