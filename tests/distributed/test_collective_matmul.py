@@ -127,7 +127,7 @@ def test_errors_and_refusals(rank, size):
         (lambda: reduce(x1, x2, name, x3=x2), r"x3 must have shape \[8, 10\]"),
         (lambda: reduce(x1, x2, name, antiquant_offset=x2[0]), "need antiquant_scale"),
         (lambda: reduce(x1, x2.char(), name, antiquant_scale=x2), r"scale must be \[1, 10\]"),
-        (lambda: reduce(x1, x2, name, comm_quant_scale_1=x2), "Foothill does not implement"),
+        (lambda: reduce(x1, x2, name, comm_quant_scale_1=x2), "needs dequant_scale"),
         (lambda: reduce(x1[: 1 + rank], x2, name), "ranks disagree on the size"),
         (lambda: scatter(x1, x2, name, 4), "world_size is 4, but the group .* has 2 ranks"),
         (lambda: scatter(x1, x2, name, 16), "world_size must be at most 8, but got 16"),

@@ -1,10 +1,10 @@
 #include "ops/framework/collectives.h"
 
-#include <algorithm>
 #include <numeric>
 #include <vector>
 
 #include "distributed/groups.h"
+#include "ops/framework/experts/token_rows.h"
 
 namespace foothill::ops {
 namespace {
@@ -74,9 +74,7 @@ Tensor Ranks::all_to_all(const Tensor& rows, Indices sent, Indices received) con
 }
 
 Indices Ranks::all_to_all(const Indices& numbers) const {
-  const Tensor sent = call_.empty({std::ssize(numbers)}, at::kLong);
-  std::ranges::copy(numbers, sent.mutable_data_ptr<int64_t>());
-  return read_indices(all_to_all(sent));
+  return read_indices(all_to_all(index_tensor(call_, numbers)));
 }
 
 }  // namespace foothill::ops

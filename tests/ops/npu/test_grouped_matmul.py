@@ -205,7 +205,7 @@ def test_quantised_weights(dtype, bits, blocks, stacked):
         ({"antiquant_scale": [torch.ones(4, 8)]}, "need float x and a quantised weight"),
         ({"act_type": 1}, "act_type 1 needs per_token_scale"),
         ({"output_dtype": torch.float32}, "output_dtype must be that of a floating-point x"),
-        ({"x_dtype": 290}, "Foothill does not implement"),
+        ({"x_dtype": 290}, "which a tensor of .* cannot hold"),
     ],
 )
 def test_refusals(options, message):

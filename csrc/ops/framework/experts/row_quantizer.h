@@ -1,7 +1,7 @@
 // Quantises tokens with scales that are measured, as they travel to their experts.
 #pragma once
 
-#include "ops/framework/encoding.h"
+#include "ops/framework/quantizers.h"
 
 namespace foothill::ops {
 
@@ -17,12 +17,12 @@ enum class Scales {
 struct RowQuantizer {
   Encoding to = kInt8;
   Scales scales = Scales::kRows;
-  float least_magnitude = 0;  // Raises `a`, in blocks.
+  float least_magnitude = 0;  // Raises `a`, where scales are rounded up.
 
   bool is_mx() const { return scales == Scales::kMx || scales == Scales::kMxRoundedUp; }
 
   // The codes, and the scales: [rows], or [rows, blocks], padded for MX to an even number.
-  TwoTensors operator()(const Call& call, const Tensor& values) const;
+  Quantized operator()(const Call& call, const Tensor& values) const;
 };
 
 }  // namespace foothill::ops

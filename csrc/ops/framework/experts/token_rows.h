@@ -65,6 +65,12 @@ inline void write_indices(const Indices& indices, const Tensor& to) {
   }
 }
 
+inline Tensor index_tensor(const Call& call, const Indices& indices) {
+  Tensor tensor = call.empty({std::ssize(indices)}, at::kLong);
+  write_indices(indices, tensor);
+  return tensor;
+}
+
 // Where each position comes in the order.
 inline Indices inverse_of(const Indices& order) {
   Indices places(order.size());

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/quantize/codes.h"
 #include "ops/framework/experts/row_quantizer.h"
 #include "ops/framework/experts/token_rows.h"
 #include "ops/npu/expert_parallel/placement.h"
@@ -58,8 +57,8 @@ Encoding check_tokens(const Call& call, const args::Distribute& a, const Placeme
 }
 
 // The rows that leave, and their scales if they have any. Meta tensors give none.
-TwoTensors outgoing_rows(const Call& call, const args::Distribute& a, const Placement& placement,
-                         const Encoding& to, const std::vector<Copy>& copies) {
+Quantized outgoing_rows(const Call& call, const args::Distribute& a, const Placement& placement,
+                        const Encoding& to, const std::vector<Copy>& copies) {
   Indices tokens(copies.size());
   std::ranges::transform(copies, tokens.begin(), &Copy::token);
   Tensor rows = gathered_rows(call, a.x, tokens);
@@ -72,13 +71,9 @@ TwoTensors outgoing_rows(const Call& call, const args::Distribute& a, const Plac
     const Tensor smooth = a.scales.expand_symint({placement.experts(), a.x.sym_size(1)});
     rows = gathered_rows(call, smooth, experts).mul_(rows);
   }
-  if (a.quant_mode != kStatic) {
-    constexpr Scales kKinds[] = {Scales::kRows, Scales::kBlocks, Scales::kMx};
-    return RowQuantizer{to, kKinds[a.quant_mode - kPerToken]}(call, rows);
-  }
-  const Tensor codes = call.empty(rows.sym_sizes(), to.storage);
-  if (!copies.empty()) kernels::encode(read(rows), write_codes(codes, to), rows.numel());
-  return {codes, Tensor()};
+  if (a.quant_mode == kStatic) return {encoded(call, rows, to), Tensor()};
+  constexpr Scales kKinds[] = {Scales::kRows, Scales::kBlocks, Scales::kMx};
+  return RowQuantizer{to, kKinds[a.quant_mode - kPerToken]}(call, rows);
 }
 
 // Learns how many rows come from whom, and then brings any tensor's rows, sorted by expert.
@@ -208,6 +203,7 @@ Dispatched dispatch(const Call& call, const args::Distribute& a, bool second_ver
   };
   Tensor expand_x = arrived(rows, most * pair);
   Tensor scales = arrived(row_scales, most * pair);
+  if (a.y_dtype && to.is(Code::kE2M1)) expand_x = expand_x.view(at::kFloat4_e2m1fn_x2);
   if (a.quant_mode == kMicroscaled) scales = scales.view(at::kFloat8_e8m0fnu);
   const bool weighs = delivery && a.expert_scales.defined();
   Tensor weights = arrived(weighs ? weights_of(call, a.expert_scales, route) : Tensor(), most);

@@ -1,11 +1,8 @@
-// npu_grouped_matmul: a product for each expert, in floats, int8, or floats by quantised weights.
+// npu_grouped_matmul: a product for each expert, in floats or quantised.
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/silu.h>
 
 #include "chips/rules/experts.h"
-#include "kernels/qgemm/matmul.h"
-#include "ops/framework/packed_weight.h"
-#include "ops/framework/scales.h"
 #include "ops/npu/experts/grouped_operands.h"
 
 namespace foothill::ops::experts {
@@ -28,16 +25,6 @@ void check_given_lists(const Call& call, const args::GroupedMatmul& a) {
   }
 }
 
-// One group's share of the operands, as views. Absent ones are undefined.
-struct Product {
-  Tensor x;
-  Tensor bias;
-  Tensor scale;  // Or antiquant_scale.
-  Tensor antiquant_offset;
-  Tensor per_token_scale;
-  Tensor y;
-};
-
 void activate(Tensor values, int64_t act_type, const Tensor& y) {
   if (act_type == kRelu) values.relu_();
   if (act_type == kTanhGelu) at::gelu_(values, "tanh");
@@ -46,87 +33,24 @@ void activate(Tensor values, int64_t act_type, const Tensor& y) {
   y.copy_(values);
 }
 
-void multiply_integers(const Call& call, const Product& p, const void* packed, int64_t act_type) {
-  const int64_t n = p.y.size(1);
-  const Tensor x = p.x.contiguous();
-  const Tensor y = act_type == kNone ? p.y : call.empty(p.y.sizes(), at::kFloat);
-  const bool integer_bias = p.bias.defined() && p.bias.scalar_type() == at::kInt;
-  const bool floats = y.is_floating_point();
-  const std::vector<float> scale = floats_of(p.scale, n);
-  const std::vector<float> row_scale = floats_of(p.per_token_scale, 1);
-  const Tensor float_bias = integer_bias ? Tensor() : p.bias;
-  const std::vector<float> addend =
-      y.scalar_type() == at::kChar ? offsets_of(p.scale, float_bias, n) : floats_of(float_bias, n);
-  kernels::int8_matmul({.m = x.size(0),
-                        .k = x.size(1),
-                        .n = n,
-                        .a = x.const_data_ptr<int8_t>(),
-                        .packed_b = packed,
-                        .bias = integer_bias ? p.bias.const_data_ptr<int32_t>() : nullptr,
-                        .scale = scale.data(),
-                        .row_scale = data_or_null(row_scale),
-                        .addend = data_or_null(addend),
-                        .output = floats ? write(y) : kernels::Output(),
-                        .integer_output = floats ? kernels::CodeOutput()
-                                                 : write_codes(y, encoding_of(y.scalar_type()))},
-                       torch_threads());
-  if (act_type != kNone) activate(y, act_type, p.y);
-}
-
-void multiply_weight_only(const Product& p, const void* packed, bool int4) {
-  const int64_t blocks = p.scale.dim() == 2 ? p.scale.size(0) : 1;
-  kernels::weight_only_matmul({.m = p.x.size(0),
-                               .k = p.x.size(1),
-                               .n = p.y.size(1),
-                               .x = {read(p.x), p.x.stride(0), p.x.stride(1)},
-                               .packed_weight = packed,
-                               .code = int4 ? kernels::Code::kInt4 : kernels::Code::kInt8,
-                               .group_size = std::max<int64_t>(p.x.size(1) / blocks, 1),
-                               .scale = read(p.scale),
-                               .offset = read(p.antiquant_offset),
-                               .bias = read(p.bias),
-                               .output = write(p.y)},
-                              torch_threads());
-}
-
+// `whole` has all of x, and all of the weight tensor that holds the group's.
 void multiply_group(const Call& call, const Operands& o, const Grouping& grouping,
-                    const Group& group, const Tensor& y) {
-  const bool one_weight = grouping.stacked() || grouping.shares_weight();
-  const size_t index = one_weight ? 0 : group.weight;
-  const auto parameter = [&](at::TensorList list) {
-    if (list.empty()) return Tensor();
-    return (one_weight ? list[0][group.weight] : list[index]).contiguous();
-  };
-  const auto share = [&](const Tensor& tensor, int64_t axis) {
-    return grouping.shares_x() ? tensor.narrow(axis, group.begin, group.size) : tensor;
-  };
-  const Product p{share(o.x_for(index).flatten(0, -2), grouping.by_depth() ? 1 : 0),
-                  parameter(o.bias),
-                  parameter(o.scale.empty() ? o.antiquant_scale : o.scale),
-                  parameter(o.antiquant_offset),
-                  o.per_token_scale.empty()
-                      ? Tensor()
-                      : share(o.per_token_scale[grouping.shares_x() ? 0 : index], 0),
-                  y.flatten(0, -2)};
-  const Tensor& weight = o.weight[index];
-  if (o.arithmetic() == Arithmetic::kFloat) {
-    const Tensor matrix = grouping.stacked()         ? weight[group.weight]
-                          : grouping.shares_weight() ? share(weight, 0)
-                                                     : weight;
-    call.check(matrix.size(0) == p.x.size(1), kOpsParam, "group_list gives group ", group.weight,
-               " the size ", group.size, ", but its weight has shape ", matrix.sizes());
-    if (y.numel() == 0) return;
-    return multiply_matrices({1, p.y.size(0), p.x.size(1), p.y.size(1)}, p.x, matrix,
-                             {write_matrices(p.y), 1, 1, read_matrices(p.bias)});
+                    const Product& whole, const Group& group, const Tensor& y) {
+  Product p = grouping.stacked() ? whole.of_expert(group.weight) : whole;
+  if (grouping.shares_weight()) {
+    p = p.of_depth(group.weight, group.begin, group.size);
+  } else if (grouping.shares_x() && grouping.by_depth()) {
+    p.x.codes = {"x", p.x.codes.narrow(1, group.begin, group.size)};
+    call.check(p.weight.codes.size(0) == group.size, kOpsParam, "group_list gives group ",
+               group.weight, " the size ", group.size, ", but its weight has shape ",
+               p.weight.codes.sizes());
+  } else if (grouping.shares_x()) {
+    p = p.of_rows(group.begin, group.size);
   }
-  if (y.numel() == 0) return;
-  const bool integers = o.arithmetic() == Arithmetic::kInteger;
-  const auto packed =
-      quantized_weight(call, o, index)
-          .packed(integers ? QuantizedWeight::Use::kInteger : QuantizedWeight::Use::kWeightOnly);
-  const void* matrix = packed->matrix(one_weight ? group.weight : 0);
-  integers ? multiply_integers(call, p, matrix, o.activation())
-           : multiply_weight_only(p, matrix, weight.scalar_type() == at::kInt);
+  if (o.activation() == kNone) return p.write(call, y);
+  const Tensor sums = call.empty(y.sizes(), at::kFloat);
+  p.write(call, sums);
+  activate(sums, o.activation(), y);
 }
 
 Tensor joined_output(const Call& call, const Operands& o, const Grouping& grouping,
@@ -146,15 +70,18 @@ Tensor joined_output(const Call& call, const Operands& o, const Grouping& groupi
 Tensors multiply(const Call& call, const Operands& o, const Grouping::Arguments& division,
                  const std::optional<Indices>& list) {
   check_operands(call, o);
-  check_none(call, o.offset);  // Only int8 by int4 takes one, and that is a gap.
+  if (o.arithmetic() != Arithmetic::kScaled) check_none(call, o.offset);
   const Grouping grouping(call, division);
-  call.check(!grouping.by_depth() || o.arithmetic() == Arithmetic::kFloat, kOpsType,
+  const bool splits_codes = o.arithmetic() == Arithmetic::kScaled && grouping.shares_weight();
+  call.check(!grouping.by_depth() || o.arithmetic() == Arithmetic::kFloat || splits_codes, kOpsType,
              "group_type 2 needs floating-point operands, but weight is ",
              dtype_name(o.weight[0].scalar_type()));
+  std::vector<Product> products;
   std::vector<c10::SymInt> columns;
-  columns.reserve(o.weight.size());
-  for (size_t i = 0; i < o.weight.size(); ++i)
-    columns.push_back(check_weight(call, o, grouping, i));
+  for (size_t i = 0; i < o.weight.size(); ++i) {
+    products.push_back(product_of(call, o, i));
+    columns.push_back(check_weight(call, o, grouping, products.back(), i));
+  }
   if (o.weight[0].scalar_type() != at::kHalf || !grouping.stacked() || columns[0] % 16 != 0) {
     call.refuse(chips::rules::kGroupedMatmulOneCase, dtype_name(o.weight[0].scalar_type()), " ",
                 o.weight[0].sym_sizes());
@@ -180,10 +107,12 @@ Tensors multiply(const Call& call, const Operands& o, const Grouping::Arguments&
 
   int64_t rows = 0;
   for (const Group& group : groups) {
-    multiply_group(call, o, grouping, group,
-                   !grouping.joins_outputs() ? y[group.weight]
-                   : grouping.by_depth()     ? y[0][group.weight]
-                                             : y[0].narrow(0, group.begin, group.size));
+    if (group.size == 0 && !grouping.by_depth()) continue;
+    const Tensor part = !grouping.joins_outputs() ? y[group.weight].flatten(0, -2)
+                        : grouping.by_depth()     ? y[0][group.weight]
+                                                  : y[0].narrow(0, group.begin, group.size);
+    multiply_group(call, o, grouping, products[products.size() == 1 ? 0 : group.weight], group,
+                   part);
     rows += group.size;
   }
   if (grouping.joins_outputs() && !grouping.by_depth()) y[0].slice(0, rows).zero_();

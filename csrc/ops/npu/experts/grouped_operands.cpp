@@ -13,7 +13,7 @@ Argument first_of(const NamedList& list) {
 }
 
 void check_lists(const Call& call, const Operands& o) {
-  for (const NamedList* list : {&o.x, &o.weight, &o.bias, &o.scale, &o.antiquant_scale,
+  for (const NamedList* list : {&o.x, &o.weight, &o.bias, &o.scale, &o.offset, &o.antiquant_scale,
                                 &o.antiquant_offset, &o.per_token_scale}) {
     for (const Tensor& tensor : *list) {
       call.check_dtype({list->name, tensor}, {list->front().scalar_type()});
@@ -44,9 +44,6 @@ void check_float_dtypes(const Call& call, const Operands& o) {
 }
 
 void check_integer_dtypes(const Call& call, const Operands& o) {
-  if (o.weight[0].scalar_type() == at::kInt) {
-    runtime::not_implemented("npu_grouped_matmul with integer x and int4 weights");
-  }
   call.check_dtype(first_of(o.x), {at::kChar, at::kHalf, at::kBFloat16, at::kFloat});
   call.check_dtype(first_of(o.weight), {at::kChar});
   const bool integer_bias = o.bias.empty() || o.bias[0].scalar_type() == at::kInt;
@@ -72,18 +69,33 @@ void check_integer_dtypes(const Call& call, const Operands& o) {
   }
 }
 
+void check_scaled_dtypes(const Call& call, const Operands& o) {
+  call.check(is_kernel_float(o.output), kOpsType,
+             "int4 and narrow floats need a floating-point output_dtype, but it is ",
+             dtype_name(o.output));
+  call.require_arithmetic(o.output);
+  call.check(o.scale.empty() || o.antiquant_scale.empty(), kOpsParam,
+             "scale and antiquant_scale exclude each other");
+  const bool floats = is_kernel_float(o.x[0].scalar_type());
+  const NamedList& unused = floats ? o.offset : o.antiquant_offset;
+  call.check(unused.empty(), kOpsParam, unused.name, " must be None for x of ",
+             dtype_name(o.x[0].scalar_type()));
+}
+
 void check_dtypes(const Call& call, const Operands& o) {
-  if (c10::isFloat8Type(o.x[0].scalar_type()) || c10::isFloat8Type(o.weight[0].scalar_type())) {
-    runtime::not_implemented("npu_grouped_matmul with float8 operands");
+  if (o.arithmetic() == Arithmetic::kScaled) {
+    check_scaled_dtypes(call, o);
+  } else {
+    o.arithmetic() == Arithmetic::kInteger ? check_integer_dtypes(call, o)
+                                           : check_float_dtypes(call, o);
+    call.check(
+        o.arithmetic() == Arithmetic::kWeightOnly ||
+            (o.antiquant_scale.empty() && o.antiquant_offset.empty()),
+        kOpsParam,
+        "antiquant_scale and antiquant_offset need float x and a quantised weight, but those "
+        "are ",
+        dtype_name(o.x[0].scalar_type()), " and ", dtype_name(o.weight[0].scalar_type()));
   }
-  o.arithmetic() == Arithmetic::kInteger ? check_integer_dtypes(call, o)
-                                         : check_float_dtypes(call, o);
-  call.check(
-      o.arithmetic() == Arithmetic::kWeightOnly ||
-          (o.antiquant_scale.empty() && o.antiquant_offset.empty()),
-      kOpsParam,
-      "antiquant_scale and antiquant_offset need float x and a quantised weight, but those are ",
-      dtype_name(o.x[0].scalar_type()), " and ", dtype_name(o.weight[0].scalar_type()));
   call.check(o.activation() == kNone || (!o.per_token_scale.empty() && is_kernel_float(o.output)),
              kOpsValue, "act_type ", o.activation(),
              " needs per_token_scale and floating-point output");
@@ -122,20 +134,64 @@ void check_operands(const Call& call, const Operands& o) {
   check_dtypes(call, o);
 }
 
-QuantizedWeight quantized_weight(const Call& call, const Operands& o, size_t index) {
-  const Argument weight(o.weight.name, o.weight[index]);
-  return {call, weight, operand_encoding(call, weight), o.x_for(index).sym_size(-1)};
+Arithmetic Operands::arithmetic() const {
+  const at::ScalarType left = x[0].scalar_type();
+  const at::ScalarType right = weight[0].scalar_type();
+  if (x_dtype || weight_dtype) return Arithmetic::kScaled;
+  if (left == at::kChar && right == at::kChar) return Arithmetic::kInteger;
+  if (!is_kernel_float(left))
+    return is_kernel_float(right) && antiquant_scale.empty() ? Arithmetic::kInteger
+                                                             : Arithmetic::kScaled;
+  if (right == at::kChar || right == at::kInt) return Arithmetic::kWeightOnly;
+  const bool has_mx_scales = !antiquant_scale.empty() && antiquant_scale[0].itemsize() == 1;
+  return is_kernel_float(right) && !has_mx_scales ? Arithmetic::kFloat : Arithmetic::kScaled;
+}
+
+Product product_of(const Call& call, const Operands& o, size_t index) {
+  const auto item = [&](const NamedList& list) -> Argument {
+    return {list.name, list.empty() ? Tensor() : list[list.size() == 1 ? 0 : index]};
+  };
+  const Tensor& x = o.x_for(index);
+  Argument token_scale = item(o.per_token_scale);
+  if (token_scale.defined() && x.dim() > 2 && token_scale.dim() >= x.dim() - 1) {
+    token_scale = {token_scale.name, token_scale.flatten(0, x.dim() - 2)};
+  }
+  Product p{operand_of(call, {o.x.name, x.flatten(0, -2)}, token_scale, {"x_dtype", o.x_dtype},
+                       {"per_token_scale_dtype", o.per_token_scale_dtype}),
+            operand_of(call, item(o.weight), item(o.scale.empty() ? o.antiquant_scale : o.scale),
+                       {"weight_dtype", o.weight_dtype},
+                       {"scale_dtype", o.scale.empty() ? std::nullopt : o.scale_dtype}),
+            item(o.bias), item(o.offset.empty() ? o.antiquant_offset : o.offset)};
+  if (p.x.encoding.is(Code::kInt8) && p.weight.encoding.is(Code::kInt4))
+    std::swap(p.bias, p.assist);
+  // Sizes that are not multiples of the block would leave its length open.
+  static constexpr int64_t kFloat8Blocks[] = {1, 128, 128};
+  const bool blocks = p.x.encoding.is_float8() && !p.x.microscaled && token_scale.defined() &&
+                      token_scale.dim() == 2 && p.weight.scale.defined() &&
+                      p.weight.scale.dim() == p.weight.codes.dim() && o.group_type != kByDepth;
+  if (blocks) p.group_sizes = kFloat8Blocks;
+  return p;
 }
 
 c10::SymInt check_weight(const Call& call, const Operands& o, const Grouping& grouping,
-                         size_t index) {
+                         const Product& product, size_t index) {
   const Tensor& x = o.x_for(index);
   const Tensor& weight = o.weight[index];
+  if (o.arithmetic() == Arithmetic::kScaled) {
+    if (grouping.by_depth()) return product.check_by_depth(call, grouping.count());
+    if (grouping.stacked()) return product.check_stacked(call);
+    c10::SymInt n = product.check(call);
+    check_scales_by_row(call, product.x);
+    return n;
+  }
   const bool floats = o.arithmetic() == Arithmetic::kFloat;
   const bool takes_part = grouping.by_depth() && o.x.size() < o.weight.size();
   call.check(!floats || takes_part || x.sym_size(-1) == weight.sym_size(-2), kOpsParam,
              "weight of shape ", weight.sym_sizes(), " cannot multiply x of shape ", x.sym_sizes());
-  c10::SymInt n = floats ? weight.sym_size(-1) : quantized_weight(call, o, index).n();
+  c10::SymInt n =
+      floats ? weight.sym_size(-1)
+             : QuantizedWeight(call, product.weight.codes, product.weight.encoding, x.sym_size(-1))
+                   .n();
   for (const Tensor* operand : {&x, &weight}) {
     const c10::SymInt last = last_size_in_memory(*operand);
     call.refuse_unless(last < 65536, chips::rules::kGroupedMatmulRowLength, last);

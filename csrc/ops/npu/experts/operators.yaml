@@ -7,8 +7,10 @@
     int? output_dtype=None, int? x_dtype=None, int? weight_dtype=None, int? scale_dtype=None,
     int? per_token_scale_dtype=None) -> Tensor[]
   doc: >-
-    A product for each group of x's rows, or with group_type 2 of its columns: in floats, in int8, or
-    of floats by a quantised weight.
+    A product for each group of x's rows, or with group_type 2 of its columns: in floats, of floats by
+    a quantised weight, or in integers or narrow floats with scales for tokens, channels, blocks or MX.
+    For int8 by int4 it is ((x - 8) @ (weight * scale) + x @ offset + bias) * per_token_scale, so bias
+    must hold 8 times the sums of the columns of weight * scale.
   <<: &grouped
     source: "manual: npu_grouped_matmul"
     chips: [310P, A2, A3, 950]
@@ -21,7 +23,6 @@
     group_list_type: [0, 1, 2]
     act_type: &activations [0, 1, 2, 4, 5]
   limits: {x: &batches {rank: {max: 6}, code: acl}, group_list: {dtype: int64, code: acl}}
-  unimplemented: [x_dtype, weight_dtype, scale_dtype, per_token_scale_dtype]
   tuning_only: [tuning_config]
   sample:
     - >-
@@ -30,6 +31,10 @@
     - >-
       [codes(5, 16)], [codes(3, 16, 8)], scale=[f(3, 8)], per_token_scale=[f(5)],
       output_dtype=float16, split_item=2, group_type=0, group_list=tensor([2, 2, 5])
+    - >-
+      [codes(5, 16)], [codes(3, 16, 1, dtype=int32)], bias=[f(3, 8)], scale=[f(3, 2, 8)],
+      offset=[f(3, 2, 8)], per_token_scale=[f(5)], output_dtype=float16, split_item=2, group_type=0,
+      group_list=tensor([2, 2, 5])
 
 - schema: >-
     npu_grouped_matmul.List(Tensor[] x, Tensor[] weight, *, Tensor[]? bias=None,

@@ -6,9 +6,9 @@
 
 #include "chips/rules/routing.h"
 #include "kernels/quantize/quantize.h"
-#include "ops/framework/scales.h"
 #include "ops/framework/experts/row_quantizer.h"
 #include "ops/framework/experts/token_rows.h"
+#include "ops/framework/scales.h"
 
 namespace foothill::ops::routing {
 namespace {
@@ -127,7 +127,9 @@ TwoTensors expand_rows(const Call& call, const args::InitRouting& a, const RowSo
                        const c10::SymInt& rows) {
   if (smooths(a) && a.scale.sym_size(0) != 1) {
     Tensor smooth = gathered_rows(call, a.scale, sources.experts, rows);
-    return RowQuantizer()(call, smooth.mul_(gathered_rows(call, a.x, sources.tokens, rows)));
+    const auto [codes, scales] =
+        RowQuantizer()(call, smooth.mul_(gathered_rows(call, a.x, sources.tokens, rows)));
+    return {codes, scales};
   }
   const auto [codes, measured] = quantized_tokens(call, a);
   const Tensor expanded = gathered_rows(call, codes, sources.tokens, rows);
