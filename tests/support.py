@@ -12,7 +12,7 @@ import warnings
 from pathlib import Path
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from foothill import _C
 from foothill.npu._start import forget_fork
@@ -83,6 +83,9 @@ def transferred(body):
 
 def opcheck(operator, arguments, options=None, *, schema=True):
     """torch.library.opcheck. Its check of autograd kernels knows no npu, so that is done here."""
+    tensors = filter(torch.is_tensor, tree_leaves((arguments, options)))
+    # Its check of the schema cannot compare 8-bit floats.
+    schema &= not any(t.is_floating_point() and t.itemsize == 1 for t in tensors)
     checks = ["test_schema"] * schema + ["test_faketensor", "test_aot_dispatch_dynamic"]
     torch.library.opcheck(operator, arguments, options, test_utils=checks)
     keys = "Autograd", "CompositeImplicitAutograd"

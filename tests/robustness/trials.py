@@ -109,6 +109,8 @@ def assert_agree(actual, expected, precision, compare_values, what):
         assert a.shape == b.shape, f"result {index} is {a.shape}, but {b.shape} {what}"
         if not compare_values or a.numel() == 0:
             continue
+        if a.dtype == torch.float4_e2m1fn_x2:  # PyTorch cannot convert it.
+            a, b = a.view(torch.uint8), b.view(torch.uint8)
         wide = torch.complex128 if a.is_complex() or b.is_complex() else torch.float64
         inexact = a.is_floating_point() or a.is_complex()
         a, b = a.detach().cpu().to(wide), b.detach().cpu().to(wide)
