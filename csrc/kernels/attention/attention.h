@@ -77,7 +77,7 @@ struct Strips {
 
 // Codes stand for (code + offset) * scale. Both are float32 [keys, groups] with a column stride of
 // 0 or 1, and either may be absent.
-struct Scaling {
+struct CacheScaling {
   InputHeads scales = {};
   InputHeads offsets = {};
   int64_t group = 1;         // Features that share a column: 1, or a multiple of kMaxLanes.
@@ -90,7 +90,7 @@ struct Cache {
   InputHeads shared = {};  // The rows that precede every sequence's own.
   ByteHeads codes = {};
   Code code = Code::kInt8;
-  Scaling scaling = {};
+  CacheScaling scaling = {};
   Strips strips = {};
 
   // Such rows must be decoded before a product can read them.
