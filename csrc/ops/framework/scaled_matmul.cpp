@@ -85,7 +85,7 @@ ScaledMatmul::Sharing ScaledMatmul::check_scale(const ScaledOperand& x, int64_t 
                                                 const c10::SymInt& outer, int64_t group_outer,
                                                 int64_t group_k) const {
   const Argument& scale = x.scale;
-  const Sharing all{outer.max(1), k_.max(1)};
+  Sharing all{outer.max(1), k_.max(1)};
   if (!scale.defined()) return all;
   if (!x.microscaled) call_.check_dtype(scale, {at::kFloat, at::kHalf, at::kBFloat16, at::kLong});
   if (scale.dim() < 2 && !x.microscaled) {

@@ -37,7 +37,8 @@ Tensor rotated(const Call& call, const args::RotateQuant& a) {
 Tensor clipped(const Call& call, const Tensor& values, const Tensor& alpha) {
   if (call.is_meta() || !alpha.defined()) return values;
   const auto share = alpha.item<float>();
-  if (!(share > 0 && share < 1)) return values;
+  const bool clips = share > 0 && share < 1;
+  if (!clips) return values;
   const Tensor maxima = block_maxima(call, values.unsqueeze(-2), {1, kMxBlock}).squeeze(-2);
   const Tensor limit = spread(maxima * share, -1, kMxBlock, values.size(-1));
   return values.to(at::kFloat).clamp(-limit, limit);
