@@ -12,7 +12,9 @@ import os
 import sys
 
 DEFAULT_CHIP = "Ascend910B1"
-_COMPAT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "compat")
+_PACKAGE = os.path.dirname(os.path.abspath(__file__))
+_COMPAT = os.path.join(_PACKAGE, "compat")
+_TOOLKIT = os.path.join(_PACKAGE, "machine", "ascend")
 
 
 def is_enabled() -> bool:
@@ -76,9 +78,15 @@ def chips_named(lists: list[str]) -> list[str]:
 
 
 def expose() -> None:
-    """Puts `torch_npu` on the path, ahead of a real one."""
-    if not is_enabled():
-        sys.path[:0] = [_COMPAT, os.path.join(built_files(), "metadata")]
+    """Puts `torch_npu` and `npu-smi` on the paths, ahead of real ones."""
+    if is_enabled():
+        return
+    sys.path[:0] = [_COMPAT, os.path.join(built_files(), "metadata")]
+    os.environ["FOOTHILL_PYTHON"] = sys.executable  # For npu-smi.
+    os.environ["ASCEND_HOME_PATH"] = os.environ.get("ASCEND_HOME_PATH") or _TOOLKIT
+    programs, tools = os.get_exec_path(), os.path.join(_TOOLKIT, "bin")
+    if tools not in programs:
+        os.environ["PATH"] = os.pathsep.join([tools, *programs])
 
 
 def built_files() -> str:

@@ -8,6 +8,7 @@ from types import ModuleType
 import torch
 
 from foothill import _chips, _torch_versions
+from foothill._imports import after_import
 from foothill.report import recording
 
 
@@ -25,12 +26,14 @@ def load() -> ModuleType:
 
     _C.initialize()
 
-    from foothill import npu
+    from foothill import npu, projects, triton
     from foothill.patches import device, patch
 
     for alias in ("torch.npu", "torch_npu.npu"):
         _alias_package(npu, alias)
     patch.apply(device.PATCHES)
+    after_import("triton", triton.install)
+    projects.watch()
     recording.follow_environment()
     return npu
 

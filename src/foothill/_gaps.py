@@ -34,6 +34,11 @@ def install() -> None:
     sys.meta_path.append(_GapModules())
 
 
+def add_package(name: str) -> None:
+    """From now on it can be imported, with anything in it. One that is installed comes first."""
+    listed().setdefault("", []).append(f"{name}.*")
+
+
 class _Gap(type):
     """As a class, a gap serves annotations, subclasses and isinstance until it is called."""
 

@@ -13,6 +13,8 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch_npu
+import triton
+import triton.language as tl
 from ranks import run_ranks
 from support import findings, in_fork, run_python, use_chip
 from torch import nn
@@ -532,6 +534,35 @@ def test_inductor_flex_attention():
     result = torch.compile(flex_attention)(*tensors.npu(), block_mask=mask)
     expected = nn.functional.scaled_dot_product_attention(*tensors, is_causal=True)
     torch.testing.assert_close(result.cpu(), expected)
+
+
+def doubled_by_triton(x):
+    out = torch.empty_like(x)
+    double[(1,)](x + 1, out)
+    return out + 1
+
+
+@triton.jit
+def double(x_ptr, out_ptr):
+    tl.store(out_ptr, 2 * tl.load(x_ptr))
+
+
+def test_traced_triton():
+    assert torch.compile(doubled_by_triton, fullgraph=True)(torch.ones(1).npu()).item() == 5
+
+
+def test_triton_writes():
+    from torch._dynamo.backends.common import aot_autograd
+
+    cloned = []
+
+    def note_clones(gm, inputs):
+        cloned.extend(n.kwargs["tensors_to_clone"] for n in gm.graph.nodes if "triton" in n.name)
+        return gm
+
+    compiled = torch.compile(doubled_by_triton, backend=aot_autograd(fw_compiler=note_clones))
+    assert compiled(torch.ones(1).npu()).item() == 5
+    assert cloned == [["out_ptr"]]
 
 
 def test_compiler_caches():

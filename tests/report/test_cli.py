@@ -75,6 +75,14 @@ def test_info():
     assert "Ascend910B4" in text
 
 
+def test_the_program_may_be_a_command(tmp_path):
+    (tmp_path / "pytest").mkdir()  # Python could not run this folder.
+    assert "pytest " in run([*FOOTHILL, "run", "pytest", "--version"], cwd=tmp_path).stdout
+    assert "910B4" in run([*FOOTHILL, "run", "--chip", "910B4", "npu-smi", "info"]).stdout
+    (tmp_path / "env").write_text("print('mine')")
+    assert run([*FOOTHILL, "run", "env"], cwd=tmp_path).stdout == "mine\n"
+
+
 def test_the_program_keeps_its_arguments_streams_and_status(tmp_path):
     program = script(
         tmp_path,

@@ -117,7 +117,8 @@ def limit_memory():
     """Keeps calls that are merely large from filling the host."""
     for device in (0, 1):
         room = torch.npu.memory_allocated(device) + 2**26
-        torch.npu.set_per_process_memory_fraction(room / torch.npu.mem_get_info()[1], device)
+        capacity = torch.npu.get_device_properties(device).total_memory
+        torch.npu.set_per_process_memory_fraction(room / capacity, device)
     in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_DATA, (in_use + 2**31, in_use + 2**31))
 

@@ -172,7 +172,7 @@ def test_pytorchs_names_may_be_pointed_at_the_devices(monkeypatch):
     torch.accelerator.reset_peak_memory_stats()
     torch.accelerator.synchronize()
     assert torch.accelerator.memory_stats()["num_ooms"] >= 0
-    assert torch.accelerator.get_memory_info()[1] == torch.npu.get_device_properties().total_memory
+    assert 0 < torch.accelerator.get_memory_info()[1] <= 64 * 2**30
     assert not torch.is_autocast_enabled()
     with torch.npu.stream(side := torch.Stream(1)):
         assert torch.accelerator.current_stream() == side

@@ -55,7 +55,7 @@ def test_freed_memory_is_cached_until_asked_for():
     del tensor
     assert torch.npu.memory_reserved(1) == reserved + 30 * MIB
     free, total = torch.npu.mem_get_info(1)
-    assert (free, total) == (64 * 2**30 - reserved - 30 * MIB, 64 * 2**30)
+    assert total - free == reserved + 30 * MIB
     assert torch.empty(30 * MIB, dtype=torch.uint8, device="npu:1").data_ptr() == address
     torch.npu.empty_cache()
     assert torch.npu.memory_reserved(1) == reserved

@@ -17,6 +17,7 @@
 #include "runtime/device/device.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/machine.h"
+#include "runtime/memory/extents.h"
 #include "runtime/memory/layout.h"
 #include "runtime/report/muting.h"
 #include "runtime/streams/stream.h"
@@ -160,6 +161,15 @@ void launch_generated(const py::handle& kernel, std::string_view name, std::stri
   END_HANDLE_TH_ERRORS_PYBIND
 }
 
+// Its start and size, which are 0 if the device cannot reach that address.
+std::pair<uintptr_t, size_t> allocation_at(uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it is only compared.
+  const auto* data = reinterpret_cast<const void*>(address);
+  auto extent = runtime::device_extent_of(data);
+  if (extent.empty()) extent = runtime::pinned_extent_of(data);
+  return {reinterpret_cast<uintptr_t>(extent.data()), extent.size()};
+}
+
 bool meets_formats(const py::tuple& args) {
   if (runtime::options().jit_compile) return true;
   return runtime::private_formats_exist && std::any_of(args.begin(), args.end(), [](auto value) {
@@ -176,6 +186,7 @@ void bind_compiled_code(py::module_& m) {
       .def("record", &Rehearsal::record)
       .def("replay", &Rehearsal::replay);
   m.def("launch_generated", launch_generated);
+  m.def("allocation_at", allocation_at);
   m.def("meets_formats", meets_formats);
   m.def("gelu_is_exact", runtime::gelu_is_exact);
   m.def("rule_settings", [] {

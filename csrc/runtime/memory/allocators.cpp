@@ -2,6 +2,7 @@
 
 #include <c10/core/CPUAllocator.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -58,7 +59,9 @@ class NpuAllocator final : public c10::DeviceAllocator {
     memory::reset_peak_stats(resolve_device(index));
   }
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
-    return {memory::free_bytes(resolve_device(index)), settings().memory};
+    const size_t free = memory::free_bytes(resolve_device(index));
+    const size_t reserved = getDeviceStats(index).reserved_bytes[0].current;
+    return {free, std::min<size_t>(free + reserved, settings().memory)};
   }
 };
 

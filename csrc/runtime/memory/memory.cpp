@@ -1,5 +1,7 @@
 #include "runtime/memory/memory.h"
 
+#include <c10/util/env.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -11,6 +13,7 @@
 #include "runtime/device/device.h"
 #include "runtime/memory/books.h"
 #include "runtime/memory/dry.h"
+#include "runtime/memory/extents.h"
 #include "runtime/memory/user_pools.h"
 #include "runtime/races/detector.h"
 #include "runtime/report/journal.h"
@@ -176,6 +179,21 @@ GraphPool* thread_pool(c10::DeviceIndex device) {
   return graph_pools_exist ? thread_pools.at(device) : nullptr;
 }
 
+std::span<const std::byte> extent_of(const void* data) {
+  const auto& allocations = all().allocations;
+  auto found = allocations.find(data);
+  // Few pointers lie inside a block: slices of storages, and what comes back through DLPack.
+  if (found == allocations.end()) {
+    found = std::ranges::find_if(allocations, [&](const auto& each) {
+      const auto offset =
+          reinterpret_cast<uintptr_t>(data) - reinterpret_cast<uintptr_t>(each.first);
+      return offset < each.second.requested;
+    });
+  }
+  if (found == allocations.end()) return {};
+  return {static_cast<const std::byte*>(found->first), found->second.requested};
+}
+
 // False if it is still on loan, or held back.
 bool try_to_recycle(const Allocation& allocation) {
   if (!loans_within(allocation.data, allocation.requested).empty()) return false;
@@ -268,12 +286,7 @@ uintptr_t key_of(const void* data) {
   const auto found = all().allocations.find(data);
   if (found != all().allocations.end() && !found->second.captured) return address;
   if (const GraphPool* pool = all().pools.containing(data)) return pool->key;
-  // Only slices of storages, and what comes back through DLPack, start inside a block.
-  for (const auto& [start, allocation] : all().allocations) {
-    const auto first = reinterpret_cast<uintptr_t>(start);
-    if (address - first < allocation.requested) return first;
-  }
-  return 0;
+  return reinterpret_cast<uintptr_t>(extent_of(data).data());
 }
 
 PoolUse::PoolUse(c10::MempoolId_t id) : id(std::move(id)) {
@@ -396,8 +409,14 @@ double fraction(c10::DeviceIndex device) {
 }
 
 size_t free_bytes(c10::DeviceIndex device) {
+  // Programs fill what is free, and the card may be larger than the host. So unless the user has
+  // chosen a capacity, the devices offer half of the host between them.
+  static const bool chosen = !c10::utils::get_env("FOOTHILL_MEMORY").value_or("").empty();
+  const size_t devices = std::max<size_t>(device_count(), 1);
   const std::scoped_lock lock(mutex);
-  return all().devices.at(device).free();
+  const DeviceMemory& memory = all().devices.at(device);
+  const size_t share = chosen || is_dry() ? SIZE_MAX : all().host_bytes / 2 / devices;
+  return std::min(memory.free(), share - std::min(share, memory.reserved()));
 }
 
 DeviceStats stats(c10::DeviceIndex device) {
@@ -433,3 +452,8 @@ void reset_accumulated_stats(c10::DeviceIndex device) {
 }
 
 }  // namespace foothill::runtime::memory
+
+std::span<const std::byte> foothill::runtime::device_extent_of(const void* data) {
+  const std::scoped_lock lock(memory::mutex);
+  return memory::extent_of(data);
+}

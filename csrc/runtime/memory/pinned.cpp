@@ -8,6 +8,7 @@
 
 #include "runtime/device/device.h"
 #include "runtime/fork.h"
+#include "runtime/memory/extents.h"
 #include "runtime/races/detector.h"
 
 namespace foothill::runtime {
@@ -34,11 +35,11 @@ class PinnedAllocator final : public at::HostAllocator {
     return {data, data, release, c10::DeviceType::CPU};
   }
 
-  const char* block_of(const char* address) {
+  std::span<const std::byte> extent_of(const char* address) {
     const std::scoped_lock lock(mutex);
     const auto range = ranges_.lower_bound(address);
-    return range != ranges_.end() && address < range->first + range->second ? range->first
-                                                                            : nullptr;
+    if (range == ranges_.end() || address >= range->first + range->second) return {};
+    return std::as_bytes(std::span(range->first, range->second));
   }
 
   void copy_data(void* to, const void* from, size_t bytes) const override {
@@ -91,8 +92,12 @@ c10::Allocator* pinned_allocator() {
   return &PinnedAllocator::instance();
 }
 
+std::span<const std::byte> pinned_extent_of(const void* data) {
+  return PinnedAllocator::instance().extent_of(static_cast<const char*>(data));
+}
+
 const void* pinned_block_of(const void* data) {
-  return PinnedAllocator::instance().block_of(static_cast<const char*>(data));
+  return pinned_extent_of(data).data();
 }
 
 void register_pinned_allocator() {

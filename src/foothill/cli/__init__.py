@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import foothill
 from foothill._activation import chips_named
-from foothill.cli import conformance, info, run
+from foothill.cli import conformance, info, run, setup
 from foothill.report import recording
 from foothill.report.model import Kind
 
@@ -23,7 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     run_parser = commands.add_parser(
         "run",
         help="run a Python program with the npu device",
-        usage="foothill run [options] (script.py | -m module | -c code) [argument ...]",
+        usage="foothill run [options] (script.py | command | -m module | -c code) [argument ...]",
         description="Run a Python program with the npu device. Options come before the program; "
         "all that follows it is the program's own.",
         allow_abbrev=False,
@@ -38,6 +38,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "script's output, show where the card and Foothill disagree.",
     )
     conformance.add_options(conformance_parser)
+    setup_parser = commands.add_parser(
+        "setup",
+        help="install a project whose own requirements need a card",
+        description="Install a project into this environment, without the vendor's packages that "
+        "Foothill stands in for.",
+    )
+    setup.add_options(setup_parser)
     for command in (run_parser, info_parser):
         _add_settings(command)
     run.add_options(run_parser)
@@ -55,6 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise ValueError(f"unrecognized arguments: {' '.join(unknown)}; choose from {choices}")
         if command is conformance_parser:
             return conformance.run(options)
+        if command is setup_parser:
+            return setup.run(options)
         chips = _switch_on(options)
         if command is run_parser:
             run.check(options, chips, program)

@@ -3,8 +3,10 @@
 import argparse
 import contextlib
 import os
+import shutil
 import signal
 import sys
+import sysconfig
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -82,7 +84,7 @@ def split_command_line(
 def check(options: argparse.Namespace, chips: Sequence[str], program: Sequence[str]) -> None:
     """Raises ValueError if the runs cannot be what was asked for."""
     if not program:
-        raise ValueError("name a script, or a module with -m")
+        raise ValueError("name a script or a command, or a module with -m")
     if options.nproc is not None and options.nproc < 1:
         raise ValueError(f"--nproc must be at least 1, but got {options.nproc}")
     if program[0] == "-" and (options.nproc or len(chips) > 1):
@@ -128,7 +130,7 @@ def _run_once(supervisor: process.Supervisor, program: Sequence[str], ranks: int
     collector = Collector()
     try:
         if ranks is None:
-            status = supervisor.run([sys.executable, *program], if_orphaned=signal.SIGKILL)
+            status = supervisor.run(_command(program), if_orphaned=signal.SIGKILL)
         else:
             # On SIGTERM, torchrun ends each rank's whole process group.
             status = supervisor.run(_torchrun(program, ranks), if_orphaned=signal.SIGTERM)
@@ -139,11 +141,22 @@ def _run_once(supervisor: process.Supervisor, program: Sequence[str], ranks: int
         collector.finish()
 
 
+def _command(program: Sequence[str], *python_options: str) -> list[str]:
+    """A name that Python could not run may be a command, first of this Python's environment."""
+    name = program[0]
+    is_pythons = name.startswith("-") or os.sep in name or os.path.isfile(name)
+    if not is_pythons and not os.path.isfile(os.path.join(name, "__main__.py")):
+        folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+        if command := shutil.which(name, path=folders):
+            return [command, *program[1:]]
+    return [sys.executable, *python_options, *program]
+
+
 def _torchrun(program: Sequence[str], ranks: int) -> list[str]:
     python = sys.executable
     launcher = [python, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--no-python"]
     this_machine = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    rank = [python, "-I", "-S", tether.__file__, python, "-u", *program]
+    rank = [python, "-I", "-S", tether.__file__, *_command(program, "-u")]
     return [*launcher, *this_machine, "--", *rank]
 
 

@@ -112,6 +112,20 @@ def unless_saturating(stock: Callable[..., Any]) -> Callable[..., Any]:
     return compile_fx
 
 
+def unless_it_needs_triton(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def compile_fx(model_: Any, *args: Any, **kwargs: Any) -> Any:
+        if (
+            isinstance(model_, torch.fx.GraphModule)
+            and any(graphs.calls(model_, word) for word in ("flex_attention", "triton_kernel"))
+            and graphs.uses_npu(model_)
+        ):
+            return model_.forward
+        return stock(model_, *args, **kwargs)
+
+    return compile_fx
+
+
 def keyed_by_machine(stock: Callable[..., None]) -> Callable[..., None]:
     """Inductor's and AOTAutograd's caches both hash every attribute of this object."""
 

@@ -6,7 +6,7 @@ import torch
 from torch.utils import backend_registration
 
 from foothill import _operators, distributed, npu
-from foothill.compile import checked_graph, inductor
+from foothill.compile import checked_graph, inductor, user_kernels
 from foothill.compile.ascend import backends, steps
 from foothill.distributed import grad_scaler, rendezvous
 from foothill.formats import modules, storage
@@ -371,9 +371,21 @@ PATCHES = [
     ),
     Wrap(
         "inductor_flex_attention",
-        "Inductor would write Triton for it, so a graph that has it is left as it is.",
+        "Inductor would compile Triton for it or a user's kernel, so the graph is left as it is.",
         ["torch._inductor.compile_fx:compile_fx"],
-        flex_attention.left_uncompiled,
+        inductor.unless_it_needs_triton,
+    ),
+    Wrap(
+        "traced_triton",
+        "Without a GPU, Dynamo would trace into a Triton kernel instead of recording its launch.",
+        ["torch._dynamo.variables.builder:VariableBuilder._wrap"],
+        user_kernels.seen_by_dynamo,
+    ),
+    Wrap(
+        "triton_writes",
+        "PyTorch compiles a Triton kernel to learn which tensors it writes.",
+        ["torch._higher_order_ops.triton_kernel_wrap:get_mutated_tensors"],
+        user_kernels.with_known_writes,
     ),
     Wrap(
         "compiler_caches",

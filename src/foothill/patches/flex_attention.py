@@ -7,8 +7,6 @@ from typing import Any
 
 import torch
 
-from foothill.compile import graphs
-
 _KEYS: Any = torch._C.DispatchKey
 _AUTOCAST = _KEYS.AutocastPrivateUse1
 
@@ -42,17 +40,3 @@ def _with_autocast(operator: Callable[..., Any], casts: int, *args: Any, **kwarg
     keys = torch._C.DispatchKeySet(_AUTOCAST)
     with torch._C._ExcludeDispatchKeyGuard(keys):
         return operator(*inputs, *args[casts:], **kwargs)
-
-
-def left_uncompiled(stock: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(stock)
-    def compile_fx(model_: Any, *args: Any, **kwargs: Any) -> Any:
-        if (
-            isinstance(model_, torch.fx.GraphModule)
-            and graphs.calls(model_, "flex_attention")
-            and graphs.uses_npu(model_)
-        ):
-            return model_.forward
-        return stock(model_, *args, **kwargs)
-
-    return compile_fx

@@ -1,0 +1,107 @@
+"""`triton.language.extra.cann.extension`: what triton-ascend adds to the language."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.language.core import builtin
+
+from foothill.errors import not_implemented
+from foothill.triton.blocks import array_of, integer, plain, tensor_of, widened
+
+__all__ = [
+    "compile_hint",
+    "extract_slice",
+    "get_element",
+    "insert_slice",
+    "multibuffer",
+    "parallel",
+]
+
+parallel = tl.range  # Its turns may be shared among cores.
+
+
+def _window(op: str, block: tl.tensor, offsets: Any, sizes: Any, strides: Any) -> tuple[slice, ...]:
+    shape = array_of(block).shape
+    offsets, sizes, strides = ([*map(integer, plain(each))] for each in (offsets, sizes, strides))
+    if len(shape) == len(offsets) == len(sizes) == len(strides):
+        window = tuple(
+            slice(offset, offset + (size - 1) * stride + 1, stride)
+            for offset, size, stride in zip(offsets, sizes, strides, strict=True)
+        )
+        if all(
+            0 <= w.start < w.stop <= n and w.step > 0 for w, n in zip(window, shape, strict=True)
+        ):
+            return window
+    raise IndexError(
+        f"{op}: the slice must lie inside a block of shape {list(shape)}, but has offsets "
+        f"{offsets}, sizes {sizes} and strides {strides}"
+    )
+
+
+@builtin
+def extract_slice(
+    ful: tl.tensor, offsets: Any, sizes: Any, strides: Any, _semantic: Any = None
+) -> tl.tensor:
+    window = _window("extract_slice", ful, offsets, sizes, strides)
+    return tensor_of(array_of(ful)[window], ful.dtype)
+
+
+@builtin
+def insert_slice(
+    ful: tl.tensor, sub: tl.tensor, offsets: Any, sizes: Any, strides: Any, _semantic: Any = None
+) -> tl.tensor:
+    if sub.dtype != ful.dtype:
+        raise TypeError(f"insert_slice: sub must be {ful.dtype} as ful is, but got {sub.dtype}")
+    result = array_of(ful).copy()
+    part = result[_window("insert_slice", ful, offsets, sizes, strides)]
+    part[...] = array_of(sub).reshape(part.shape)
+    return tensor_of(result, ful.dtype)
+
+
+@builtin
+def get_element(src: tl.tensor, indice: Any, _semantic: Any = None) -> tl.tensor:
+    ones = [1] * len(plain(indice))
+    window = _window("get_element", src, indice, ones, ones)
+    return tensor_of(array_of(src)[window].reshape(()), src.dtype)
+
+
+@builtin
+def sort(ptr: tl.tensor, dim: Any = -1, descending: Any = False, _semantic: Any = None) -> Any:
+    ordered = np.sort(widened(array_of(ptr)), plain(dim))
+    return tensor_of(np.flip(ordered, plain(dim)) if plain(descending) else ordered, ptr.dtype)
+
+
+@builtin
+def flip(ptr: tl.tensor, dim: Any = -1, _semantic: Any = None) -> tl.tensor:
+    return tensor_of(np.flip(array_of(ptr), plain(dim)), ptr.dtype)
+
+
+@builtin
+def compile_hint(ptr: Any, hint_name: str, hint_val: Any = None, _semantic: Any = None) -> None:
+    """Only tunes the card's code."""
+
+
+@builtin
+def multibuffer(src: Any, size: int, _semantic: Any = None) -> None:
+    """Only tunes the card's code."""
+
+
+@builtin
+def scope(core_mode: str, _semantic: Any = None, **hints: Any) -> Any:
+    """Chooses the kind of core that runs the body."""
+    return contextlib.nullcontext()
+
+
+def gap(name: str) -> Any:
+    """A kernel may name a function in a branch that it never takes."""
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return builtin(lambda *args, **kwargs: not_implemented(f"{name} in a Triton kernel"))
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("sync_block") or name in ("index_select_simd", "sub_vec_id", "custom"):
+        return gap(name)
+    raise AttributeError(f"module 'triton.language.extra.cann.extension' has no attribute '{name}'")
