@@ -76,6 +76,7 @@ _WRITES_FILES = {
 _OFF = ("", "0", "False", "disable")
 
 _linear_weights_stay_nd = True
+_given: dict[str, str] = {}
 
 
 def set_mm_bmm_format_nd(is_nd: bool = True) -> None:
@@ -94,7 +95,7 @@ def _set_mm_bmm_nd(enabled: bool) -> None:
 
 def set_compile_mode(jit_compile: bool = False) -> None:
     """On, operators that have both kernel generations behave as the older one does."""
-    _C.set_jit_compile(bool(jit_compile))
+    set_option({"jitCompile": "enable" if jit_compile else "disable"})
 
 
 def is_jit_compile_false() -> bool:
@@ -143,7 +144,7 @@ class _Config:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "allow_internal_format":
-            _C.set_allow_internal_format(bool(value))
+            set_option({"ALLOW_INTERNAL_FORMAT": "enable" if value else "disable"})
 
 
 class _Precision:
@@ -188,6 +189,7 @@ def set_option(option: dict[str, Any]) -> None:
                 + pta_error(ErrCode.PARAM)
             )
     option.update({key: str(value) for key, value in option.items()})
+    _given.update(option)
     for key in sorted(option.keys() & {"ACL_OP_SELECT_IMPL_MODE", "ACL_OPTYPELIST_FOR_IMPLMODE"}):
         warnings.warn(f"The option {key} is to be deprecated.", stacklevel=2)
     if "ACL_PRECISION_MODE" in option:
@@ -197,3 +199,11 @@ def set_option(option: dict[str, Any]) -> None:
     for key in sorted(option.keys() & _WRITES_FILES.keys()):
         if option[key] not in _OFF:
             _C.record_gap(_WRITES_FILES[key])
+
+
+def _get_option(name: str) -> bytes | None:
+    """None for an option that was never set."""
+    precision = {"ALLOW_CONV_HF32": conv, "ALLOW_MATMUL_HF32": matmul}.get(name)
+    if precision:
+        return b"enable" if precision.allow_hf32 else b"disable"
+    return _given[name].encode() if name in _given else None

@@ -1,5 +1,6 @@
 import pytest
 import torch
+import torch_npu
 from support import findings
 
 from foothill.npu import limits
@@ -68,3 +69,10 @@ def test_a_stream_limit_overrides_its_devices(monkeypatch):
     assert torch.npu.get_device_limit(1) != torch.npu.get_device_limit(0)
     with pytest.raises(ValueError, match="-2"):
         torch.npu.set_stream_limit(stream, cube_num=-2)
+
+
+def test_options_can_be_read_back():
+    assert torch_npu._C._npu_getOption("NO_SUCH_OPTION") is None
+    for allowed, text in ((False, b"disable"), (True, b"enable")):
+        torch.npu.config.allow_internal_format = allowed
+        assert torch_npu._C._npu_getOption("ALLOW_INTERNAL_FORMAT") == text
