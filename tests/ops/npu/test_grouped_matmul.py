@@ -188,7 +188,7 @@ def test_quantised_weights(dtype, bits, blocks, stacked):
     ("options", "message"),
     [
         ({"group_type": None}, "Requires manual passing group_type(.|\n)*ERR01003"),
-        ({"group_type": 1}, "group_type must be -1, 0 or 2, but got 1"),
+        ({"group_type": 1}, r"The group type must be -1, 0 or 2, but now is \[1\]"),
         ({"group_type": -1}, "group_type -1 takes no group_list"),
         ({"split_item": 4}, "split_item must be from 0 to 3, but got 4(.|\n)*ERR01001"),
         ({"split_item": 0}, "one x and an entry for each weight"),

@@ -198,7 +198,8 @@ def test_init_routing(span, active_num, row_idx_type, count_type, dtype):
     if row_idx_type == 0:
         assert places.tolist() == [order.index(i) if i in order else -1 for i in range(33)]
     else:
-        assert places[: len(order)].tolist() == order
+        below = [i for i in range(33) if experts.flatten()[i] < span[0]]
+        assert places.tolist() == order + active_order(experts, span[1], 8) + below
     sizes = [int((experts == expert).sum()) for expert in range(*span)]
     pairs = [[span[0] + i, size] for i, size in enumerate(sizes) if size]
     expected = torch.tensor(sizes).cumsum(0).tolist(), sizes, pairs + [[0, 0]] * (8 - len(pairs))

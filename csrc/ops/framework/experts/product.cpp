@@ -124,6 +124,16 @@ void multiply_weight_only(const Call& call, const Product& p, const Tensor& y) {
   const Tensor offset = p.offset.defined()
                             ? by_blocks(call, p.offset.reshape_as(p.weight.scale), y.size(1))
                             : Tensor();
+  if (p.rounds_weight && holds_integers(p.weight)) {
+    const at::ScalarType dtype = x.scalar_type();
+    const Tensor weight = decoded(call, p.weight.codes, p.weight.encoding).to(dtype);
+    const std::vector<Tensor> blocks = weight.split(block_length(p, scale.size(0)));
+    for (int64_t i = 0; i < std::ssize(blocks); ++i) {
+      if (offset.defined()) blocks[i].add_(offset[i].to(dtype));
+      blocks[i].mul_(scale[i].to(dtype));
+    }
+    return Product{p.x, operand_of(call, {p.weight.codes.name, weight}), p.bias}.write(call, y);
+  }
   const Tensor bias = dense(p.bias);
   const auto packed = quantized_weight(call, p).packed(QuantizedWeight::Use::kWeightOnly);
   kernels::weight_only_matmul({.m = x.size(0),

@@ -35,6 +35,8 @@ struct Product {
   // 8 * sum(weight * scale) here. The offset is then added after the scale.
   Argument assist{"", Tensor()};
   at::IntArrayRef group_sizes = {};
+  // For floats by integers, each step of dequantisation is rounded to the dtype of x.
+  bool rounds_weight = false;
 
   // These make every check, and give n.
   c10::SymInt check(const Call& call) const;

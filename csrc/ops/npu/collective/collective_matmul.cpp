@@ -225,7 +225,8 @@ Tensor mm_all_reduce_base(const Call& call, const args::MmAllReduceBase& a) {
       .bias = a.bias,
       .offset = a.antiquant_offset,
       .group_sizes =
-          weight_only ? at::IntArrayRef(rows_of_a_scale) : at::IntArrayRef(a.group_sizes)};
+          weight_only ? at::IntArrayRef(rows_of_a_scale) : at::IntArrayRef(a.group_sizes),
+      .rounds_weight = true};
   const at::ScalarType dtype = check_all_reduce(call, a, product);
   c10::SymDimVector sizes(a.x1.sym_sizes().begin(), a.x1.sym_sizes().end());
   sizes.back() = product.check(call);

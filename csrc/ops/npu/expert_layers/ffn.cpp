@@ -70,7 +70,8 @@ class FeedForward {
                " rows of x, but adds up to ", groups_->covered_rows());
   }
 
-  Tensor multiply(const Product& product, at::ScalarType dtype) const {
+  Tensor multiply(Product product, at::ScalarType dtype) const {
+    product.rounds_weight = true;
     if (experts_ == 0) return product.result(call_, dtype);
     Tensor y = call_.empty({product.x.codes.sym_size(0), product.check_stacked(call_)}, dtype);
     if (groups_) multiply_groups(call_, product, *groups_, y);

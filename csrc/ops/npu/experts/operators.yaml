@@ -19,7 +19,6 @@
     arguments: GroupedMatmul
   dtypes: {group_list: [int64, int32]}
   choices:
-    group_type: [-1, 0, 2]
     group_list_type: [0, 1, 2]
     act_type: &activations [0, 1, 2, 4, 5]
   limits: {x: &batches {rank: {max: 6}, code: acl}, group_list: {dtype: int64, code: acl}}

@@ -43,8 +43,13 @@ std::optional<RowQuantizer> quantizer_for(int64_t quant_mode) {
   return std::nullopt;
 }
 
+// Without tokens, the card does not look at an empty scale.
+bool has_scale(const args::InitRouting& a) {
+  return a.scale.defined() && (a.scale.sym_numel() != 0 || a.x.sym_numel() != 0);
+}
+
 bool smooths(const args::InitRouting& a) {
-  return a.scale.defined() && (a.quant_mode == kDynamic || a.quant_mode == kInt4);
+  return has_scale(a) && (a.quant_mode == kDynamic || a.quant_mode == kInt4);
 }
 
 void check_unquantised(const Call& call, const args::InitRouting& a) {
@@ -117,8 +122,7 @@ void check_expansion(const Call& call, const args::InitRouting& a, int64_t activ
     const bool shared = a.quant_mode == kInt4 || (a.scale.dim() == 2 && a.scale.sym_size(0) == 1);
     call.check_like(a.scale, {shared ? 1 : active_experts, a.x.sym_size(1)}, at::kFloat);
   }
-  if (is_static ? a.quant_mode != kStatic && a.offset.defined()
-                : a.scale.defined() && !smooths(a)) {
+  if (is_static ? a.quant_mode != kStatic && a.offset.defined() : has_scale(a) && !smooths(a)) {
     call.record(chips::rules::kInitRoutingUnusedScale);
   }
 }

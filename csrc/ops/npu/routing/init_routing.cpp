@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/npu/routing/expansion.h"
 #include "ops/framework/experts/token_rows.h"
+#include "ops/npu/routing/expansion.h"
 #include "runtime/machine.h"
 
 namespace foothill::ops::routing {
@@ -72,7 +72,8 @@ Plan plan_rows(const Call& call, const Routing& r, int64_t rows, const Tensor& r
   auto* places = row_idx.mutable_data_ptr<int32_t>();
   std::fill_n(places, experts.size(), -1);
   int64_t sorted = 0;
-  for (const int64_t copy : stable_order(experts)) {
+  const Indices order = stable_order(experts);
+  for (const int64_t copy : order) {
     const int64_t expert = experts[copy] - r.first;
     if (expert < 0 || expert >= r.active()) continue;
     const int64_t slot = plan.counts[expert]++;
@@ -83,6 +84,14 @@ Plan plan_rows(const Call& call, const Routing& r, int64_t rows, const Tensor& r
     if (row >= rows) continue;
     plan.tokens[row] = copy / r.expert_idx.size(1);
     plan.experts[row] = expert;
+  }
+  if (r.row_idx_type == 0) return plan;
+  // The inactive copies follow: those above the range by expert, and then those below it.
+  for (const int64_t copy : order) {
+    if (experts[copy] >= r.last) places[sorted++] = static_cast<int32_t>(copy);
+  }
+  for (int32_t copy = 0; copy < std::ssize(experts); ++copy) {
+    if (experts[copy] < r.first) places[sorted++] = copy;
   }
   return plan;
 }
