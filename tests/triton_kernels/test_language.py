@@ -218,3 +218,57 @@ def test_a_function_that_is_missing_is_a_gap():
 
     with pytest.raises(NotImplementedError, match="does not implement j0 in a Triton kernel"):
         mapped(missing, torch.ones(1))
+
+
+@pytest.mark.parametrize("width", [5, 70000])
+def test_programs_that_part_ways_store_once(width):
+    @triton.jit
+    def ragged(counts_ptr, x_ptr, WIDTH: tl.constexpr):
+        program = tl.program_id(0) * tl.num_programs(1) + tl.program_id(1)
+        row = x_ptr + program * WIDTH + tl.arange(0, WIDTH)
+        tl.store(row, tl.load(row) + 1)
+        count = tl.load(counts_ptr + program)
+        if count == 3:
+            return
+        for i in range(program, program + count):
+            tl.store(row, tl.load(row) * 2 + i)
+
+    counts, x = torch.randint(0, 5, (12,)), torch.randint(0, 9, (12, width))
+    got = x.npu()
+    ragged[(3, 4)](counts.npu(), got, width)
+    x += 1
+    for program, count in enumerate(counts.tolist()):
+        for i in range(count * (count != 3)):
+            x[program] = x[program] * 2 + program + i
+    same(got.cpu(), x)
+
+
+def test_each_program_has_its_own_blocks():
+    @triton.jit
+    def shuffle(x_ptr, out_ptr):
+        lanes = tl.program_id(0) * 16 + tl.arange(0, 16)
+        x = tl.load(x_ptr + lanes)
+        even, odd = x.reshape(8, 2).split()
+        joined = tl.join(odd, tl.arange(0, 8)).T.reshape(16)
+        picked = tl.gather(joined, 15 - tl.arange(0, 16), 0)
+        tl.store(out_ptr + lanes, tl.sort(x) + picked + tl.histogram(even, 16) + tl.argmax(x, 0))
+
+    x = torch.randint(0, 16, (5, 16)).int()
+    out = torch.empty_like(x).npu()
+    shuffle[(5,)](x.npu(), out)
+    joined = torch.cat([x[:, 1::2], torch.arange(8).expand(5, 8)], 1)
+    counts = torch.nn.functional.one_hot(x[:, ::2].long(), 16).sum(1)
+    same(out.cpu().long(), x.sort().values + joined.flip(1) + counts + x.argmax(1, keepdim=True))
+
+
+def test_a_lock_is_taken_in_turn():
+    @triton.jit
+    def count(lock_ptr, total_ptr):
+        while tl.atomic_cas(lock_ptr, 0, 1) == 1:
+            pass
+        tl.store(total_ptr, tl.load(total_ptr) + tl.program_id(0))
+        tl.atomic_xchg(lock_ptr, 0)
+
+    lock, total = torch.zeros(2, 1).int().npu()
+    count[(9,)](lock, total)
+    assert total.item() == 36

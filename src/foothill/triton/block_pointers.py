@@ -7,7 +7,16 @@ import numpy as np
 import triton.language as tl
 from triton.language.core import builtin
 
-from foothill.triton.blocks import Array, integer, numpy_dtype, plain, tensor_of
+from foothill.triton.blocks import (
+    Array,
+    array_of,
+    integer,
+    integers,
+    numpy_dtype,
+    plain,
+    tensor_of,
+    with_rank,
+)
 
 __all__ = ["advance", "make_block_ptr"]
 
@@ -15,9 +24,9 @@ __all__ = ["advance", "make_block_ptr"]
 @dataclass(frozen=True)
 class BlockPointer:
     base: tl.tensor
-    shape: list[int]
-    strides: list[int]
-    offsets: list[int]
+    shape: list[Array]
+    strides: list[Array]
+    offsets: list[Array]
     block_shape: list[int]
 
     @property
@@ -28,22 +37,26 @@ class BlockPointer:
 
     def lanes(self, boundary_check: Any) -> tuple[tl.tensor, tl.tensor]:
         """A pointer to each element, and whether it is inside the checked dimensions."""
-        checked = _integers(boundary_check or ())
-        steps: Array = np.zeros(self.block_shape, np.int64)
-        inside = np.ones(self.block_shape, bool)
+        checked, rank = _constants(boundary_check or ()), len(self.block_shape) + 1
+        pointers, inside = with_rank(array_of(self.base), rank), np.ones([1] * rank, bool)
+        size = numpy_dtype(self.dtype.element_ty).itemsize
         for dim, lane in enumerate(np.indices(self.block_shape, sparse=True)):
-            index = lane + self.offsets[dim]
-            steps += index * self.strides[dim]
+            index = with_rank(self.offsets[dim], rank) + lane
+            pointers = pointers + (index * with_rank(self.strides[dim], rank) * size).view(
+                np.uint64
+            )
             if dim in checked:
-                inside &= (index >= 0) & (index < self.shape[dim])
-        steps *= numpy_dtype(self.dtype.element_ty).itemsize
-        pointers = self.base.handle.data + steps.view(np.uint64)
+                inside = inside & (index >= 0) & (index < with_rank(self.shape[dim], rank))
         return tensor_of(pointers, self.dtype), tensor_of(inside, tl.int1)
 
 
-def _integers(values: Any) -> list[int]:
+def _listed(values: Any) -> list[Any]:
     values = plain(values)
-    return [integer(each) for each in (values if hasattr(values, "__len__") else [values])]
+    return list(values) if hasattr(values, "__len__") else [values]
+
+
+def _constants(values: Any) -> list[int]:
+    return [integer(each) for each in _listed(values)]
 
 
 @builtin
@@ -57,17 +70,17 @@ def make_block_ptr(
     _semantic: Any = None,
 ) -> BlockPointer:
     """`order` only tells a compiler which dimension is dense."""
-    lists = [_integers(each) for each in (shape, strides, offsets, block_shape)]
-    lengths = [len(each) for each in (*lists, _integers(order))]
+    lengths = [len(_listed(each)) for each in (shape, strides, offsets, block_shape, order)]
     if len(set(lengths)) != 1:
         raise ValueError(
             "make_block_ptr: shape, strides, offsets, block_shape and order must have one length, "
             f"but have {lengths}"
         )
-    return BlockPointer(base, *lists)
+    shape, strides, offsets = ([*map(integers, _listed(x))] for x in (shape, strides, offsets))
+    return BlockPointer(base, shape, strides, offsets, _constants(block_shape))
 
 
 @builtin
 def advance(base: BlockPointer, offsets: Any, _semantic: Any = None) -> BlockPointer:
-    pairs = zip(base.offsets, _integers(offsets), strict=True)
+    pairs = zip(base.offsets, map(integers, _listed(offsets)), strict=True)
     return replace(base, offsets=[old + step for old, step in pairs])

@@ -1,4 +1,4 @@
-"""Triton's tensors as NumPy arrays. A scalar is an array of one element."""
+"""Triton's tensors as NumPy arrays, whose first axis is the programs (see `lockstep`)."""
 
 import functools
 from typing import Any
@@ -36,16 +36,28 @@ def handle_of(array: Array, dtype: tl.dtype) -> TensorHandle:
 
 
 def array_of(tensor: tl.tensor) -> Array:
-    """In the tensor's shape, so a scalar has no dimensions."""
     array: Array = tensor.handle.data
-    return array if tensor.type.is_block() else array.reshape(())
+    return array
 
 
-def tensor_of(values: Any, dtype: tl.dtype) -> tl.tensor:
-    array = np.asarray(values)
-    if array.ndim == 0:
-        return tl.tensor(handle_of(array.reshape(1), dtype), dtype)
-    return tl.tensor(handle_of(array, dtype), tl.block_type(dtype, list(array.shape)))
+def tensor_of(array: Array, dtype: tl.dtype) -> tl.tensor:
+    kind = dtype if array.ndim == 1 else tl.block_type(dtype, list(array.shape[1:]))
+    return tl.tensor(handle_of(array, dtype), kind)
+
+
+def constant(value: Any, dtype: tl.dtype) -> tl.tensor:
+    return tensor_of(np.array([value]), dtype)
+
+
+def with_rank(array: Array, rank: int) -> Array:
+    """Adds axes of size 1 behind the programs'."""
+    missing = rank - array.ndim
+    return array.reshape(len(array), *[1] * missing, *array.shape[1:]) if missing else array
+
+
+def axis_of(axis: Any) -> int:
+    """The array's axis for a block's."""
+    return int(plain(axis) + (plain(axis) >= 0))
 
 
 def widened(array: Array) -> Array:
@@ -57,5 +69,25 @@ def plain(value: Any) -> Any:
     return value.value if isinstance(value, tl.constexpr) else value
 
 
+class Divergence(Exception):
+    """The programs cannot go on together. Those with equal `ways` may."""
+
+    def __init__(self, ways: Array) -> None:
+        self.ways = ways
+
+
+def agreed(values: Array) -> Any:
+    """The value that all programs have."""
+    if len(values) > 1 and (values != values[0]).any():
+        raise Divergence(values.reshape(-1))
+    return values.item(0)
+
+
+def integers(value: Any) -> Array:
+    """A scalar or a constant, for each program."""
+    value = array_of(value) if isinstance(value, tl.tensor) else [plain(value)]
+    return np.asarray(value).astype(np.int64).reshape(len(value))
+
+
 def integer(value: Any) -> int:
-    return int(value.handle.data.item() if isinstance(value, tl.tensor) else plain(value))
+    return int(agreed(integers(value)))

@@ -6,7 +6,7 @@ and follow any pointer.
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,15 @@ from triton.runtime.interpreter import InterpreterBuilder
 from triton.runtime.interpreter import TensorHandle as Handle
 
 from foothill.errors import not_implemented
-from foothill.triton.blocks import Array, handle_of, numpy_dtype, widened
+from foothill.triton.blocks import (
+    Array,
+    agreed,
+    axis_of,
+    handle_of,
+    numpy_dtype,
+    widened,
+    with_rank,
+)
 from foothill.triton.memory import Memory
 from foothill.triton.shortcuts import Step
 
@@ -32,6 +40,7 @@ class Builder(InterpreterBuilder):
     def __init__(self, memory: Memory, debug: bool) -> None:
         super().__init__()
         self.memory = memory
+        self.ids: tuple[Array, ...] = ()  # Of the programs that are running, along each axis.
         self.steps: list[Step] | None = None  # Noted for `shortcuts`.
         # Triton checks integer overflow in every operation, and then drops the result unless debug.
         self.options: Any = dataclasses.replace(self.options, debug=debug, sanitize_overflow=debug)
@@ -44,13 +53,52 @@ class Builder(InterpreterBuilder):
     def get_null_value(self, dtype: tl.dtype) -> Handle:
         return self.constant(0, dtype)
 
+    def create_get_program_id(self, axis: int) -> Handle:
+        ids = self.ids[axis]
+        return handle_of(ids[:1] if self.grid_dim[axis] == 1 else ids, tl.int32)
+
+    # Shapes.
+
     def create_splat(self, block: tl.block_type, scalar: Handle) -> Handle:
-        one = scalar.data.reshape(1)
-        repeated = np.ndarray(block.shape, one.dtype, one, strides=[0] * len(block.shape))
-        return Handle(repeated, scalar.dtype.scalar)
+        return self.create_broadcast(scalar, block.shape)
+
+    def create_broadcast(self, block: Handle, shape: Sequence[int]) -> Handle:
+        rows = with_rank(block.data, len(shape) + 1)
+        return Handle(np.broadcast_to(rows, (len(rows), *shape)), block.dtype)
 
     def create_unsplat(self, block: Handle) -> Handle:
-        return Handle(block.data.reshape(1), block.dtype.scalar)
+        return self.create_reshape(block, ())
+
+    def create_reshape(self, block: Handle, shape: Sequence[int], *reorder: bool) -> Handle:
+        return Handle(block.data.reshape(len(block.data), *shape), block.dtype)
+
+    def create_expand_dims(self, block: Handle, axis: int) -> Handle:
+        return Handle(block.data[(slice(None),) * (axis + 1) + (None,)], block.dtype)
+
+    def create_trans(self, block: Handle, order: Sequence[int]) -> Handle:
+        return Handle(block.data.transpose(0, *map(axis_of, order)), block.dtype)
+
+    def create_join(self, left: Handle, right: Handle) -> Handle:
+        return Handle(np.stack(np.broadcast_arrays(left.data, right.data), -1), left.dtype)
+
+    def create_cat(self, left: Handle, right: Handle) -> Handle:
+        parts = [self._for_each_program(part.data) for part in (left, right)]
+        return Handle(np.concatenate(parts, 1), left.dtype)
+
+    def create_gather(self, block: Handle, indices: Handle, axis: int) -> Handle:
+        low, high, count = indices.data.min(), indices.data.max(), block.data.shape[axis_of(axis)]
+        if low < 0 or high >= count:
+            raise IndexError(
+                f"gather: indices must be from 0 to {count - 1}, but got {low} to {high}"
+            )
+        return Handle(np.take_along_axis(block.data, indices.data, axis_of(axis)), block.dtype)
+
+    def create_histogram(self, block: Handle, bins: int, mask: Handle | None) -> Handle:
+        hits = block.data[..., None] == np.arange(bins)
+        return handle_of((hits if mask is None else hits & mask.data[..., None]).sum(1), tl.int32)
+
+    def _for_each_program(self, array: Array) -> Array:
+        return np.broadcast_to(array, (len(self.ids[0]), *array.shape[1:]))
 
     # Arithmetic.
 
@@ -108,6 +156,13 @@ class Builder(InterpreterBuilder):
     def create_dot_scaled(self, *operands: Any) -> None:
         not_implemented("triton.language.dot_scaled")
 
+    def create_make_tensor_descriptor(self, *operands: Any) -> None:
+        not_implemented("tensor descriptors in a Triton kernel: use block pointers")
+
+    def create_print(self, prefix: str, hex: bool, values: Any, signed: Any) -> None:
+        self.set_grid_idx(*map(agreed, self.ids))
+        super().create_print(prefix, hex, [Handle(v.data[0], v.dtype) for v in values], signed)
+
     # Casts.
 
     def cast_impl(self, source: Handle, dtype: tl.dtype) -> Handle:
@@ -140,61 +195,56 @@ class Builder(InterpreterBuilder):
         return Handle(self.memory.load(pointers.data, numpy_dtype(dtype)), dtype)
 
     def create_store(self, pointers: Handle, values: Handle, *hints: Any) -> None:
-        self.memory.store(pointers.data, values.data)
+        self.memory.store(*np.broadcast_arrays(pointers.data, values.data))
 
     def create_masked_load(
-        self, pointers: Handle, mask: Any, other: Handle | None, *hints: Any, **more: Any
+        self, pointers: Handle, mask: Handle, other: Handle | None, *hints: Any
     ) -> Handle:
-        lanes = _lanes(mask)
-        if lanes.all():
+        if mask.data.all():
             return self.create_load(pointers)
         dtype = pointers.get_element_ty()
-        values = np.zeros(pointers.data.shape, numpy_dtype(dtype))
-        if other is not None:
-            values[...] = other.data
-        values[lanes] = self.memory.load(pointers.data[lanes], values.dtype)
+        padding = np.zeros(1, numpy_dtype(dtype)) if other is None else other.data
+        targets, lanes, padding = np.broadcast_arrays(pointers.data, mask.data, padding)
+        values = padding.copy()
+        values[lanes] = self.memory.load(targets[lanes], values.dtype)
         return Handle(values, dtype)
 
-    def create_masked_store(self, pointers: Handle, values: Handle, mask: Any, *hints: Any) -> None:
-        lanes = _lanes(mask)
-        if lanes.all():
+    def create_masked_store(
+        self, pointers: Handle, values: Handle, mask: Handle, *hints: Any
+    ) -> None:
+        if mask.data.all():
             return self.create_store(pointers, values)
-        return self.memory.store(pointers.data[lanes], values.data[lanes])
+        targets, lanes, stored = np.broadcast_arrays(pointers.data, mask.data, values.data)
+        return self.memory.store(targets[lanes], stored[lanes])
 
     def create_atomic_rmw(
         self, operation: Any, pointers: Handle, values: Handle, mask: Handle, *order: Any
     ) -> Handle:
-        combine = _ATOMICS[operation.name]
-        return self._update(
-            pointers, values, mask.data, lambda old, at: combine(old, values.data[at])
-        )
+        return self._update(_ATOMICS[operation.name], pointers, mask.data, values)
 
     def create_atomic_cas(
         self, pointers: Handle, expected: Handle, values: Handle, *order: Any
     ) -> Handle:
-        def swap(old: Array, at: Any) -> Array:
-            return np.where(old == expected.data[at], values.data[at], old)
+        def swap(old: Array, wanted: Array, new: Array) -> Array:
+            return np.where(old == wanted, new, old)
 
-        return self._update(pointers, values, np.ones(values.data.shape, bool), swap)
+        return self._update(swap, pointers, np.ones(pointers.data.shape, bool), expected, values)
 
     def _update(
-        self, pointers: Handle, like: Handle, mask: Array, change: Callable[[Array, Any], Array]
+        self, change: Callable[..., Array], pointers: Handle, mask: Array, *operands: Handle
     ) -> Handle:
         """Gives the old values. Lanes that share an element take turns."""
-        old = np.zeros(pointers.data.shape, like.data.dtype)
-        waiting = np.flatnonzero(mask)
-        self.memory.load(pointers.data.flat[waiting], old.dtype)  # Fails before any is changed.
-        while waiting.size:
-            targets, first = np.unique(pointers.data.flat[waiting], return_index=True)
-            lanes = np.unravel_index(waiting[first], old.shape)
-            old[lanes] = self.memory.load(targets, old.dtype)
-            self.memory.store(targets, change(old[lanes], lanes))
-            waiting = np.delete(waiting, first)
-        return Handle(old, like.dtype.scalar)
-
-
-def _lanes(mask: Handle | Array) -> Array:
-    return mask if isinstance(mask, np.ndarray) else mask.data
+        arrays = pointers.data, mask, *(operand.data for operand in operands)
+        targets, mask, *values = (self._for_each_program(array).reshape(-1) for array in arrays)
+        old, lanes = np.zeros(len(targets), values[0].dtype), np.flatnonzero(mask)
+        self.memory.load(targets[lanes], old.dtype)  # Fails before any is changed.
+        lanes = lanes[np.argsort(targets[lanes], kind="stable")]
+        turns = np.arange(len(lanes)) - np.searchsorted(targets[lanes], targets[lanes])
+        ends = np.cumsum(np.bincount(turns))
+        for now in np.split(lanes[np.argsort(turns, kind="stable")], ends[:-1]):
+            old[now] = self.memory.load(targets[now], old.dtype)
+            self.memory.store(targets[now], change(old[now], *(each[now] for each in values)))
+        return Handle(old.reshape(-1, *pointers.data.shape[1:]), operands[0].dtype)
 
 
 def keep_dtypes() -> None:

@@ -10,7 +10,16 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 
 from foothill.triton import block_pointers, extension, reductions
 from foothill.triton.block_pointers import BlockPointer
-from foothill.triton.blocks import array_of, integer, numpy_dtype, plain, tensor_of, widened
+from foothill.triton.blocks import (
+    agreed,
+    array_of,
+    integer,
+    integers,
+    numpy_dtype,
+    plain,
+    tensor_of,
+    widened,
+)
 
 
 def _load(
@@ -63,7 +72,12 @@ def _range(
     if not all(bound.dtype.is_int() for bound in bounds):
         raise TypeError(f"range: bounds must be integers, but got {[b.dtype for b in bounds]}")
     dtype = functools.reduce(_semantic.integer_promote_impl, [b.dtype for b in bounds], tl.int32)
-    return (tensor_of(i, dtype) for i in _static_range(arg1, arg2, step))
+    first, end = map(integers, (0, arg1) if plain(arg2) is None else (arg1, arg2))
+    stride = integers(1 if plain(step) is None else step)
+    if not stride.all():
+        raise ValueError("range: the step must not be 0")
+    turns = agreed(np.maximum(-((first - end) // stride), 0))
+    return (tensor_of(first + turn * stride, dtype) for turn in range(turns))
 
 
 def _static_assert(cond: Any, msg: Any = "", *, _semantic: Any) -> None:
@@ -85,7 +99,9 @@ def _hint(input: Any, values: Any, _semantic: Any) -> Any:
 
 
 def _print(*values: Any, _semantic: Any, **options: Any) -> None:
-    print(*(array_of(v) if isinstance(v, tl.tensor) else plain(v) for v in values), **options)
+    for ids in _semantic.builder.ids:
+        agreed(ids)  # Each program prints by itself.
+    print(*(array_of(v)[0] if isinstance(v, tl.tensor) else plain(v) for v in values), **options)
 
 
 # Each takes the program as `_semantic`.

@@ -8,7 +8,7 @@ import triton.language as tl
 from triton.language.core import builtin
 
 from foothill.errors import not_implemented
-from foothill.triton.blocks import array_of, integer, plain, tensor_of, widened
+from foothill.triton.blocks import array_of, axis_of, integer, plain, tensor_of, widened
 
 __all__ = [
     "compile_hint",
@@ -23,7 +23,7 @@ parallel = tl.range  # Its turns may be shared among cores.
 
 
 def _window(op: str, block: tl.tensor, offsets: Any, sizes: Any, strides: Any) -> tuple[slice, ...]:
-    shape = array_of(block).shape
+    shape = array_of(block).shape[1:]
     offsets, sizes, strides = ([*map(integer, plain(each))] for each in (offsets, sizes, strides))
     if len(shape) == len(offsets) == len(sizes) == len(strides):
         window = tuple(
@@ -33,7 +33,7 @@ def _window(op: str, block: tl.tensor, offsets: Any, sizes: Any, strides: Any) -
         if all(
             0 <= w.start < w.stop <= n and w.step > 0 for w, n in zip(window, shape, strict=True)
         ):
-            return window
+            return slice(None), *window
     raise IndexError(
         f"{op}: the slice must lie inside a block of shape {list(shape)}, but has offsets "
         f"{offsets}, sizes {sizes} and strides {strides}"
@@ -54,9 +54,10 @@ def insert_slice(
 ) -> tl.tensor:
     if sub.dtype != ful.dtype:
         raise TypeError(f"insert_slice: sub must be {ful.dtype} as ful is, but got {sub.dtype}")
-    result = array_of(ful).copy()
+    whole, new = array_of(ful), array_of(sub)
+    result = np.broadcast_to(whole, (max(len(whole), len(new)), *whole.shape[1:])).copy()
     part = result[_window("insert_slice", ful, offsets, sizes, strides)]
-    part[...] = array_of(sub).reshape(part.shape)
+    part[...] = new.reshape(len(new), *part.shape[1:])
     return tensor_of(result, ful.dtype)
 
 
@@ -64,18 +65,18 @@ def insert_slice(
 def get_element(src: tl.tensor, indice: Any, _semantic: Any = None) -> tl.tensor:
     ones = [1] * len(plain(indice))
     window = _window("get_element", src, indice, ones, ones)
-    return tensor_of(array_of(src)[window].reshape(()), src.dtype)
+    return tensor_of(array_of(src)[window].reshape(-1), src.dtype)
 
 
 @builtin
 def sort(ptr: tl.tensor, dim: Any = -1, descending: Any = False, _semantic: Any = None) -> Any:
-    ordered = np.sort(widened(array_of(ptr)), plain(dim))
-    return tensor_of(np.flip(ordered, plain(dim)) if plain(descending) else ordered, ptr.dtype)
+    ordered = np.sort(widened(array_of(ptr)), axis_of(dim))
+    return tensor_of(np.flip(ordered, axis_of(dim)) if plain(descending) else ordered, ptr.dtype)
 
 
 @builtin
 def flip(ptr: tl.tensor, dim: Any = -1, _semantic: Any = None) -> tl.tensor:
-    return tensor_of(np.flip(array_of(ptr), plain(dim)), ptr.dtype)
+    return tensor_of(np.flip(array_of(ptr), axis_of(dim)), ptr.dtype)
 
 
 @builtin

@@ -1,7 +1,6 @@
 """`kernel[grid](...)` on npu tensors: one launch, like any operator's."""
 
 import functools
-import itertools
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,8 +17,8 @@ from triton.runtime.jit import JITFunction, TensorWrapper
 from foothill import _C
 from foothill.errors import ErrCode, not_implemented, pta_error
 from foothill.formats.format import get_npu_format
-from foothill.triton import builder, program, shortcuts, source, writes
-from foothill.triton.blocks import plain, tensor_of
+from foothill.triton import builder, lockstep, program, shortcuts, source, writes
+from foothill.triton.blocks import Array, constant, plain
 from foothill.triton.memory import Memory, OutOfBounds
 
 _ELEMENTS = {
@@ -102,13 +101,13 @@ def _scalar(parameter: Any, value: Any) -> Any:
     if parameter.is_constexpr or not isinstance(value, bool | int | float):
         return plain(value)
     if declared := parameter.annotation_type:
-        return tensor_of(value, tl.str_to_ty(declared, None))
+        return constant(value, tl.str_to_ty(declared, None))
     if isinstance(value, float):
-        return tensor_of(value, tl.float32)
+        return constant(value, tl.float32)
     if isinstance(value, bool):
-        return tensor_of(value, tl.int1)
+        return constant(value, tl.int1)
     narrow = -(2**31) <= value < 2**31
-    return tensor_of(value, tl.int32 if narrow else tl.int64 if value < 2**63 else tl.uint64)
+    return constant(value, tl.int32 if narrow else tl.int64 if value < 2**63 else tl.uint64)
 
 
 def _reachable(kernel: JITFunction, name: str, value: Any) -> torch.Tensor:
@@ -138,21 +137,24 @@ def _run(
         if not isinstance(value, _Pointer):
             return value
         pointer = memory.add_tensor(value.name, tensors[value.index])
-        return tensor_of(pointer, tl.pointer_type(value.element))
+        return constant(pointer, tl.pointer_type(value.element))
 
     arguments = [_map(point, value) for value in values]
     current = program.Program(builder.Builder(memory, debug))
     current.builder.set_grid_dim(*grid)
     body = source.translate(function)
-    with shortcuts.running(), np.errstate(all="ignore"):
-        for index in itertools.product(*map(range, grid)):
-            current.builder.set_grid_idx(*index)
-            try:
-                body(current, *arguments)
-            except OutOfBounds as error:
-                raise IndexError(
-                    f"{function.__name__}: {error} ({_line_of(error)}, in program {index})"
-                ).with_traceback(error.__traceback__) from None
+
+    def run_programs(ids: tuple[Array, ...]) -> None:
+        current.builder.ids = ids
+        with shortcuts.running(len(ids[0])), np.errstate(all="ignore"):
+            body(current, *arguments)
+
+    try:
+        lockstep.run(grid, memory, run_programs)
+    except OutOfBounds as error:
+        place = f"{_line_of(error)}, in program {tuple(ids.item() for ids in current.builder.ids)}"
+        failure = IndexError(f"{function.__name__}: {error} ({place})")
+        raise failure.with_traceback(error.__traceback__) from None
 
 
 def _line_of(error: Exception) -> str:

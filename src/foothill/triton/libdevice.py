@@ -9,7 +9,7 @@ import torch
 import triton.language as tl
 from triton.language.core import builtin
 
-from foothill.triton.blocks import array_of, tensor_of
+from foothill.triton.blocks import array_of, tensor_of, with_rank
 from foothill.triton.extension import gap
 
 _SAME_IN_TORCH = """
@@ -29,7 +29,8 @@ _FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
 
 def _apply(function: Callable[..., torch.Tensor], *operands: Any, _semantic: Any) -> tl.tensor:
     tensors = [_semantic.to_tensor(each) for each in operands]
-    wide = (torch.from_numpy(np.array(array_of(each), np.float64)) for each in tensors)
+    rank = max(array_of(each).ndim for each in tensors)
+    wide = (torch.from_numpy(with_rank(array_of(t), rank).astype(np.float64)) for t in tensors)
     result = function(*wide).numpy()
     return tensor_of(result, tl.int1 if result.dtype == bool else tensors[0].dtype)
 

@@ -40,6 +40,15 @@ class Memory:
     def __init__(self) -> None:
         self._regions = [_Region("memory that is not the device's", 0, np.empty(0, np.uint8))]
         self._allocations: dict[tuple[int, int], int] = {}
+        self._overwritten: list[tuple[Array, Array, Array]] | None = None
+
+    def start(self, *, undoable: bool) -> None:
+        self._overwritten = [] if undoable else None
+
+    def undo(self) -> None:
+        """Takes back the stores since `start`."""
+        for elements, offsets, values in reversed(self._overwritten or []):
+            elements[offsets] = values
 
     def add_tensor(self, name: str, tensor: torch.Tensor) -> int:
         """Gives the pointer to its first element."""
@@ -84,6 +93,8 @@ class Memory:
 
     def store(self, pointers: Array, values: Array) -> None:
         for lanes, elements, offsets in list(self._reach("store", pointers, values.dtype)):
+            if self._overwritten is not None:
+                self._overwritten.append((elements, offsets, elements[offsets]))
             elements[offsets] = values[lanes]
 
     def _reach(

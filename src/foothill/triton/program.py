@@ -12,7 +12,7 @@ from triton.runtime.jit import JITFunction
 
 from foothill.triton import libdevice, shortcuts, source
 from foothill.triton.block_pointers import BlockPointer
-from foothill.triton.blocks import array_of, plain, tensor_of
+from foothill.triton.blocks import agreed, array_of, plain, tensor_of
 from foothill.triton.builtins import METHODS, REPLACED
 from foothill.triton.reductions import BranchOnBlock
 
@@ -102,9 +102,9 @@ class Program(TritonSemantic):
     def truth(self, condition: Any) -> bool:
         if not isinstance(condition, tl.tensor):
             return bool(plain(condition))
-        if condition.handle.data.size != 1:
+        if condition.numel.value != 1:
             raise BranchOnBlock(f"a condition must be a scalar, but got {condition}")
-        return bool(condition.handle.data.item())
+        return bool(agreed(array_of(condition).reshape(-1) != 0))
 
     def choose(self, condition: Any, then: Callable[[], Any], other: Callable[[], Any]) -> Any:
         value = then() if self.truth(condition) else other()
@@ -126,16 +126,7 @@ class Program(TritonSemantic):
         if not (isinstance(start, int) and isinstance(end, int) and start < end):
             raise ValueError(f"arange needs constants with start < end, but got {start} and {end}")
         tl.block_type(tl.int32, [end - start])  # Checks the size before the memory is taken.
-        return tensor_of(np.arange(start, end), tl.int32)
+        return tensor_of(np.arange(start, end)[None], tl.int32)
 
     def scalar_constant(self, value: Any, dtype: tl.dtype) -> tl.tensor:
         return tl.tensor(self.builder.constant(value, dtype), dtype)
-
-    def gather(self, source: tl.tensor, index: tl.tensor, axis: int) -> tl.tensor:
-        indices, count = array_of(index), array_of(source).shape[axis]
-        if indices.min() < 0 or indices.max() >= count:
-            raise IndexError(
-                f"gather: indices must be from 0 to {count - 1}, but run from {indices.min()} to "
-                f"{indices.max()}"
-            )
-        return super().gather(source, index, axis)

@@ -7,7 +7,7 @@ import numpy as np
 import triton.language as tl
 from triton.language import standard
 
-from foothill.triton.blocks import Array, array_of, plain, tensor_of, widened
+from foothill.triton.blocks import Array, array_of, axis_of, plain, tensor_of, widened
 
 Combine = Callable[[Sequence[Array], Sequence[Array]], list[Array]]
 
@@ -24,19 +24,16 @@ def reduce(
 ) -> Any:
     if isinstance(input, tl.tensor):
         return reduce([input], axis, combine_fn, keep_dims, _semantic=_semantic)[0]
-    axis, arrays = plain(axis), [array_of(tensor) for tensor in input]
+    arrays = np.broadcast_arrays(*map(array_of, input))
+    axes = tuple(range(1, arrays[0].ndim)) if plain(axis) is None else (axis_of(axis),)
     if ufunc := _UFUNCS.get(plain(combine_fn).fn):
-        results = [ufunc.reduce(widened(arrays[0]), axis, keepdims=True)]
+        results = [ufunc.reduce(widened(arrays[0]), axes)]
     else:
-        combine = _combining(combine_fn, input, _semantic)
-        if axis is None:
-            results = _fold([array.reshape(-1) for array in arrays], combine)
-            results = [result.reshape([1] * arrays[0].ndim) for result in results]
-        else:
-            results = _fold([array.swapaxes(0, axis) for array in arrays], combine)
-            results = [result.swapaxes(0, axis) for result in results]
+        flat = plain(axis) is None
+        lines = [a.reshape(len(a), -1) if flat else np.moveaxis(a, axes, 1) for a in arrays]
+        results = _fold(lines, _combining(combine_fn, input, _semantic))
     return tuple(
-        tensor_of(result if plain(keep_dims) else result.squeeze(axis), tensor.dtype)
+        tensor_of(np.expand_dims(result, axes) if plain(keep_dims) else result, tensor.dtype)
         for result, tensor in zip(results, input, strict=True)
     )
 
@@ -44,8 +41,9 @@ def reduce(
 def reduce_with_indices(
     input: tl.tensor, axis: Any, combine_fn: Any, keep_dims: Any = False, *, _semantic: Any
 ) -> Any:
-    indices: Array = np.indices(array_of(input).shape, sparse=True)[plain(axis)]
-    operands = input, tensor_of(np.broadcast_to(indices, array_of(input).shape), tl.int32)
+    shape = 1, *array_of(input).shape[1:]
+    indices: Array = np.indices(shape, sparse=True)[axis_of(axis)]
+    operands = input, tensor_of(np.broadcast_to(indices, shape), tl.int32)
     return reduce(operands, axis, combine_fn, keep_dims, _semantic=_semantic)
 
 
@@ -54,29 +52,29 @@ def associative_scan(
 ) -> Any:
     if isinstance(input, tl.tensor):
         return associative_scan([input], axis, combine_fn, reverse, _semantic=_semantic)[0]
-    axis, step = plain(axis), -1 if plain(reverse) else 1
-    arrays = [array_of(tensor).swapaxes(0, axis)[::step] for tensor in input]
+    axis, step = axis_of(axis), -1 if plain(reverse) else 1
+    arrays = [a.swapaxes(1, axis)[:, ::step] for a in np.broadcast_arrays(*map(array_of, input))]
     if ufunc := _UFUNCS.get(plain(combine_fn).fn):
-        arrays = [ufunc.accumulate(widened(arrays[0]))]
+        arrays = [ufunc.accumulate(widened(arrays[0]), 1)]
     else:
         combine, reach = _combining(combine_fn, input, _semantic), 1
-        while reach < len(arrays[0]):
-            later = combine([a[:-reach] for a in arrays], [a[reach:] for a in arrays])
-            arrays = [np.concatenate([a[:reach], b]) for a, b in zip(arrays, later, strict=True)]
+        while reach < arrays[0].shape[1]:
+            later = combine([a[:, :-reach] for a in arrays], [a[:, reach:] for a in arrays])
+            arrays = [np.hstack([a[:, :reach], b]) for a, b in zip(arrays, later, strict=True)]
             reach *= 2
     return tuple(
-        tensor_of(array[::step].swapaxes(0, axis), tensor.dtype)
+        tensor_of(array[:, ::step].swapaxes(1, axis), tensor.dtype)
         for array, tensor in zip(arrays, input, strict=True)
     )
 
 
 def _fold(arrays: list[Array], combine: Combine) -> list[Array]:
-    """Along the first axis. Neighbours are paired, so the function need not commute."""
-    while (count := len(arrays[0])) > 1:
+    """Along the blocks' first axis. Neighbours are paired, so the function need not commute."""
+    while (count := arrays[0].shape[1]) > 1:
         even = count - count % 2
-        pairs = combine([a[0:even:2] for a in arrays], [a[1:even:2] for a in arrays])
-        arrays = [np.concatenate([b, a[even:]]) for a, b in zip(arrays, pairs, strict=True)]
-    return arrays
+        pairs = combine([a[:, 0:even:2] for a in arrays], [a[:, 1:even:2] for a in arrays])
+        arrays = [np.hstack([b, a[:, even:]]) for a, b in zip(arrays, pairs, strict=True)]
+    return [array[:, 0] for array in arrays]
 
 
 def _combining(function: Any, inputs: Sequence[tl.tensor], program: Any) -> Combine:
@@ -92,8 +90,9 @@ def _combining(function: Any, inputs: Sequence[tl.tensor], program: Any) -> Comb
             return once(*left, *right)
         except BranchOnBlock:  # The function is written for scalars, and may branch on them.
             shape = left[0].shape
-            each = [once(*(a[i] for a in (*left, *right))) for i in np.ndindex(shape)]
-            return [np.reshape(values, shape) for values in zip(*each, strict=True)]
+            places = ((slice(None), *index) for index in np.ndindex(shape[1:]))
+            each = [once(*(a[place] for a in (*left, *right))) for place in places]
+            return [np.stack(values, 1).reshape(shape) for values in zip(*each, strict=True)]
 
     return combine
 

@@ -10,11 +10,12 @@ import triton
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle
 
-from foothill.triton.blocks import Array, plain
+from foothill.triton import lockstep
+from foothill.triton.blocks import Array, plain, with_rank
 
 
 class _Thread(threading.local):
-    runs_kernel = False
+    programs = 0  # That are running in lockstep.
 
 
 _thread = _Thread()
@@ -24,29 +25,30 @@ _tensors: dict[Any, dict[str, Any]] = {}
 
 
 @contextlib.contextmanager
-def running() -> Iterator[None]:
+def running(programs: int) -> Iterator[None]:
     """Triton's classes behave as ever outside this, for its compiler."""
-    _thread.runs_kernel = True
+    _thread.programs = programs
     try:
         yield
     finally:
-        _thread.runs_kernel = False
+        _thread.programs = 0
 
 
 def install() -> None:
     make_block, make_tensor = tl.block_type.__init__, tl.tensor.__init__
 
     def block(self: tl.block_type, element_ty: tl.dtype, shape: Any) -> None:
-        key = _thread.runs_kernel and (element_ty.name, *map(plain, shape))
+        key = _thread.programs and (element_ty.name, *map(plain, shape))
         if key in _blocks:
             vars(self).update(_blocks[key])
         else:
             make_block(self, element_ty, shape)
             if key:
                 _blocks[key] = vars(self)
+        lockstep.check_size(_thread.programs, self.numel)
 
     def tensor(self: tl.tensor, handle: Any, type: tl.dtype) -> None:
-        key = _thread.runs_kernel and type.name
+        key = _thread.programs and type.name
         if key in _tensors:
             vars(self).update(_tensors[key], handle=handle)
         else:
@@ -57,7 +59,7 @@ def install() -> None:
     tl.block_type.__init__, tl.tensor.__init__ = block, tensor
     # On a card, a block may have any size.
     stock = triton._utils.is_power_of_two
-    triton._utils.is_power_of_two = lambda size: _thread.runs_kernel or stock(size)
+    triton._utils.is_power_of_two = lambda size: _thread.programs or stock(size)
 
 
 class Step(NamedTuple):
@@ -78,14 +80,15 @@ def binary(name: str, left: Any, right: Any, builder: Any, by_the_rules: Callabl
     if key in _steps and not builder.options.debug:
         step, dtype = _steps[key]
         try:
-            result = step.operation(_cast(left, step.left), _cast(right, step.right))
+            a, b = _cast(left, step.left), _cast(right, step.right)
+            rank = max(a.ndim, b.ndim)
+            a, b = with_rank(a, rank), with_rank(b, rank)
+            # The type comes first, since it may be too large.
+            kind = dtype if rank == 1 else tl.block_type(dtype, [*map(max, a.shape, b.shape)][1:])
+            result = step.operation(a, b).astype(step.result, copy=False)
         except (OverflowError, ValueError):  # The rules have the better message.
             return by_the_rules()
-        is_block = any(
-            isinstance(each, tl.tensor) and each.type.is_block() for each in (left, right)
-        )
-        handle = TensorHandle(result.astype(step.result, copy=False), dtype)
-        return tl.tensor(handle, tl.block_type(dtype, [*result.shape]) if is_block else dtype)
+        return tl.tensor(TensorHandle(result, dtype), kind)
     steps: list[Step] = []
     builder.steps = steps
     result = by_the_rules()
