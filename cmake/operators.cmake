@@ -15,6 +15,7 @@ add_custom_command(OUTPUT "${generated}/stamp" BYPRODUCTS ${generated_files}
   COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/tools/generate.py" --build "${generated}"
   COMMAND "${CMAKE_COMMAND}" -E touch "${generated}/stamp"
   DEPENDS ${tables} ${generator} "${PROJECT_SOURCE_DIR}/tools/generate.py"
+    "${PROJECT_SOURCE_DIR}/src/foothill/missing_operators.json"
   COMMENT "Reading the tables of operators")
 add_custom_target(operator_tables DEPENDS "${generated}/stamp")
 
@@ -22,3 +23,4 @@ add_dependencies(foothill_ops operator_tables)
 target_sources(foothill_ops PRIVATE ${generated_files})
 target_include_directories(foothill_ops PRIVATE "${generated}")
 install(DIRECTORY "${generated}/torch_npu-stubs" DESTINATION .)
+install(FILES "${generated}/operators.json" DESTINATION foothill)

@@ -12,8 +12,7 @@ from rule_table import reference as rules_reference
 from rule_table.probes import probes
 from rule_table.rule import read_rules
 
-REFERENCE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "operators.md"
-RULES = REFERENCE.with_name("rules.md")
+REFERENCE = Path(__file__).resolve().parents[1] / "docs" / "reference"
 
 
 def write(path, text):
@@ -35,7 +34,7 @@ def write_rules(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, metavar="FOLDER", help="write C++ and type stubs")
+    parser.add_argument("--build", type=Path, metavar="FOLDER", help="write C++, stubs and texts")
     parser.add_argument("--docs", action="store_true", help="write the reference pages")
     parser.add_argument("--rules", type=Path, metavar="FOLDER", help="write the rules' C++")
     parser.add_argument("--probes", type=Path, metavar="FILE", help="write the conformance probes")
@@ -46,8 +45,9 @@ def main():
         return
     table = Table()
     if options.docs:
-        write(REFERENCE, reference.page(table))
-        write(RULES, rules_reference.page(read_rules()))
+        for path, text in reference.pages(table).items():
+            write(REFERENCE / path, text)
+        write(REFERENCE / "rules.md", rules_reference.page(read_rules()))
     if options.probes:
         write(options.probes, json.dumps(probes(read_rules(), table)))
     if options.build:
@@ -56,6 +56,7 @@ def main():
             folder = options.build / "ops" / "npu" / family
             write(folder / "operators.h", cpp.header(family, entries))
             write(folder / "operators.cpp", cpp.source(family, entries))
+        write(options.build / "operators.json", json.dumps(reference.texts(table)))
         write(options.build / "torch_npu-stubs" / "__init__.pyi", stubs.stubs(table))
         write(options.build / "torch_npu-stubs" / "py.typed", "partial\n")
 

@@ -1,6 +1,8 @@
 """The `torch.ops.npu` operators under the other names that Ascend programs call them by."""
 
 import functools
+import json
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,43 +14,44 @@ import torch
 from foothill import _C
 from foothill.errors import ErrCode, not_implemented, pta_error
 
-_OVERLOADS = ("default", "out", "Tensor", "List", "aclnn", "cache", "dim", "value")
+_OVERLOADS = ("default", "out")
+# The real package has these of ATB's operators in `torch_npu.atb`, and the others in `torch_npu`.
+_IN_ATB_MODULE = re.compile(
+    r"npu_.*|_npu_(flash_attention(_prefix)?_v2|paged_attention_v2.*|multi_head_latent.*)"
+)
 
 
 @functools.cache
 def collect() -> dict[str, Callable[..., Any]]:
     """Every operator of the real package, since libraries import some that they may never call."""
-    return _collect("npu", _read("missing_operators.txt"))
+    operators = _implemented("npu")
+    missing = json.loads(Path(__file__).with_name("missing_operators.json").read_bytes())
+    for reason, names in missing.items():
+        for name in names:
+            operators[name] = _Missing(name, reason)
+            setattr(torch.ops.npu, name, operators[name])
+    return operators
 
 
-@functools.cache
 def collect_atb() -> dict[str, object]:
-    """Some of ATB's operators are in `torch_npu`, and the others in `torch_npu.atb`."""
     package = sys.modules["torch_npu.atb"] = ModuleType("torch_npu.atb")
-    paths = _read("atb_operator_names.txt")
     names: dict[str, object] = {"atb": package}
-    for name, operator in _collect("atb", [path.removeprefix("atb.") for path in paths]).items():
-        (names if name in paths else vars(package))[name] = operator
+    for name, operator in _implemented("atb").items():
+        (vars(package) if _IN_ATB_MODULE.fullmatch(name) else names)[name] = operator
     return names
 
 
-def _read(file: str) -> list[str]:
-    return Path(__file__).with_name(file).read_text().split()
-
-
-def _collect(namespace: str, expected: list[str]) -> dict[str, Callable[..., Any]]:
-    operators = getattr(torch.ops, namespace)
-    implemented = {
+def _implemented(namespace: str) -> dict[str, Callable[..., Any]]:
+    names = {
         name.removeprefix(f"{namespace}::").partition(".")[0]
         for name in torch._C._dispatch_get_all_op_names()
         if name.startswith(f"{namespace}::")
     }
-    for name in set(expected) - implemented:
-        setattr(operators, name, _Missing(name))
-    for name in implemented:
-        _accept_a_list_as_out(getattr(operators, name))
-        _shorten_plain_calls(getattr(operators, name))
-    return {name: getattr(operators, name) for name in sorted({*implemented, *expected})}
+    operators = {name: getattr(getattr(torch.ops, namespace), name) for name in sorted(names)}
+    for operator in operators.values():
+        _accept_a_list_as_out(operator)
+        _shorten_plain_calls(operator)
+    return operators
 
 
 def _shorten_plain_calls(operator: Any) -> None:
@@ -85,11 +88,11 @@ def _call_with_outputs(
 
 
 class _Missing:
-    def __init__(self, name: str) -> None:
-        self.__name__ = name
+    def __init__(self, name: str, reason: str) -> None:
+        self.__name__, self._reason = name, reason
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        not_implemented(f"torch_npu.{self.__name__}")
+        not_implemented(f"torch_npu.{self.__name__}, since {self._reason}")
 
     def __getattr__(self, overload: str) -> "_Missing":
         if overload not in _OVERLOADS:

@@ -32,10 +32,11 @@ def test_links(page):
 
 
 def test_the_references_are_current():
-    assert generate.RULES.read_text() == rules_reference.page(read_rules()), (
-        "run tools/generate.py --docs"
-    )
-    assert generate.REFERENCE.read_text() == reference.page(TABLE), "run tools/generate.py --docs"
+    wanted = reference.pages(TABLE) | {"rules.md": rules_reference.page(read_rules())}
+    folder = generate.REFERENCE
+    pages = [folder / "rules.md", folder / "operators.md", *folder.glob("operators/*")]
+    found = {str(page.relative_to(folder)): page.read_text() for page in pages}
+    assert found == wanted, "run tools/generate.py --docs"
 
 
 @pytest.mark.parametrize("page", chip_tables.PAGES, ids=lambda page: page.name)

@@ -83,6 +83,25 @@ def test_the_program_may_be_a_command(tmp_path):
     assert run([*FOOTHILL, "run", "env"], cwd=tmp_path).stdout == "mine\n"
 
 
+@pytest.mark.parametrize(
+    "name, fact",
+    [
+        ("npu_rms_norm", "npu_rms_norm(Tensor self, Tensor gamma, float epsilon=1e-06)"),
+        ("torch.ops.npu.npu_rms_norm.default", "- Chips: 910A, 310P, A2, A3, 950"),
+        ("torch_npu.atb.npu_ring_mla", "atb::npu_ring_mla.out("),
+        ("torch_npu.npu_hans_encode", "its compressed format is unpublished"),
+    ],
+)
+def test_info_of_an_operator(name, fact):
+    assert fact in run([*FOOTHILL, "info", name]).stdout
+
+
+def test_info_suggests_a_name():
+    result = run([*FOOTHILL, "info", "rms_norm"], check=False)
+    assert result.returncode == 2
+    assert "no operator 'rms_norm'; did you mean npu_rms_norm" in result.stderr
+
+
 def test_the_program_keeps_its_arguments_streams_and_status(tmp_path):
     program = script(
         tmp_path,

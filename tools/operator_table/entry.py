@@ -116,6 +116,7 @@ class Entry:
     choices: dict[str, list] = field(default_factory=dict)
     limits: list[Limit] = field(default_factory=list)
     unimplemented: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
     tuning_only: list[str] = field(default_factory=list)
     on_cpu: list[str] = field(default_factory=list)
 

@@ -29,8 +29,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         allow_abbrev=False,
     )
     info_parser = commands.add_parser(
-        "info", help="show the chips, the instruction set in use and the versions"
+        "info", help="show the chips, the instruction set in use and the versions, or an operator"
     )
+    info_parser.add_argument("name", nargs="?", help="an operator, such as npu_rms_norm")
     conformance_parser = commands.add_parser(
         "conformance",
         help="let a card check Foothill's rules",
@@ -70,6 +71,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             recording.choose_races(off=options.no_races, gated=Kind.RACE in options.fail_on)
         elif len(chips) > 1:
             raise ValueError("name one chip")
+        elif options.name is not None:
+            return info.show_operator(options.name)
     except ValueError as error:
         command.error(str(error))
     return run.run(options, chips, program) if command is run_parser else info.show()

@@ -1,11 +1,16 @@
 """`foothill info`."""
 
+import difflib
+import json
 import platform
+import re
 import sys
 from collections import defaultdict
+from pathlib import Path
 
 import foothill
 from foothill import _chips
+from foothill._activation import built_files
 
 
 def show() -> int:
@@ -48,6 +53,20 @@ def show() -> int:
     console.print(facts)
     console.print()
     console.print(chips)
+    return 0
+
+
+def show_operator(typed: str) -> int:
+    """The name may be written as a program or an error has it: torch_npu.npu_slice.out."""
+    texts = json.loads(Path(built_files(), "operators.json").read_bytes())
+    name = re.sub(r"^((torch|torch_npu|ops|npu|atb)(\.|::))*|[.(].*", "", typed.strip())
+    if name not in texts:
+        near = difflib.get_close_matches(name, texts) or difflib.get_close_matches(
+            f"npu_{name}", texts
+        )
+        hint = f"; did you mean {' or '.join(near)}?" if near else ""
+        raise ValueError(f"torch_npu has no operator {typed!r}{hint}")
+    print(texts[name])
     return 0
 
 

@@ -1,6 +1,7 @@
 """What every entry of the tables promises, tried on its samples."""
 
 import contextlib
+import json
 
 import pytest
 import torch
@@ -66,12 +67,13 @@ def test_the_table_is_all_there_is():
             assert getattr(module, name) is find_operator(entry.name).overloadpacket
 
 
-def test_no_implemented_operator_is_listed_as_missing():
-    missing = (ROOT / "src" / "foothill" / "missing_operators.txt").read_text().split()
-    assert missing == sorted(set(missing))
-    for name in set(missing) - {entry.schema.name for entry in TABLE}:
-        with pytest.raises(NotImplementedError, match=rf"does not implement torch_npu\.{name}\b"):
-            getattr(torch_npu, name)()
+def test_a_missing_operator_says_why():
+    missing = json.loads((ROOT / "src" / "foothill" / "missing_operators.json").read_bytes())
+    for reason, names in missing.items():
+        assert not {entry.schema.name for entry in TABLE}.intersection(names)
+        for name in names:
+            with pytest.raises(NotImplementedError, match=rf"torch_npu\.{name}, since {reason}"):
+                getattr(torch_npu, name)()
 
 
 def test_every_public_entry_has_a_sample():
