@@ -78,6 +78,20 @@
     tensor([[0]]), h(1, 1, 2, 64), codes(1, 1, 2, 512), c_kv_scale=f(512))
   keeps: *latent
 
+- name: quant_scatter_rounding
+  operators: npu_quant_scatter
+  chips: [310P, A2, A3]
+  when: $round_mode.given() && $round_mode.text != "rint"
+  kind: defect
+  says: before the 950, the card ignores round_mode and rounds ties to even
+  fix: Leave round_mode out.
+  evidence: source
+  source: QuantScatterKernelNpuOpApi.cpp
+  breaks: >-
+    torch_npu.npu_quant_scatter_(codes(1, 1, 32), tensor([0], int32), h(1, 1, 32), f(32),
+    round_mode="floor")
+  keeps: torch_npu.npu_quant_scatter_(codes(1, 1, 32), tensor([0], int32), h(1, 1, 32), f(32))
+
 - name: advance_step_padding
   operators: npu_advance_step_flashattn
   when: "!$spec_token.given() && $num_seqs.integer() == $num_queries.integer()"

@@ -52,7 +52,7 @@ Tensor Storage::encode(const Call& call, const Tensor& values) const {
   const std::vector<float> scales = floats_of(scale, channels);
   const std::vector<float> offsets = floats_of(offset, channels);
   kernels::quantize(read(x), {scales.data(), data_or_null(offsets), channels}, scaling,
-                    write_codes(codes, encoding), x.numel(), torch_threads());
+                    write_codes(codes, encoding), x.numel(), torch_threads(), rounding);
   return codes;
 }
 

@@ -17,6 +17,7 @@ struct Storage {
   Argument scale;  // One value, one for each channel, or one for each channel of each head.
   Argument offset;
   kernels::Scaling scaling = kernels::Scaling::kMultiply;
+  kernels::Rounding rounding = kernels::Rounding::kNearest;
 
   // `plain` is the dtype of a cache that is not quantised.
   void check(const Call& call, const Argument& cache, at::ScalarType plain,

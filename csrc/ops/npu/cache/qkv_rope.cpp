@@ -167,13 +167,14 @@ ThreeTensors rope_quant_kvcache(const Call& call, const args::RopeQuantKvcache& 
   for (int64_t i = 0; i < batch; ++i) slots[i] += i * room;
 
   const int64_t channels = a.v_cache.size(3);
-  std::array<Tensor, 3> rows =
-      split_heads(widened_projection(a).reshape({batch, length, -1, channels}), results[0].size(-2),
-                  a.v_cache.size(2));
-  const Tensor cos = a.cos.to(at::kFloat).reshape({batch, length, 1, channels});
-  const Tensor sin = a.sin.to(at::kFloat).reshape(cos.sizes());
+  const Tensor projection = a.x.scalar_type() == dtype ? Tensor(a.x) : widened_projection(a);
+  std::array<Tensor, 3> rows = split_heads(projection.reshape({batch, length, -1, channels}),
+                                           results[0].size(-2), a.v_cache.size(2));
+  const Tensor cos = a.cos.reshape({batch, length, 1, channels});
+  const Tensor sin = a.sin.reshape(cos.sizes());
   rows[0] = rotary::rotated(call, rows[0], cos, sin, "half");
-  rows[1] = rotary::rotated(call, rows[1], cos, sin, "half");
+  // The key is quantised before any rounding.
+  rows[1] = rotary::rotated(call, rows[1].to(at::kFloat), cos, sin, "half");
   for (size_t i = 0; i < (a.kv_output ? results.size() : 1); ++i) {
     results[i].view(rows[i].sizes()).copy_(rows[i]);
   }

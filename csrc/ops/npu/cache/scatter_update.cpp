@@ -1,7 +1,11 @@
 // Writing a stretch of each sequence into a cache that is not paged.
+#include <c10/util/accumulate.h>
+
 #include "ops/framework/cache/paged_cache.h"
 #include "ops/framework/cache/steps.h"
 #include "ops/framework/overlap.h"
+#include "ops/framework/quantizers.h"
+#include "ops/framework/tensors.h"
 #include "ops/npu/cache/operators.h"
 
 namespace foothill::ops::cache {
@@ -59,15 +63,22 @@ void write_pieces(const Call& call, const args::ScatterUpdate& a, int64_t axis,
   PagedCache::of_windows(a.self, axis, length).write(slots, pieces);
 }
 
-// The kernel rounds each encoding in one way.
-void check_rounding(const Call& call, const Encoding& encoding, std::string_view mode) {
-  const bool is_hifloat8 = encoding.is(Code::kHiFloat8);
-  if (is_hifloat8 && mode == "hybrid") {
-    runtime::not_implemented(c10::str(call.op(), " with hybrid rounding"));
+// `pieces` is contiguous. A list may be long and its pieces small, so views would cost the most.
+void copy_piece(const Tensor& pieces, int64_t entry, const Tensor& whole, int64_t axis,
+                int64_t start) {
+  const int64_t length = pieces.size(axis + 1);
+  if (!whole.is_contiguous()) {
+    whole.narrow(axis, start, length).copy_(pieces[entry]);
+    return;
   }
-  const std::string_view own = is_hifloat8 ? "round" : "rint";
-  call.check(mode == own, kOpsParam, "round_mode must be ", own, " for ", encoding.name(),
-             ", but got ", mode);
+  const int64_t runs = c10::multiply_integers(whole.sizes().slice(0, axis));
+  const int64_t step = c10::multiply_integers(whole.sizes().slice(axis + 1)) * whole.element_size();
+  const auto* from = static_cast<const char*>(pieces.const_data_ptr());
+  auto* to = static_cast<char*>(whole.mutable_data_ptr());
+  for (int64_t run = 0; run < runs; ++run) {
+    copy_bytes(to + (run * whole.size(axis) + start) * step,
+               from + (entry * runs + run) * length * step, length * step);
+  }
 }
 
 }  // namespace
@@ -84,10 +95,10 @@ void quant_scatter_in_place(const Call& call, const args::ScatterUpdate& a) {
   call.check(a.quant_axis == -1 || a.quant_axis == last, kOpsValue,
              "quant_axis must be the last dimension, but got ", a.quant_axis);
   call.check(axis != last, kOpsValue, "axis must not be the last dimension, but got ", a.axis);
-  const Storage storage{encoding_in(call, a.self, "dst_type", a.dst_type), a.quant_scales,
-                        a.quant_zero_points, kernels::Scaling::kDivide};
+  const Encoding encoding = encoding_in(call, a.self, "dst_type", a.dst_type);
+  const Storage storage{encoding, a.quant_scales, a.quant_zero_points, Scaling::kDivide,
+                        rounding_named(call, a.round_mode.value_or("rint"), encoding)};
   storage.check(call, a.self, a.updates.scalar_type(), 1, a.updates.sym_size(-1));
-  check_rounding(call, storage.encoding, a.round_mode.value_or("rint"));
   if (!call.is_meta()) write_pieces(call, a, axis, storage.encode(call, a.updates));
 }
 
@@ -112,10 +123,9 @@ void scatter_list_in_place(const Call& call, const args::ScatterListInPlace& a) 
   const int64_t length = a.updates.size(axis);
   const Indices starts = read_indices(call, a.indices, 0, a.self[0].size(axis - 1) - length);
   const Indices wanted = a.mask.defined() ? read_indices(a.mask.to(at::kInt)) : Indices(count, 1);
-  for (int64_t i = 0; i < count; ++i) {
-    if (wanted[i] == 0) continue;
-    PagedCache::of_windows(a.self[i].unsqueeze(0), axis, length)
-        .write({starts[i]}, a.updates.narrow(0, i, 1));
+  const Tensor pieces = a.updates.contiguous();
+  for (int64_t i = 0; i < count && pieces.numel() != 0; ++i) {
+    if (wanted[i] != 0) copy_piece(pieces, i, a.self[i], axis - 1, starts[i]);
   }
 }
 

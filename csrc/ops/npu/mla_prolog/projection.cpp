@@ -2,12 +2,19 @@
 
 #include "kernels/qgemm/matmul.h"
 #include "ops/framework/experts/row_quantizer.h"
-#include "ops/framework/packed_weight.h"
+#include "ops/framework/matrices.h"
 #include "ops/framework/quantized_weight.h"
 #include "ops/framework/scales.h"
 
 namespace foothill::ops::mla_prolog {
 namespace {
+
+// A prepacked weight would be float32, and so forgo the processor's products of bfloat16.
+void multiply(const kernels::MatmulShape& shape, const Tensor& a, const Tensor& b,
+              const Tensor& c) {
+  kernels::matmul(shape, read_matrices(a), read_matrices(b), kernels::Epilogue{write_matrices(c)},
+                  torch_threads());
+}
 
 Tensor dequantized(const Call& call, const Factor& x) {
   const Tensor codes = x.values.contiguous();
@@ -55,7 +62,7 @@ Tensor project(const Call& call, const Factor& x, const Factor& weight) {
   const int64_t n = weight.values.size(1);
   if (!weight.encoding.code) {
     Tensor y = call.empty({tokens, n}, at::kFloat);
-    multiply_matrices({1, tokens, k, n}, x.values, weight.values, {write_matrices(y)});
+    multiply({1, tokens, k, n}, x.values, weight.values, y);
     return y;
   }
   const QuantizedWeight codes(call, {"the weight", weight.values}, weight.encoding, k);
@@ -84,9 +91,8 @@ Tensor project(const Call& call, const Factor& x, const Factor& weight) {
 
 Tensor absorb(const Call& call, const Tensor& heads, const Tensor& weights) {
   Tensor y = call.empty({heads.size(0), heads.size(1), weights.size(2)}, weights.scalar_type());
-  multiply_matrices({heads.size(1), heads.size(0), heads.size(2), weights.size(2)},
-                    heads.to(weights.scalar_type()).transpose(0, 1), weights,
-                    {write_matrices(y.transpose(0, 1))});
+  multiply({heads.size(1), heads.size(0), heads.size(2), weights.size(2)},
+           heads.to(weights.scalar_type()).transpose(0, 1), weights, y.transpose(0, 1));
   return y;
 }
 

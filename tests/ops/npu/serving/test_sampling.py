@@ -88,8 +88,8 @@ def test_sim_exponential():
     assert (
         torch_npu.npu_sim_exponential_(x, 2, generator=torch.Generator("npu").manual_seed(3)) is x
     )
-    same = torch.empty_like(x).exponential_(2, generator=torch.Generator("npu").manual_seed(3))
-    assert torch.equal(x, same)
+    uniform = torch.empty_like(x).uniform_(generator=torch.Generator("npu").manual_seed(3))
+    torch.testing.assert_close(x.cpu(), (-(1 - uniform.cpu().double()).log() / 2).float())
     assert not torch_npu.npu_sim_exponential_(x, math.inf).any()
     with pytest.raises(RuntimeError, match=r"expects lambd > 0\.0, but found lambd=0"):
         torch_npu.npu_sim_exponential_(x, 0)

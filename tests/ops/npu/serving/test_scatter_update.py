@@ -42,9 +42,12 @@ def test_quant_scatter(operator):
     assert_rounded(result, updated(cache, enumerate([7, 0]), codes, -2))
 
 
-def test_quant_scatter_to_narrow_floats():
+def test_quant_scatter_in_the_modes_of_the_950():
     use_chip("950")
     rest = torch.tensor([0]).int(), (updates := half(1, 1, 32)), torch.full([32], 0.25)
+    int8 = torch.zeros(1, 1, 32, dtype=torch.int8)
+    result, _ = call(torch_npu.npu_quant_scatter, int8, *rest, round_mode="floor")
+    assert torch.equal(result.cpu(), (updates * 4).floor().char())
     e5m2 = torch.zeros(1, 1, 32, dtype=torch.float8_e5m2)
     result, _ = call(torch_npu.npu_quant_scatter, e5m2, *rest, dst_type=torch.float8_e5m2)
     assert_rounded(result, updates.double() * 4)
@@ -60,7 +63,7 @@ def test_scatter_list(axis, compiled):
     batch = half(3, 4, 5, 6)
     updates = half(3, 4, 5, 6).narrow(axis, 0, 2)
     expected = updated(batch, [(0, 2), (2, 1)], updates[::2], axis)
-    tensors = [each.npu() for each in batch]
+    tensors = [batch[0].npu(), batch[1].npu(), batch[2].mT.contiguous().npu().mT]
     rest = torch.tensor([2, 0, 1]).npu(), updates.npu(), torch.tensor([1, 0, 1]).byte().npu()
 
     def both(tensors):
