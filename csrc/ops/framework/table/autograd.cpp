@@ -174,6 +174,7 @@ void record_formula(const Operator& op, c10::DispatchKeySet keys, Stack& stack) 
 
 void check_writable(const Operator& op, const Stack& stack) {
   for (const size_t index : op.written()) {
+    if (op.returns_as_new(index)) continue;
     delegate::for_each_tensor(stack[index], [&](const Tensor& tensor) {
       if (!c10::GradMode::is_enabled() || !tensor.requires_grad() || !tensor.is_leaf()) return;
       runtime::fail(op.info().name, kOpsParam,

@@ -108,6 +108,11 @@ void Operator::link() {
   }};
 }
 
+bool Operator::returns_as_new(size_t argument) const {
+  return schema_.arguments()[argument].alias_info() == nullptr &&
+         std::ranges::count(entry_.returned, static_cast<int>(argument)) != 0;
+}
+
 // An out form has more at the end, and a gradient at both ends.
 ConstValues Operator::mains_arguments(ConstValues arguments) const {
   const size_t first = entry_.role == Role::kGradient ? main_->schema_.returns().size() : 0;
@@ -267,7 +272,13 @@ void Operator::write_through_functional(Stack& stack) const {
       const std::vector<Tensor> copies = tensors_of(values[i]);
       for (auto copy = copies.begin(); const Tensor& target : tensors_of(stack[written_[i]])) {
         fit_output(call, {schema_.arguments()[written_[i]].name(), target}, *copy);
-        write_back(info_.name, target, *copy++);
+        // A leaf can take no history. As on the card, it is written, and the result has that.
+        const bool stays_leaf = returns_as_new(written_[i]) && c10::GradMode::is_enabled() &&
+                                target.requires_grad() && target.is_leaf();
+        const c10::AutoGradMode mode(c10::GradMode::is_enabled() && !stays_leaf);
+        write_back(info_.name, target, *copy);
+        if (stays_leaf) stack[written_[i]] = *copy;
+        ++copy;
       }
     }
   });

@@ -35,6 +35,8 @@ class Operator {
   const dispatch::OperatorInfo& info() const { return info_; }
   const Operator& main() const { return *main_; }
   c10::ArrayRef<size_t> written() const { return written_; }
+  // The schema shows no write of that argument, and gives it back as if it were a new result.
+  bool returns_as_new(size_t argument) const;
 
   // The kernel on the npu, and on meta tensors.
   void launch(Stack& stack) const;

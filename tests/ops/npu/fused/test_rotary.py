@@ -135,3 +135,14 @@ def test_autograd_notices_the_write():
     torch_npu.npu_apply_rotary_pos_emb(product, key, cos, cos, "TND")
     with pytest.raises(RuntimeError, match="not implemented"):
         product.sum().backward()
+
+
+def test_a_leaf_is_rotated_and_only_backward_fails():
+    query, key, cos = rand(5, 1, 64, grad=True), rand(5, 1, 64), rand(5, 1, 64)
+    expected = rotary(exact(query), exact(cos), exact(cos)).detach()
+    result, _ = torch_npu.npu_apply_rotary_pos_emb(query, key, cos, cos, "TND")
+    assert query.is_leaf
+    assert_close(query.detach(), expected)
+    assert torch.equal(result, query)
+    with pytest.raises(RuntimeError, match="not implemented"):
+        result.sum().backward()
