@@ -107,6 +107,7 @@
   choices: {outdata_type: [1, 27]}
   limits: {}
   rename: {<<: *paged_names, k_descale: score_scale, v_descale: output_scale}
+  gaps: [any `quant_type` but 3]
   sample: >-
     codes(2, 4, 32), codes(5, 16, 1, 32), codes(5, 16, 1, 32), 1, 4, 0.01,
     integers(0, 5, 2, 3, dtype=int32), tensor([40, 9], int32), 3, 1, positive(4), positive(4),
@@ -326,6 +327,7 @@
       qseqlen: query_list
       qk_descale: score_scale
       pv_descale: output_scale
+  gaps: [any `mask_type` but undefined]
   sample:
     - >-
       h(2, 4, 512), h(2, 4, 64), h(3, 16, 1, 512), h(3, 16, 1, 64),
@@ -355,6 +357,7 @@
   doc: The same, and each row's log-sum-exp, which is None without return_lse and calc_type_ring.
   <<: *latent
   tuning_only: [workspace]
+  gaps: [any `mask_type` but undefined]
   sample: &latent_lse >-
     h(2, 4, 512), h(2, 4, 64), h(3, 16, 1, 512), h(3, 16, 1, 64), integers(0, 3, 2, 5, dtype=int32),
     [20, 9], 4, 0.05, 1, True, calc_type="calc_type_ring"
@@ -371,6 +374,7 @@
   dtypes: {<<: *latent_dtypes, lse: floats}
   tuning_only: [workspace]
   rename: {<<: *latent_names, output: out}
+  gaps: [any `mask_type` but undefined]
   sample: >-
     h(2, 4, 512), h(2, 4, 64), h(3, 16, 1, 512), h(3, 16, 1, 64), integers(0, 3, 2, 5, dtype=int32),
     [20, 9], 4, 0.05, 1, True, calc_type="calc_type_ring", output=h(2, 4, 512), lse=f(2, 4, 1)
@@ -384,6 +388,7 @@
   doc: *workspace
   <<: *latent
   composite: true
+  gaps: [any `mask_type` but undefined]
   sample: {call: *latent_lse, results: shapes}
 
 - schema: >-

@@ -113,6 +113,10 @@
       query_padding_size: int64
     limits: *inference_limits
     tuning_only: [inner_precise, key_rope_antiquant_scale]
+  gaps:
+    - "`dequant_scale1` with rope inputs"
+    - antiquant modes above 6
+    - scales for each token with a shared prefix
   sample:
     - >-
       h(2, 4, 5, 16), h(2, 1, 7, 16), h(2, 1, 7, 16), num_heads=4, num_key_value_heads=1,
@@ -159,6 +163,10 @@
   doc: &out The same, into given tensors. softmax_lse is left as it is unless it is asked for.
   <<: *first_version
   tuning_only: [inner_precise, key_rope_antiquant_scale, workspace]
+  gaps:
+    - "`dequant_scale1` with rope inputs"
+    - antiquant modes above 6
+    - scales for each token with a shared prefix
   sample: >-
     h(2, 4, 5, 16), h(2, 1, 7, 16), h(2, 1, 7, 16), num_heads=4, num_key_value_heads=1,
     input_layout="BNSD", softmax_lse_flag=True, attention_out=h(2, 4, 5, 16),
@@ -181,6 +189,10 @@
     bool softmax_lse_flag=False) -> Tensor
   doc: &workspace Checks the call, and returns the workspace for its out form, which is empty.
   <<: *first_version
+  gaps:
+    - "`dequant_scale1` with rope inputs"
+    - antiquant modes above 6
+    - scales for each token with a shared prefix
   sample:
     call: >-
       h(2, 4, 5, 16), h(2, 1, 7, 16), h(2, 1, 7, 16), num_heads=4, num_key_value_heads=1,
@@ -252,6 +264,10 @@
       key_quant_mode: key_antiquant_mode
       value_quant_mode: value_antiquant_mode
   function: fused_infer_attention_score
+  gaps:
+    - "`quant_scale_p` on the 950"
+    - a `query_quant_mode` other than 0 and 3
+    - key and value modes above 6
   sample:
     - >-
       h(2, 4, 5, 16), h(2, 1, 7, 16), h(2, 1, 7, 16), num_query_heads=4, num_key_value_heads=1,
@@ -291,6 +307,10 @@
   tuning_only: [inner_precise, dequant_scale_key_rope, dequant_scale_key_rope_dtype,
                 key_shared_prefix_dtype, value_shared_prefix_dtype, workspace]
   function: fused_infer_attention_score_out
+  gaps:
+    - "`quant_scale_p` on the 950"
+    - a `query_quant_mode` other than 0 and 3
+    - key and value modes above 6
   sample: >-
     h(2, 4, 5, 16), h(2, 1, 7, 16), h(2, 1, 7, 16), num_query_heads=4, num_key_value_heads=1,
     input_layout="BNSD", return_softmax_lse=True, attention_out=h(2, 4, 5, 16),
@@ -317,6 +337,10 @@
   doc: *workspace
   <<: *second_version
   function: fused_infer_attention_score_get_max_workspace
+  gaps:
+    - "`quant_scale_p` on the 950"
+    - a `query_quant_mode` other than 0 and 3
+    - key and value modes above 6
   sample:
     call: >-
       h(2, 4, 5, 16), h(2, 1, 7, 16), h(2, 1, 7, 16), num_query_heads=4, num_key_value_heads=1,

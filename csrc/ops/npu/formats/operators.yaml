@@ -151,6 +151,7 @@
   composite: true
   stateful: true
   writes: [dst]
+  gaps: [traced or wrapped tensors]
   sample: {call: "f(2, 3), f(11), 4", results: shapes}
 
 - schema: npu_prefetch(Tensor self, Tensor? dependency, int max_size, int offset=0) -> ()

@@ -36,6 +36,7 @@
   generations: [aclnn]
   dtypes: {x: floats, atten_mask: floats, relative_pos_bias: floats}
   tuning_only: [inner_precision_mode]
+  gaps: [a 3-d `atten_mask` for an `x` of more dimensions]
   sample: h(2, 3, 5, 7), h(2, 1, 5, 7), h(3, 5, 7), 0.5
 
 - schema: npu_attn_softmax_(Tensor(a!) self) -> Tensor(a!)

@@ -132,6 +132,7 @@
   limits:
     x: {rank: {max: 8}, code: acl}
     group_list: {dtype: int64, size: {dims: [0], max: 384}, code: acl}
+  gaps: [the `round_mode` hybrid]
   sample: {call: "h(5, 6), f(2), group_list=tensor([2, 5])", chip: 950}
 
 - schema: >-

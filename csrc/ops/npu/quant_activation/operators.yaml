@@ -62,6 +62,7 @@
   <<: &undocumented {evidence: inferred, chips: [950], generations: [aclnn]}
   dtypes: {self: floats, input_scale: floats, input_offset: floats}
   choices: {approximate: [none, tanh], quant_mode: [dynamic, static]}
+  gaps: [the `round_mode` hybrid]
   sample: {call: "h(3, 40), input_scale=h(40)", chip: 950}
 
 - schema: >-
@@ -78,6 +79,10 @@
   dtypes: {x: floats}
   choices: {swiglu_mode: [0, 1]}
   tuning_only: [group_mode]
+  gaps:
+    - "`scale_alg` 2"
+    - a `max_dtype_value` other than 0
+    - "`group_index` along another axis than the last"
   sample: {call: "h(3, 80)", chip: 950}
 
 - schema: >-
@@ -91,6 +96,7 @@
   <<: *undocumented
   dtypes: {x: floats}
   arguments: DualAxis
+  gaps: ["`scale_alg` 2", a `dst_type_max` other than 0]
   sample: {call: "h(5, 12), group_index=tensor([2, 5])", chip: 950}
 
 - schema: >-
@@ -105,6 +111,7 @@
     x: {size: {dims: [-1], min: 64, multiple_of: 64}, evidence: source, source: *backward}
   function: swiglu_backward_mx_quant_with_dual_axis
   arguments: DualAxis
+  gaps: ["`scale_alg` 2", a `dst_type_max` other than 0]
   sample: {call: "h(3, 64), h(3, 32)", chip: 950}
 
 - schema: >-
@@ -125,6 +132,7 @@
   tuning_only: [dst_type, scale]
   backward:
     "x, weight": npu_swiglu_group_quant_backward(grad2, x, weight=weight, clamp_limit=clamp_limit)
+  gaps: ["`quant_mode` 2"]
   sample:
     call: >-
       h(5, 12), weight=f(5, 1), group_index=tensor([2, 3]), quant_mode=3, output_origin=True

@@ -13,6 +13,7 @@
     generations: [aclnn]
   dtypes: {input: floats}
   unimplemented: [max_low_bound]
+  gaps: ["`scale_alg` 2", a `dst_type_max` other than 0]
   sample: {call: "h(5, 70)", chip: 950}
 
 - schema: >-
@@ -22,6 +23,7 @@
   source: DynamicMxQuantWithDualAxisKernelNpuOpApi.cpp
   <<: *undocumented
   dtypes: {input: floats}
+  gaps: ["`scale_alg` 2", a `dst_type_max` other than 0]
   sample: {call: "h(35, 6)", chip: 950}
 
 - schema: >-
@@ -35,6 +37,7 @@
   <<: *undocumented
   dtypes: {x: floats}
   choices: {blocksize: [32]}
+  gaps: ["`scale_alg` 2", a `dst_type_max` other than 0]
   sample: {call: "h(40, 6), tensor([3, 40], int32)", chip: 950}
 
 - schema: >-
@@ -46,6 +49,7 @@
   source: DynamicBlockMxQuantKernelNpuOpApi.cpp
   <<: *undocumented
   dtypes: {input: floats}
+  gaps: ["`scale_alg` 2", a `dst_type_max` other than 0]
   sample: {call: "h(5, 34)", chip: 950}
 
 - schema: >-
@@ -91,6 +95,7 @@
     x: &halves {dtype: halves, code: acl}
     row_block_size: {value: 1, chips: [A2, A3], code: acl}
     col_block_size: {value: 128, chips: [A2, A3], code: acl}
+  gaps: [the `round_mode` hybrid]
   sample: h(3, 130)
 
 - schema: >-
@@ -109,6 +114,7 @@
     x: *halves
     group_list: {dtype: int32, code: acl}
     col_block_size: {value: {multiple_of: 64, max: 256}, code: acl}
+  gaps: [the `round_mode` hybrid]
   sample: {call: "h(5, 70), tensor([2, 5], int32), col_block_size=64", chip: 950}
 
 - schema: >-
@@ -131,6 +137,7 @@
         chips: [A2, A3]
         code: acl
     rotation: {rank: 2, size: {dims: [-1], min: 16, max: 1024}, chips: [A2, A3], code: acl}
+  gaps: ["`scale_alg` 2", a `dst_type_max` other than 0]
   sample:
     - h(3, 128), h(16, 16)
     - {call: "h(3, 64), h(2, 32, 32), alpha=tensor([0.5], float32), dst_dtype=24", chip: 950}
@@ -147,4 +154,5 @@
   generations: [aclnn]
   dtypes: {x: floats}
   limits: {x: *halves}
+  gaps: [a `dst_type_max` other than 0, "`clip_ratio` for float4"]
   sample: h(3, 5, 16), h(5, 5), h(16, 16), 0.9

@@ -97,6 +97,7 @@
   dtypes: {x: floats, gamma: floats, beta: floats}
   limits: {x: {rank: {max: 7}, evidence: source, source: *mx}}
   arguments: RmsNormMx
+  gaps: ["`scale_alg` 2"]
   sample: {call: "h(3, 40), h(40), beta=h(40)", chip: 950}
 
 - schema: >-
@@ -110,6 +111,7 @@
   limits: {x1: {rank: {max: 7}, evidence: source, source: *add_mx}}
   arguments: RmsNormMx
   rename: {x1: x, x2: addend}
+  gaps: ["`scale_alg` 2"]
   sample: {call: "h(3, 40), h(3, 40), h(40), dst_type=292", chip: 950}
 
 - schema: >-

@@ -174,6 +174,7 @@
       _lstm_npu_backward(grad, grad1, grad2, input, hx, params, result3, result4, result5, result6,
       result7, result8, result9, has_biases, num_layers, dropout, train, bidirectional,
       batch_first=batch_first, batch_sizes=batch_sizes)
+  gaps: [dropout between layers in training]
   sample: f(3, 2, 4), [f(1, 2, 5), f(1, 2, 5)], [f(20, 4) / 2, f(20, 5) / 2], False, 1, 0.0, True, False
 
 - schema: >-
@@ -184,6 +185,7 @@
   doc: The gradients of _lstm_npu's input, hx and params.
   <<: *lstm_network
   function: lstm_network_backward
+  gaps: [dropout between layers in training]
   sample: >-
     f(3, 2, 5), f(1, 2, 5), f(1, 2, 5), f(3, 2, 4), [f(1, 2, 5), f(1, 2, 5)], [f(20, 4), f(20, 5)],
     *[f(1, 3, 2, 5)] * 7, False, 1, 0.0, True, False
@@ -206,6 +208,7 @@
       _gru_npu_backward(grad, grad1, input, hx, params, result2, result3, result4, result5, result6,
       has_biases, num_layers, dropout, train, bidirectional, batch_first=batch_first,
       batch_sizes=batch_sizes)
+  gaps: [dropout between layers in training]
   sample: >-
     f(6, 4), f(1, 2, 5), [f(15, 4) / 2, f(15, 5) / 2], False, 1, 0.0, True, False,
     batch_sizes=tensor([2, 2, 1])
@@ -218,6 +221,7 @@
   doc: The gradients of _gru_npu's input, hx and params.
   <<: *gru_network
   function: gru_network_backward
+  gaps: [dropout between layers in training]
   sample: >-
     f(3, 2, 5), f(1, 2, 5), f(3, 2, 4), f(1, 2, 5), [f(15, 4), f(15, 5)], *[f(1, 3, 2, 5)] * 5, False, 1,
     0.0, True, False
