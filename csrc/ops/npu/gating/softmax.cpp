@@ -1,5 +1,4 @@
 // Gating by softmax alone.
-#include <ATen/ops/arange.h>
 #include <ATen/ops/softmax.h>
 
 #include "ops/npu/gating/operators.h"
@@ -42,7 +41,10 @@ ThreeTensors moe_gating_top_k_softmax(const Call& call, const args::SoftmaxGatin
   const Tensor shares = at::softmax(a.x, -1, at::kFloat).to(a.x.scalar_type()).to(at::kFloat);
   y.copy_(choose_for_unfinished(call, a, shares.contiguous(), expert_idx));
   const int64_t rows = y.numel() / a.k;
-  row_idx.view({rows, a.k}).copy_(at::arange(y.numel(), row_idx.options()).view({a.k, rows}).t());
+  auto* numbers = row_idx.mutable_data_ptr<int32_t>();
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < a.k; ++i) *numbers++ = static_cast<int32_t>(i * rows + row);
+  }
   return {y, expert_idx, row_idx};
 }
 
