@@ -125,15 +125,16 @@ Tensors grouped_matmul(const Call& call, const args::GroupedMatmul& a) {
   check_given_lists(call, a);
   call.check(a.group_type.has_value(), kOpsValue,
              "Requires manual passing group_type, current is None.");
-  call.check(*a.group_type == kPairs || *a.group_type == kByRows || *a.group_type == kByDepth,
-             kOpsValue, "The group type must be -1, 0 or 2, but now is [", *a.group_type, "]");
+  const int64_t type = a.group_type.value_or(kByRows);
+  call.check(type == kPairs || type == kByRows || type == kByDepth,
+             kOpsValue, "The group type must be -1, 0 or 2, but now is [", type, "]");
   const Encoding output = a.output_dtype ? encoding_named(call, "output_dtype", *a.output_dtype)
                                          : encoding_of(a.x[0].scalar_type());
   call.check(!a.output_dtype || !output.is(Code::kInt4), kOpsType, "output_dtype cannot be int4");
   Grouping::Arguments division{a.x,
                                a.weight,
                                a.split_item.value_or(0),
-                               a.group_type.value_or(kByRows),
+type,
                                a.group_list_type.value_or(kTotals),
                                std::nullopt};
   std::optional<Indices> list;
