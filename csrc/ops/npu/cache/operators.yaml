@@ -149,10 +149,13 @@
   dtypes: {indices: *indices}
   limits:
     self:
-      - &in_manual {rank: {max: 8}, empty: false, evidence: manual, source: "manual: scatter_update_"}
-      - {dtype: [floats, int8, int32], chips: [A2, A3], evidence: manual, source: "manual: scatter_update_"}
-      - {dtype: [float32, float16, int8, int32], chips: [910A], evidence: manual, source: "manual: scatter_update_"}
-    updates: *in_manual
+      - &filled
+        <<: &documented {evidence: manual, source: "manual: scatter_update_"}
+        rank: {max: 8}
+        empty: false
+      - {<<: *documented, dtype: [floats, int8, int32], chips: [A2, A3]}
+      - {<<: *documented, dtype: [float32, float16, int8, int32], chips: [910A]}
+    updates: *filled
   moves: true
   arguments: ScatterUpdate
   sample: &update f(2, 5, 4), tensor([3, 0]), f(2, 2, 4), -2

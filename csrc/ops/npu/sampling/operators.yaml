@@ -35,7 +35,7 @@
 
 - schema: >-
     npu_sim_exponential_(Tensor(a!) self, float lambd=1, *, Generator? generator=None) -> Tensor(a!)
-  doc: Fills self with `-log(1 - u) / lambd`. The uniform u is Foothill's, and not what a card would draw.
+  doc: Fills self with `-log(1 - u) / lambd`. The uniform u is not what a card would draw.
   source: "manual: npu_sim_exponential_"
   chips: [A2, A3, 950]
   generations: [aclnn]
