@@ -9,6 +9,7 @@
 #include "dispatch/inner_steps.h"
 #include "dispatch/launch.h"
 #include "ops/framework/out.h"
+#include "ops/framework/overlap.h"
 #include "ops/framework/table/checks.h"
 #include "ops/framework/table/steps_gradient.h"
 #include "runtime/kernel_scope.h"
@@ -244,8 +245,10 @@ void Operator::check_targets(const Call& call, const Stack& stack) const {
         runtime::fail_on_mixed_devices(call.op(), name, target.device(), call.device());
       }
       for (const Argument& other : targets) {
-        call.check(!other.is_same(target), kOpsParam, name, " must not share memory with ",
-                   other.name);
+        const bool has_memory =
+            runtime::is_plain(target) && runtime::is_plain(other) && !call.is_meta();
+        call.check(!other.is_same(target) && !(has_memory && overlaps(target, other)), kOpsParam,
+                   name, " must not share memory with ", other.name);
       }
       targets.emplace_back(name, target);
     }
