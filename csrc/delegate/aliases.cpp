@@ -8,6 +8,7 @@
 #include "runtime/device/device.h"
 #include "runtime/errors.h"
 #include "runtime/memory/allocators.h"
+#include "runtime/memory/one_kernel.h"
 #include "runtime/memory/storage.h"
 
 namespace foothill::delegate {
@@ -87,7 +88,9 @@ void Aliases::write_back() {
   // A storage that grew keeps its identity, so that views of it follow.
   for (const auto& [npu, cpu, written] : storages_) {
     if (cpu.data_ptr().get_deleter() == release_lender) continue;
-    npu.set_data_ptr(take_memory(cpu, /*may_move=*/true));
+    c10::DataPtr grown = take_memory(cpu, /*may_move=*/true);
+    runtime::memory::ensure_room(grown.get());
+    npu.set_data_ptr(std::move(grown));
     npu.set_nbytes(cpu.nbytes());
   }
   for (const auto& [npu, cpu, written] : tensors_) {

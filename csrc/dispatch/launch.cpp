@@ -22,6 +22,7 @@
 #include "runtime/errors.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/machine.h"
+#include "runtime/memory/one_kernel.h"
 #include "runtime/naming.h"
 #include "runtime/rules.h"
 #include "runtime/streams/event.h"
@@ -123,6 +124,7 @@ Values execute(const OperatorInfo& op, Values arguments, const Verdict& verdict,
                std::optional<c10::Stream> stream, Kernel kernel) {
   const KernelScope scope({verdict.refused, op.widens_steps});
   const Observation observation(op, arguments, stream);
+  runtime::memory::OneKernel memory;
   std::optional<Saturation> saturation;
   if ((verdict.may_overflow || op.takes_overflow) && runtime::saturates()) {
     saturation.emplace(op, arguments);
@@ -133,6 +135,8 @@ Values execute(const OperatorInfo& op, Values arguments, const Verdict& verdict,
   restride_results(op.schema, results);
   if (saturation) saturation->finish(results);
   apply_formats(verdict, results);
+  saturation.reset();
+  memory.count_results();
   return results;
 }
 
@@ -272,7 +276,9 @@ void execute_in_turn(const OperatorInfo& op, Values arguments, const Verdict& ve
   if (runtime::races::detecting()) {
     accesses.emplace(op, arguments, turn.stream, turn.actor, HostWait::kNone);
   }
+  const runtime::memory::OneKernel memory;
   const Values results = execute(op, arguments, verdict, turn.stream, kernel);
+  memory.count_nothing();
   if (accesses) accesses->finish(results);
 }
 

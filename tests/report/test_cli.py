@@ -326,12 +326,12 @@ def test_the_report_covers_children_and_survives_a_kill(tmp_path):
         """,
     )
     reports = ["--report", "report.json", "--report", "report.html"]
-    result = foothill_run(*reports, "--memory", "12MiB", program, cwd=tmp_path)
+    result = foothill_run(*reports, "--memory", "30MiB", program, cwd=tmp_path)
 
     assert result.returncode == -signal.SIGKILL
     assert "no portability findings; killed by SIGKILL" in result.stderr
     assert '1,111  program.py:6  torch.ones(1, device="npu").item()' in result.stderr
-    assert "Peak memory on npu:1: 3 MiB of 12 MiB (25%)" in result.stderr
+    assert "Peak memory on npu:1: 3 MiB of 30 MiB (10%)" in result.stderr
     (only,) = read_runs(tmp_path)
     assert [finding["count"] for finding in only["findings"]] == [1111]
     assert len({use["pid"] for use in only["memory"]}) == 4

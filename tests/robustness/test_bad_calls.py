@@ -115,8 +115,9 @@ def check(call, choose, capture):
 
 def limit_memory():
     """Keeps calls that are merely large from filling the host."""
+    torch.npu.empty_cache()
     for device in (0, 1):
-        room = torch.npu.memory_allocated(device) + 2**26
+        room = torch.npu.memory_reserved(device) + 2**26
         capacity = torch.npu.get_device_properties(device).total_memory
         torch.npu.set_per_process_memory_fraction(room / capacity, device)
     in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()

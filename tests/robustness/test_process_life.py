@@ -205,9 +205,9 @@ def test_spawned_workers_share_a_model_and_return_batches(tmp_path):
 
 def test_a_dlpack_alias_keeps_the_memory_alive():
     before = torch.npu.memory_allocated()
-    alias = torch.from_dlpack(torch.ones(128, device="npu"))
+    alias = torch.from_dlpack(torch.ones(100, device="npu"))
     assert torch.npu.memory_allocated() == before + 512
-    assert torch.zeros(128, device="npu").sum() == 0 and alias.sum() == 128
+    assert torch.zeros(100, device="npu").sum() == 0 and alias.sum() == 100
     del alias
     assert torch.npu.memory_allocated() == before
 

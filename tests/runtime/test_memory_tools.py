@@ -104,7 +104,8 @@ def test_the_history_says_who_allocated(history, tmp_path):
     )
     place = {"filename": __file__, "name": "größe", "line": größe.__code__.co_firstlineno + 1}
     assert block_of(kept, snapshot["segments"])["frames"][0] == trace[1]["frames"][0] == place
-    assert (trace[6]["addr"], trace[6]["size"]) == (kept.data_ptr(), kept.nbytes)
+    (segment,) = (it for it in snapshot["segments"] if block_of(kept, [it]))
+    assert (trace[6]["addr"], trace[6]["size"]) == (segment["address"], kept.nbytes)
     assert "total_allocated" in torch.cuda._memory_viz.segsum(snapshot)
 
 
@@ -125,7 +126,7 @@ def test_raw_blocks():
     before = torch.npu.memory_allocated(1)
     address = torch.npu.caching_allocator_alloc(1000, 1, torch.npu.Stream(1).npu_stream)
     ctypes.memset(address, 1, 1000)
-    assert torch.npu.memory_allocated(1) == before + 1024
+    assert torch.npu.memory_allocated(1) == before + 1536
     torch.npu.caching_allocator_delete(address)
     assert torch.npu.memory_allocated(1) == before
     with pytest.raises(RuntimeError, match="invalid device pointer"):

@@ -10,6 +10,7 @@
 
 #include "bindings/native/python_stack.h"
 #include "runtime/device/device.h"
+#include "runtime/memory/cache_config.h"
 #include "runtime/memory/snapshot.h"
 #include "runtime/memory/user_pools.h"
 
@@ -61,29 +62,27 @@ py::list frames_of(const memory::Context& context) {
   return frames;
 }
 
-uintptr_t address_of(const void* data) {
-  return reinterpret_cast<uintptr_t>(data);
-}
-
 py::dict describe(const memory::Snapshot::Segment& segment) {
   constexpr std::array kStates{"active_allocated", "active_pending_free", "inactive"};
   py::list blocks;
   for (const memory::Snapshot::Block& block : segment.blocks) {
-    blocks.append(py::dict("address"_a = address_of(block.data), "size"_a = block.size,
+    blocks.append(py::dict("address"_a = block.address, "size"_a = block.size,
                            "requested_size"_a = block.requested,
                            "state"_a = kStates.at(static_cast<size_t>(block.state)),
                            "frames"_a = frames_of(block.context)));
   }
-  return py::dict("device"_a = int{segment.stream.device_index()},
-                  "address"_a = address_of(segment.data), "stream"_a = segment.stream.id(),
+  return py::dict("device"_a = int{segment.stream.device_index()}, "address"_a = segment.address,
+                  "is_expandable"_a = segment.expandable, "stream"_a = segment.stream.id(),
                   "segment_type"_a = segment.small ? "small" : "large",
                   "segment_pool_id"_a = segment.pool, "blocks"_a = blocks);
 }
 
 py::dict describe(const memory::Event& event) {
-  constexpr std::array kActions{"alloc", "free_requested", "segment_alloc", "segment_free", "oom"};
+  constexpr std::array kActions{"alloc",        "free_requested", "segment_alloc",
+                                "segment_free", "segment_map",    "segment_unmap",
+                                "oom"};
   return py::dict("action"_a = kActions.at(static_cast<size_t>(event.action)),
-                  "device"_a = int{event.stream.device_index()}, "addr"_a = address_of(event.data),
+                  "device"_a = int{event.stream.device_index()}, "addr"_a = event.address,
                   "size"_a = event.bytes, "stream"_a = event.stream.id(),
                   "time_us"_a = event.microseconds, "frames"_a = frames_of(event.context));
 }
@@ -111,6 +110,7 @@ at::HostAllocator& pinned_memory() {
 void bind_memory(py::module_& m) {
   m.def("memory_fraction", memory::fraction);
   m.def("set_memory_fraction", memory::set_fraction);
+  m.def("set_allocator_settings", memory::change_cache_config);
 
   py::class_<memory::PoolUse>(m, "PoolUse")
       .def(py::init<c10::MempoolId_t>())

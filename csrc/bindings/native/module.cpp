@@ -9,6 +9,7 @@
 #include "bindings/native/distributed.h"
 #include "bindings/native/findings.h"
 #include "bindings/native/memory.h"
+#include "bindings/native/memory_use.h"
 #include "bindings/native/observer.h"
 #include "bindings/native/plain_call.h"
 #include "bindings/native/rules.h"
@@ -87,6 +88,7 @@ PYBIND11_MODULE(_C, m) {
   foothill::bindings::bind_machine(m);
   foothill::bindings::bind_devices(m);
   foothill::bindings::bind_memory(m);
+  foothill::bindings::bind_memory_use(m);
   foothill::bindings::bind_storages(m);
   foothill::bindings::bind_findings(m);
   foothill::bindings::bind_rules(m);

@@ -1,6 +1,5 @@
 // A best-fit cache of host memory. It maps large segments, cuts them into blocks, and merges
-// neighbours as they come back. The sizes are those of the card's allocator, so reserved memory
-// grows in the same steps.
+// neighbours as they come back. What the card would reserve is card_cache.h's business.
 #pragma once
 
 #include <array>

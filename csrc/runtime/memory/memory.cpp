@@ -14,14 +14,14 @@
 #include "runtime/memory/books.h"
 #include "runtime/memory/dry.h"
 #include "runtime/memory/extents.h"
+#include "runtime/memory/one_kernel.h"
 #include "runtime/memory/user_pools.h"
 #include "runtime/races/detector.h"
-#include "runtime/report/journal.h"
 
 namespace foothill::runtime::memory {
 namespace {
 
-using c10::CachingAllocator::format_size;
+using Block = BlockPool::Block;
 
 // By device. A graph's pool comes before these.
 constinit thread_local std::array<GraphPool*, chips::kMaxDevices> thread_pools{};
@@ -51,122 +51,83 @@ void drop_idle_segments(c10::DeviceIndex index, BlockPool& cache) {
     if (block->fills_segment()) idle.push_back(block);
   });
   for (Block* block : idle) {
-    subtract(device.stats.segment, block->small, 1);
-    subtract(device.stats.reserved_bytes, block->small, block->size);
-    ++device.stats.num_device_free;
-    all().history.note(Action::kSegmentFree, index, block->data, block->size);
-    if (&cache != &device.pool) all().pools.remove_segment(block->data);
+    device.mapped -= block->size;
+    if (&cache != &device.host) all().pools.remove_segment(block->data);
     cache.remove_segment(block);
   }
 }
 
 void drop_all_idle_segments() {
   c10::DeviceIndex index = 0;
-  for (DeviceMemory& device : all().devices) drop_idle_segments(index++, device.pool);
-}
-
-[[noreturn]] void out_of_memory(c10::DeviceIndex index, size_t bytes, std::string_view note = "") {
-  DeviceMemory& device = all().devices.at(index);
-  ++device.stats.num_ooms;
-  journal::note_out_of_memory(index, bytes);
-  all().history.note(Action::kOutOfMemory, index, nullptr, bytes);
-  TORCH_CHECK_WITH(OutOfMemoryError, bytes < size_t{1} << 60,
-                   "NPU out of memory. Tried to allocate more than 1EB memory.");
-  const std::string allowed = device.fraction < 1 ? format_size(device.limit()) + " allowed; " : "";
-  TORCH_CHECK_WITH(OutOfMemoryError, false, "NPU out of memory. Tried to allocate ",
-                   format_size(bytes), " (NPU ", int{index}, "; ",
-                   format_size(DeviceMemory::capacity()), " total capacity; ",
-                   format_size(device.allocated()), " already allocated; ",
-                   format_size(device.allocated()), " current active; ", format_size(device.free()),
-                   " free; ", allowed, format_size(device.reserved()),
-                   " reserved in total by PyTorch). On a card, max_split_size_mb can help when far "
-                   "more is reserved than allocated.",
-                   note);
-}
-
-// Fragmentation is not emulated: a request fits if the bytes in use leave room for it.
-void check_room(c10::DeviceIndex index, size_t bytes) {
-  const DeviceMemory& device = all().devices.at(index);
-  if (bytes > device.limit() ||
-      device.allocated() + BlockPool::block_size(bytes) > device.limit()) {
-    out_of_memory(index, bytes);
-  }
+  for (DeviceMemory& device : all().devices) drop_idle_segments(index++, device.host);
 }
 
 // Linux would map more than it can give, and kill the process when the pages are touched.
 bool host_has_room(size_t bytes) {
   if (is_dry()) return true;
-  for (const DeviceMemory& device : all().devices) bytes += device.reserved();
+  for (const DeviceMemory& device : all().devices) bytes += device.mapped;
   return bytes <= all().host_bytes;
 }
 
-void grow(c10::DeviceIndex index, BlockPool& cache, size_t bytes) {
+// False if the host has no room.
+bool grow(c10::DeviceIndex index, BlockPool& cache, size_t bytes) {
   DeviceMemory& device = all().devices.at(index);
   const size_t segment = BlockPool::segment_size(bytes);
-  // The card may be larger than the host, so its capacity alone would not bound the cache.
+  // The card may be larger than the host, so this cache is not kept for as long as the card's.
   constexpr size_t kSlack = size_t{64} << 20;
   const size_t needed = std::max<size_t>(device.taken.peak, device.taken.current + bytes);
-  if (device.reserved() + segment > std::min(device.limit(), 2 * needed + kSlack)) {
-    drop_idle_segments(index, device.pool);
-  }
+  if (device.mapped + segment > 2 * needed + kSlack) drop_idle_segments(index, device.host);
   const auto map = [&] { return host_has_room(segment) && cache.add_segment(bytes); };
   if (!map()) {
-    ++device.stats.num_alloc_retries;
     drop_all_idle_segments();
-    if (!map()) {
-      out_of_memory(index, bytes,
-                    c10::str(" Foothill keeps device memory in the host's ",
-                             format_size(all().host_bytes), ", which has no room for it."));
-    }
+    if (!map()) return false;
   }
-  add(device.stats.segment, BlockPool::is_small(bytes), 1);
-  add(device.stats.reserved_bytes, BlockPool::is_small(bytes), segment);
-  ++device.stats.num_device_alloc;
+  device.mapped += segment;
+  return true;
 }
 
-Allocation& take(c10::Stream stream, GraphPool* pool, size_t bytes) {
+// The host's side of an allocation. Null if the host has no room.
+Allocation* take(c10::Stream stream, GraphPool* pool, size_t bytes) {
   const c10::DeviceIndex index = stream.device_index();
   DeviceMemory& device = all().devices.at(index);
-  BlockPool& cache = pool != nullptr ? pool->caches[stream] : device.pool;
+  BlockPool& cache = pool != nullptr ? pool->caches[stream] : device.host;
   Block* block = cache.take(bytes);
   if (block == nullptr) {
-    grow(index, cache, bytes);
+    if (!grow(index, cache, bytes)) return nullptr;
     block = cache.take(bytes);
-    all().history.note(Action::kSegmentAlloc, index, block->data, BlockPool::segment_size(bytes));
     if (pool != nullptr)
       all().pools.add_segment(*pool, block->data, BlockPool::segment_size(bytes));
   }
   device.taken.increase(block->size);
   void* data = pool != nullptr ? block->data : bytes_for(*block, bytes);
   const Origin origin{stream, block->small, ++all().serial};
-  return all()
-      .allocations.emplace(data, Allocation{data, block, bytes, index, origin, pool})
-      .first->second;
+  return &all()
+              .allocations.emplace(data, Allocation{data, block, bytes, index, origin, pool})
+              .first->second;
+}
+
+// A block of `large` bytes is nearly always a result. If no emptying of the card could make room
+// for it, it is refused before its kernel spends time on it.
+Allocation& take_or_fail(std::unique_lock<std::mutex>& lock, c10::Stream stream, GraphPool* pool,
+                         size_t bytes, size_t large) {
+  const c10::DeviceIndex device = stream.device_index();
+  const bool hopeless = bytes >= large && bytes > all().devices.at(device).card.limit();
+  if (Allocation* allocation = hopeless ? nullptr : take(stream, pool, bytes)) return *allocation;
+  lock.unlock();
+  const Holder holder{current_site()};
+  lock.lock();
+  if (hopeless) card_is_full(device, bytes, holder);
+  host_is_full(device, bytes, holder);
 }
 
 void trim(GraphPool& pool) {
   if (pool.users != 0) return;
-  for (auto& [stream, cache] : pool.caches) drop_idle_segments(stream.device_index(), cache);
+  for (auto& [stream, cache] : pool.caches) {
+    drop_idle_segments(stream.device_index(), cache);
+    all().devices.at(stream.device_index()).card.release_idle(pool.id);
+  }
   all().pools.forget_if_unused(pool);
   graph_pools_exist = !all().pools.empty();
-}
-
-// Adds the allocation to its device's statistics, or removes it from them.
-void set_counted(Allocation& allocation, bool counted) {
-  DeviceMemory& device = all().devices.at(allocation.device);
-  const Block& block = *allocation.block;
-  const auto update = counted ? add : subtract;
-  update(device.stats.allocation, block.small, 1);
-  update(device.stats.allocated_bytes, block.small, block.size);
-  update(device.stats.requested_bytes, block.small, allocation.requested);
-  allocation.counted = counted;
-  allocation.context = all().history.note(counted ? Action::kAlloc : Action::kFree,
-                                          allocation.device, allocation.data, allocation.requested);
-  (counted ? journal::note_allocation : journal::note_release)(allocation.device,
-                                                               device.allocated());
-  c10::reportMemoryUsageToProfiler(
-      allocation.data, (counted ? 1 : -1) * static_cast<int64_t>(block.size), device.allocated(),
-      device.reserved(), {kNpu, allocation.device});
 }
 
 auto loans_within(const void* data, size_t bytes) {
@@ -201,11 +162,12 @@ bool try_to_recycle(const Allocation& allocation) {
   if (allocation.held_back && pool != nullptr && pool->capturing_streams != 0) return false;
   DeviceMemory& device = all().devices.at(allocation.device);
   device.taken.decrease(allocation.block->size);
+  if (allocation.on_card != nullptr) device.card.give_back(allocation.on_card);
   if (pool != nullptr) {
     pool->caches.at(allocation.origin.stream).give_back(allocation.block);
     trim(*pool);
   } else {
-    device.pool.give_back(allocation.block);
+    device.host.give_back(allocation.block);
     discard_bytes(allocation.data);
   }
   return true;
@@ -217,31 +179,44 @@ std::atomic<bool> graph_pools_exist = false;
 
 void* allocate(c10::DeviceIndex device, size_t bytes) {
   const c10::Stream stream = current_stream(device);
-  const std::scoped_lock lock(mutex);
-  check_room(device, bytes);
+  const bool later = counts_later();
+  const Holder holder = later ? Holder() : current_holder();
+  std::unique_lock<std::mutex> lock(mutex);
   GraphPool* capturing = graph_pools_exist ? all().pools.serving(stream) : nullptr;
   Allocation& allocation =
-      take(stream, capturing != nullptr ? capturing : thread_pool(device), bytes);
+      take_or_fail(lock, stream, capturing != nullptr ? capturing : thread_pool(device), bytes,
+                   /*large=*/64 * kMebibyte);
   allocation.captured = capturing != nullptr;
-  set_counted(allocation, true);
+  try {
+    later ? count_later(allocation) : count(allocation, bytes, holder);
+  } catch (...) {
+    const void* data = allocation.data;
+    try_to_recycle(allocation);
+    all().allocations.erase(data);
+    throw;
+  }
   return allocation.data;
 }
 
 void* allocate_scratch(c10::DeviceIndex device, size_t bytes) {
-  const std::scoped_lock lock(mutex);
-  // A block this large is nearly always a result: refuse it before the kernel spends time on it.
-  if (bytes >= size_t{1} << 30) check_room(device, bytes);
-  return take(current_stream(device), thread_pool(device), bytes).data;
+  const c10::Stream stream = current_stream(device);
+  std::unique_lock<std::mutex> lock(mutex);
+  Allocation& allocation =
+      take_or_fail(lock, stream, thread_pool(device), bytes, /*large=*/1024 * kMebibyte);
+  allocation.is_scratch = true;
+  return allocation.data;
 }
 
 bool claim_scratch(c10::DeviceIndex device, const void* data) {
+  const bool later = counts_later();
+  const Holder holder = later ? Holder() : current_holder();
   const std::scoped_lock lock(mutex);
   const auto found = all().allocations.find(data);
   if (found == all().allocations.end()) return false;
   Allocation& allocation = found->second;
-  if (allocation.counted || allocation.device != device) return false;
-  check_room(device, allocation.requested);
-  set_counted(allocation, true);
+  if (!allocation.is_scratch || allocation.device != device) return false;
+  later ? count_later(allocation) : count(allocation, allocation.requested, holder);
+  allocation.is_scratch = false;
   return true;
 }
 
@@ -250,7 +225,7 @@ bool release(void* data) {
   auto found = all().allocations.find(data);
   if (found == all().allocations.end()) return false;
   // The detector hears first, since another thread may get the block as soon as it is free.
-  if (const Allocation& freed = found->second; freed.counted && races::detecting()) {
+  if (const Allocation& freed = found->second; !freed.is_scratch && races::detecting()) {
     const bool ends_pool = freed.pool != nullptr && freed.pool->users == 0;
     const uintptr_t pool_key = ends_pool ? freed.pool->key : 0;
     std::optional<Origin> origin;
@@ -262,7 +237,7 @@ bool release(void* data) {
     found = all().allocations.find(data);
   }
   Allocation& allocation = found->second;
-  if (allocation.counted) set_counted(allocation, false);
+  if (allocation.on_card != nullptr) uncount(allocation);
   if (!try_to_recycle(allocation)) all().released_on_loan.push_back(allocation);
   all().allocations.erase(found);
   return true;
@@ -372,6 +347,7 @@ void Loan::forward(size_t offset, size_t bytes) const {
 
 // The copy is under the lock, so a write either is in it or will be forwarded.
 void move(void* to, const void* from, size_t bytes) {
+  ensure_room(to);
   const std::scoped_lock lock(mutex);
   if (bytes != 0) std::memcpy(to, from, bytes);
   std::vector<Loan*> writers;
@@ -395,17 +371,15 @@ std::optional<c10::DeviceIndex> owner(const void* data) {
 void empty_cache() {
   const std::scoped_lock lock(mutex);
   drop_all_idle_segments();
-  for (DeviceMemory& device : all().devices) device.taken.reset_peak();
-}
-
-void set_fraction(c10::DeviceIndex device, double fraction) {
-  const std::scoped_lock lock(mutex);
-  all().devices.at(device).fraction = fraction;
-}
-
-double fraction(c10::DeviceIndex device) {
-  const std::scoped_lock lock(mutex);
-  return all().devices.at(device).fraction;
+  c10::DeviceIndex index = 0;
+  for (DeviceMemory& device : all().devices) {
+    device.taken.reset_peak();
+    if (device.card.reserved() != 0) {
+      device.card.release_idle();
+      note_reserved(index);
+    }
+    ++index;
+  }
 }
 
 size_t free_bytes(c10::DeviceIndex device) {
@@ -414,41 +388,9 @@ size_t free_bytes(c10::DeviceIndex device) {
   static const bool chosen = !c10::utils::get_env("FOOTHILL_MEMORY").value_or("").empty();
   const size_t devices = std::max<size_t>(device_count(), 1);
   const std::scoped_lock lock(mutex);
-  const DeviceMemory& memory = all().devices.at(device);
+  const CardCache& card = all().devices.at(device).card;
   const size_t share = chosen || is_dry() ? SIZE_MAX : all().host_bytes / 2 / devices;
-  return std::min(memory.free(), share - std::min(share, memory.reserved()));
-}
-
-DeviceStats stats(c10::DeviceIndex device) {
-  const std::scoped_lock lock(mutex);
-  DeviceStats stats = all().devices.at(device).stats;
-  stats.active = stats.allocation;
-  stats.active_bytes = stats.allocated_bytes;
-  for (const Allocation& lent : all().released_on_loan) {
-    if (lent.device != device) continue;
-    add(stats.active, lent.block->small, 1);
-    add(stats.active_bytes, lent.block->small, lent.block->size);
-  }
-  stats.max_split_size = -1;
-  all().devices.at(device).pool.for_each_free([&](const Block* block) {
-    if (block->fills_segment()) return;
-    add(stats.inactive_split, block->small, 1);
-    add(stats.inactive_split_bytes, block->small, block->size);
-  });
-  return stats;
-}
-
-void reset_peak_stats(c10::DeviceIndex device) {
-  const std::scoped_lock lock(mutex);
-  all().devices.at(device).for_each_stat([](Stat& stat) { stat.reset_peak(); });
-}
-
-void reset_accumulated_stats(c10::DeviceIndex device) {
-  const std::scoped_lock lock(mutex);
-  DeviceMemory& memory = all().devices.at(device);
-  memory.for_each_stat([](Stat& stat) { stat.reset_accumulated(); });
-  memory.stats.num_ooms = memory.stats.num_alloc_retries = 0;
-  memory.stats.num_device_alloc = memory.stats.num_device_free = 0;
+  return std::min(card.free(), share - std::min(share, card.reserved()));
 }
 
 }  // namespace foothill::runtime::memory

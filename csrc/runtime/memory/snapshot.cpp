@@ -3,67 +3,53 @@
 #include <chrono>
 #include <map>
 #include <mutex>
+#include <utility>
 
-#include "runtime/device/device.h"
 #include "runtime/memory/books.h"
 
 namespace foothill::runtime::memory {
 namespace {
 
 struct Listed {
-  const Block* block;
+  const CardCache::Block* block;
   Snapshot::Block seen;
-  c10::Stream stream;
-  c10::MempoolId_t pool;
 };
 
-c10::Stream default_stream_of(c10::DeviceIndex device) {
-  return c10::Stream(c10::Stream::DEFAULT, {kNpu, device});
-}
-
-// By address. A kernel's scratch would not exist on a card, so it is shown as free.
-std::map<const char*, Listed> list_blocks() {
+// By device and address.
+std::map<std::pair<c10::DeviceIndex, uintptr_t>, Listed> list_blocks() {
   using State = Snapshot::Block::State;
-  std::map<const char*, Listed> blocks;
+  std::map<std::pair<c10::DeviceIndex, uintptr_t>, Listed> blocks;
+  const auto list = [&](const CardCache::Block& block, Snapshot::Block seen) {
+    blocks.emplace(std::pair(block.arena->stream.device_index(), block.address),
+                   Listed{&block, std::move(seen)});
+  };
   const auto list_taken = [&](const Allocation& each, State state) {
-    const Snapshot::Block seen{each.data, each.block->size, each.requested, state, each.context};
-    blocks.emplace(each.block->data,
-                   each.pool != nullptr
-                       ? Listed{each.block, seen, each.origin.stream, each.pool->id}
-                       : Listed{each.block, seen, default_stream_of(each.device), {}});
+    if (each.on_card == nullptr) return;
+    list(*each.on_card, {reinterpret_cast<uintptr_t>(each.data), each.on_card->size,
+                         each.requested_on_card, state, each.context});
   };
-  const auto list_free = [&](const BlockPool& cache, c10::Stream stream, c10::MempoolId_t pool) {
-    cache.for_each_free([&](const Block* block) {
-      const Snapshot::Block seen{block->data, block->size, 0, State::kFree, nullptr};
-      blocks.emplace(block->data, Listed{block, seen, stream, pool});
-    });
-  };
-  for (const auto& [data, each] : all().allocations) {
-    list_taken(each, each.counted ? State::kAllocated : State::kFree);
-  }
+  for (const auto& [data, each] : all().allocations) list_taken(each, State::kAllocated);
   for (const Allocation& each : all().released_on_loan) list_taken(each, State::kOnLoan);
-  c10::DeviceIndex index = 0;
   for (const DeviceMemory& device : all().devices) {
-    list_free(device.pool, default_stream_of(index++), {});
+    device.card.for_each_free([&](const CardCache::Block& block) {
+      list(block, {block.address, block.size, 0, State::kFree, nullptr});
+    });
   }
-  all().pools.for_each([&](const GraphPool& pool) {
-    for (const auto& [stream, cache] : pool.caches) list_free(cache, stream, pool.id);
-  });
   return blocks;
 }
 
 }  // namespace
 
-Context History::record(Action action, c10::DeviceIndex device, const void* data, size_t bytes) {
-  const bool releases = action == Action::kFree || action == Action::kSegmentFree;
+Context History::record(Action action, c10::Stream stream, uintptr_t address, size_t bytes) {
+  const bool releases =
+      action == Action::kFree || action == Action::kSegmentFree || action == Action::kSegmentUnmap;
   const bool traced =
       releases ? recording.releases_have_context : recording.allocations_have_context;
   const bool wanted = recording.find_context != nullptr && (traced || action == Action::kAlloc);
   Context context = wanted ? recording.find_context() : nullptr;
   const auto now = std::chrono::duration_cast<std::chrono::microseconds>(
       std::chrono::system_clock::now().time_since_epoch());
-  events.push_back(
-      {action, current_stream(device), data, bytes, now.count(), traced ? context : nullptr});
+  events.push_back({action, stream, address, bytes, now.count(), traced ? context : nullptr});
   if (events.size() > recording.max_events) events.pop_front();
   return context;
 }
@@ -78,9 +64,13 @@ void record_history(const Recording& recording) {
 Snapshot snapshot() {
   const std::scoped_lock lock(mutex);
   Snapshot result{{}, {all().history.events.begin(), all().history.events.end()}};
-  for (const auto& [data, each] : list_blocks()) {
-    if (each.block->previous == nullptr) {
-      result.segments.push_back({data, each.stream, each.pool, each.block->small, {}});
+  for (const auto& [place, each] : list_blocks()) {
+    const CardCache::Block& block = *each.block;
+    // Each mapped stretch of an expandable segment is shown as a segment.
+    if (block.previous == nullptr || block.previous->state == CardCache::Block::State::kUnmapped) {
+      const CardCache::Arena& arena = *block.arena;
+      result.segments.push_back(
+          {block.address, arena.stream, arena.pool, arena.small, block.page != 0, {}});
     }
     result.segments.back().blocks.push_back(each.seen);
   }

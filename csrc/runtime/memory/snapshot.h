@@ -13,12 +13,20 @@ namespace foothill::runtime::memory {
 // Where the program was. Only the function that makes one can read it.
 using Context = std::shared_ptr<const void>;
 
-enum class Action { kAlloc, kFree, kSegmentAlloc, kSegmentFree, kOutOfMemory };
+enum class Action {
+  kAlloc,
+  kFree,
+  kSegmentAlloc,
+  kSegmentFree,
+  kSegmentMap,
+  kSegmentUnmap,
+  kOutOfMemory
+};
 
 struct Event {
   Action action;
   c10::Stream stream;
-  const void* data;
+  uintptr_t address;  // In the card's books, as a segment's is.
   size_t bytes;
   int64_t microseconds;
   Context context;
@@ -42,17 +50,18 @@ struct Snapshot {
   struct Block {
     enum class State { kAllocated, kOnLoan, kFree };
 
-    const void* data;
+    uintptr_t address;  // Its tensor's pointer, while it has one.
     size_t size;
     size_t requested;
     State state;
     Context context;
   };
   struct Segment {
-    const void* data;
-    c10::Stream stream;  // The default one in a device's cache, which all streams share.
+    uintptr_t address;
+    c10::Stream stream;
     c10::MempoolId_t pool;
     bool small;
+    bool expandable;
     std::vector<Block> blocks;
   };
 

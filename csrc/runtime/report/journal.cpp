@@ -8,7 +8,10 @@
 #include <cerrno>
 #include <chrono>
 #include <initializer_list>
+#include <map>
+#include <memory>
 #include <mutex>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -17,7 +20,6 @@
 #include "runtime/machine.h"
 #include "runtime/races/detector.h"
 #include "runtime/report/ledger.h"
-#include "runtime/report/timeline.h"
 
 namespace foothill::runtime::journal {
 namespace {
@@ -32,7 +34,7 @@ constexpr size_t kMaxTextBytes = 4096;
 // The file <name>.numbers. Count i belongs to entry i of <name>.text.
 struct Numbers {
   std::array<int64_t, kMaxEntries> counts;
-  std::array<Timeline, chips::kMaxDevices> timelines;
+  std::array<int64_t, chips::kMaxDevices> has_memory_record;
 };
 
 // Each field ends in a zero byte.
@@ -51,11 +53,6 @@ std::string describe_place(FindingKind kind, std::string_view op, const Origin& 
                std::to_string(origin.other.line)});
 }
 
-template <class Clock>
-int64_t nanoseconds() {
-  return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
-}
-
 class Journal {
  public:
   Journal(std::string directory, std::vector<Ledger*> ledgers)
@@ -69,6 +66,9 @@ class Journal {
     stopped_ = true;
     for (const Ledger* ledger : ledgers_) shmdt(ledger);
     if (numbers_ != nullptr) munmap(std::exchange(numbers_, nullptr), sizeof(Numbers));
+    for (std::unique_ptr<MemoryUse>& use : memory_) {
+      if (use != nullptr) munmap(&std::exchange(use, nullptr)->record, sizeof(MemoryRecord));
+    }
   }
 
   void count(const Finding& finding, const Origin& origin) {
@@ -88,24 +88,24 @@ class Journal {
       variant = variants.end() - 1;
     }
     if (variant == variants.end()) {
-      if (!append(place + text)) return;
+      if (!append(".text", place + text)) return;
       variant = variants.insert(variants.end(), {std::move(text), entries_++});
     }
     ++numbers_->counts.at(variant->entry);
   }
 
-  void note_memory(int device, size_t allocated, bool may_open) {
+  void note_memory(int device, bool may_begin, c10::function_ref<void(MemoryUse&)> note) {
     const std::scoped_lock lock(mutex_);
-    if (may_open ? !open() : numbers_ == nullptr) return;
-    numbers_->timelines.at(device).add(nanoseconds<std::chrono::steady_clock>() - start_,
-                                       static_cast<int64_t>(allocated));
-  }
-
-  void note_out_of_memory(int device, size_t requested) {
-    const std::scoped_lock lock(mutex_);
-    if (!open()) return;
-    int64_t& largest = numbers_->timelines.at(device).largest_failed;
-    largest = std::max(largest, static_cast<int64_t>(std::min<size_t>(requested, INT64_MAX)));
+    std::unique_ptr<MemoryUse>& use = memory_.at(device);
+    if (use == nullptr) {
+      if (!may_begin || !open()) return;
+      void* record = map_file("." + std::to_string(device) + ".memory", sizeof(MemoryRecord));
+      if (record == nullptr) return;
+      use = std::make_unique<MemoryUse>(*static_cast<MemoryRecord*>(record), start_,
+                                        [this](const Site& site) { return number_of(site); });
+      numbers_->has_memory_record.at(device) = 1;
+    }
+    note(*use);
   }
 
  private:
@@ -114,35 +114,61 @@ class Journal {
     size_t entry;
   };
 
-  bool open() {
-    if (numbers_ != nullptr || stopped_) return !stopped_;
-    start_ = nanoseconds<std::chrono::steady_clock>();
-    const std::string pid = std::to_string(getpid());
-    const std::string date = std::to_string(nanoseconds<std::chrono::system_clock>());
-    path_ = directory_ + "/" + date + "-" + pid;
+  // Line n of a MemoryRecord is entry n - 1 of <name>.lines.
+  size_t number_of(const Site& site) {
+    const std::tuple key(site.user.code, site.user.offset, site.library.code, site.library.offset);
+    if (const auto known = sites_.find(key); known != sites_.end()) return known->second;
+    const auto line_of = line_of_frame.load();
+    if (site.user.code == nullptr || line_of == nullptr) return 0;
+    const SourceLine user = line_of(site.user);
+    const SourceLine library = line_of(site.library);
+    std::string text =
+        join({user.file, std::to_string(user.line), library.file, std::to_string(library.line)});
+    auto line = lines_.find(text);
+    if (line == lines_.end()) {
+      if (lines_.size() + 1 == MemoryRecord::kLines || !append(".lines", text, O_CREAT)) return 0;
+      line = lines_.emplace(std::move(text), lines_.size() + 1).first;
+    }
+    return sites_[key] = line->second;
+  }
 
-    const int file = ::open((path_ + ".numbers").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (file < 0) return give_up(errno);
+  void* map_file(const std::string& suffix, size_t size) {
+    const int file = ::open((path_ + suffix).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (file < 0) {
+      give_up(errno);
+      return nullptr;
+    }
     // With holes in the file, a full disk would end the program with SIGBUS.
-    int error = posix_fallocate(file, 0, sizeof(Numbers));
-    void* mapping = mmap(nullptr, sizeof(Numbers), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    int error = posix_fallocate(file, 0, static_cast<off_t>(size));
+    void* mapping = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (error == 0 && mapping == MAP_FAILED) error = errno;
     ::close(file);
-    if (error != 0) return give_up(error);
-    numbers_ = static_cast<Numbers*>(mapping);
+    return error == 0 || give_up(error) ? mapping : nullptr;
+  }
+
+  bool open() {
+    if (numbers_ != nullptr || stopped_) return !stopped_;
+    start_ = MemoryUse::Clock::now();
+    const std::string pid = std::to_string(getpid());
+    const std::string date = std::to_string(
+        std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count());
+    path_ = directory_ + "/" + date + "-" + pid;
+
+    numbers_ = static_cast<Numbers*>(map_file(".numbers", sizeof(Numbers)));
+    if (numbers_ == nullptr) return false;
 
     const std::string header =
         join({pid, chips::variable("RANK"), date, settings().chip.name,
               std::to_string(settings().memory), settings().lenient ? "1" : "0"});
-    if (!append(header, O_CREAT)) return false;
+    if (!append(".text", header, O_CREAT)) return false;
     for (Ledger* ledger : ledgers_) ++ledger->journals;
     return true;
   }
 
   // The file is not held open, because programs close descriptors that they do not know.
-  bool append(const std::string& record, int flags = 0) {
+  bool append(const char* suffix, const std::string& record, int flags = 0) {
     const int file =
-        ::open((path_ + ".text").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | flags, 0600);
+        ::open((path_ + suffix).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | flags, 0600);
     if (file < 0) return give_up(errno);
     const ssize_t written = write(file, record.data(), record.size());
     const int error = written < 0 ? errno : ENOSPC;
@@ -161,10 +187,13 @@ class Journal {
   std::mutex mutex_;
   std::string path_;
   bool stopped_ = false;
-  int64_t start_ = 0;
+  MemoryUse::Clock::time_point start_;
   Numbers* numbers_ = nullptr;
   std::unordered_map<std::string, std::vector<Variant>> places_;
   size_t entries_ = 0;
+  std::array<std::unique_ptr<MemoryUse>, chips::kMaxDevices> memory_;
+  std::map<std::tuple<const void*, int32_t, const void*, int32_t>, size_t> sites_;
+  std::unordered_map<std::string, size_t> lines_;
 };
 
 // Journals are never freed: another thread may be writing in one.
@@ -195,17 +224,10 @@ void count(const Finding& finding, const Origin& origin) {
   if (Journal* journal = current) journal->count(finding, origin);
 }
 
-void note_allocation(int device, size_t now_allocated) {
-  if (Journal* journal = current) journal->note_memory(device, now_allocated, true);
+void note_memory(int device, bool may_begin, c10::function_ref<void(MemoryUse&)> note) {
+  if (Journal* journal = current) journal->note_memory(device, may_begin, note);
 }
 
-// A forked worker that only drops its parent's tensors has not used the device.
-void note_release(int device, size_t now_allocated) {
-  if (Journal* journal = current) journal->note_memory(device, now_allocated, false);
-}
-
-void note_out_of_memory(int device, size_t requested) {
-  if (Journal* journal = current) journal->note_out_of_memory(device, requested);
-}
+std::atomic<SourceLine (*)(Site::Frame)> line_of_frame = nullptr;
 
 }  // namespace foothill::runtime::journal

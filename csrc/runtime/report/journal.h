@@ -5,10 +5,14 @@
 // its own. foothill/report/journal.py reads them, and learns from ledger.h if any is lost.
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
+#include <atomic>
 #include <cstddef>
 #include <string>
 
 #include "runtime/report/findings.h"
+#include "runtime/report/memory_use.h"
 
 namespace foothill::runtime::journal {
 
@@ -31,9 +35,11 @@ void keep_without_origins();
 
 void count(const Finding& finding, const Origin& origin);
 
-// These cost one atomic load while no journal is kept, and may be called under a lock.
-void note_allocation(int device, size_t now_allocated);
-void note_release(int device, size_t now_allocated);
-void note_out_of_memory(int device, size_t requested);
+// Lets `note` write in the device's record, which is begun now only if `may_begin`. It costs one
+// atomic load while no journal is kept, and may be called under a lock.
+void note_memory(int device, bool may_begin, c10::function_ref<void(MemoryUse&)> note);
+
+// Takes no lock, and so gives the file's name in Python's escapes. Null without Python.
+extern std::atomic<SourceLine (*)(Site::Frame)> line_of_frame;
 
 }  // namespace foothill::runtime::journal

@@ -72,7 +72,6 @@ def _with_totals(segment: Record) -> Record:
         "active_size": total("size", "active"),
         "allocated_size": total("size", "active_allocated"),
         "requested_size": total("requested_size", "active_allocated"),
-        "is_expandable": False,
         "frames": [],
     }
 

@@ -54,7 +54,7 @@ __all__ = [
 
 
 def empty_cache() -> None:
-    """Returns every segment that holds no tensor to the system."""
+    """Gives up every segment that holds no tensor."""
     _stock.empty_cache()
 
 
@@ -63,7 +63,8 @@ def empty_virt_addr_cache() -> None:
 
 
 def _set_allocator_settings(settings: str) -> None:
-    """Like PYTORCH_NPU_ALLOC_CONF it tunes fragmentation, which is not emulated."""
+    """Changes those keys of PYTORCH_NPU_ALLOC_CONF that a running program may set."""
+    _C.set_allocator_settings(settings)
 
 
 def host_empty_cache() -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
+from foothill.report.breakdown import Breakdown
 from foothill.report.markup import tag
 from foothill.report.model import DeviceMemory, size
 
@@ -16,14 +17,14 @@ def draw(memory: Sequence[DeviceMemory]) -> Iterator[Element]:
     """The chart and its caption."""
     neediest = sorted(memory, key=lambda use: (use.largest_failed, use.peak))[-_MAX_SERIES:]
     shown = sorted(neediest, key=lambda use: (use.device, use.start_seconds))
-    axes = _Axes(shown)
+    axes = _Axes(shown, max(use.peak for use in shown))
     svg = tag("svg", viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img")
     svg.append(tag("title", "Allocated memory over time"))
     svg.extend(axes.grid())
     caption = tag("figcaption")
     several_processes = len({use.pid for use in memory}) > 1
     for index, use in enumerate(shown):
-        svg.append(tag(f"path.series.s{index}", d=axes.outline(use)))
+        svg.append(tag(f"path.series.s{index}", d=axes.outline(use, use.peaks)))
         name = use.name + (f", process {use.pid}" if several_processes else "")
         caption.append(tag(f"p.key.s{index}", tag("b", name), f" peak {use.describe()}"))
     if len(memory) > len(shown):
@@ -32,15 +33,41 @@ def draw(memory: Sequence[DeviceMemory]) -> Iterator[Element]:
     yield caption
 
 
+def draw_uses(use: DeviceMemory, breakdown: Breakdown) -> Iterator[Element]:
+    """One device's memory in layers, under what the allocator had reserved."""
+    axes = _Axes([use], breakdown.peak_reserved)
+    svg = tag("svg", viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img")
+    svg.append(tag("title", f"Memory on {use.name} over time, by use"))
+    heights, layers = [0] * len(use.peaks), []
+    for each, sizes in breakdown.by_use.items():
+        heights = [below + held for below, held in zip(heights, sizes, strict=True)]
+        layers.append(tag(f"path.layer.{each.value}", d=axes.outline(use, heights)))
+    svg.extend(axes.grid())
+    svg.append(tag("path.layer.reserved", d=axes.outline(use, breakdown.reserved)))
+    svg.extend(reversed(layers))
+    if use.peak:
+        seconds = use.start_seconds + use.step_seconds * (use.peaks.index(use.peak) + 0.5)
+        svg.append(tag("path.peak", d=f"M{axes.x(seconds)} {_TOP}V{_BOTTOM}"))
+        svg.append(tag("text.time", "peak", x=axes.x(seconds), y=str(_TOP - 4)))
+    keys = [
+        tag(f"p.key.{each.value}", f"{each.noun} ", tag("b", size(held)))
+        for each, held in breakdown.at_peak.items()
+    ]
+    keys.append(tag("p.key.reserved", "reserved ", tag("b", size(breakdown.peak_reserved))))
+    yield svg
+    peak = tag("p.faint", f"{use.name}, peak {use.describe()}")
+    yield tag("figcaption", tag("div.legend", *keys), peak)
+
+
 class _Axes:
-    def __init__(self, shown: Sequence[DeviceMemory]) -> None:
+    def __init__(self, shown: Sequence[DeviceMemory], highest: int) -> None:
         self.start = min(use.start_seconds for use in shown)
         self.end = max(
             use.start_seconds + use.step_seconds * max(1, len(use.peaks)) for use in shown
         )
         self.capacity = min(use.capacity for use in shown)
         # A line for the capacity helps only if the curve stays readable beneath it.
-        highest = max(1024, *(use.peak for use in shown))
+        highest = max(1024, highest)
         if self.capacity <= 4 * highest:
             highest = max(highest, self.capacity)
         self.byte_step = 2 ** math.ceil(math.log2(highest / 5))
@@ -64,10 +91,10 @@ class _Axes:
             yield tag("path.capacity", d=f"M{_LEFT} {level}H{_RIGHT}")
             yield tag("text.limit", "capacity", x=str(_RIGHT), y=level, dy="-4")
 
-    def outline(self, use: DeviceMemory) -> str:
+    def outline(self, use: DeviceMemory, heights: Sequence[int]) -> str:
         steps = (
             f"V{self.y(peak)}H{self.x(use.start_seconds + use.step_seconds * slot)}"
-            for slot, peak in enumerate(use.peaks, start=1)
+            for slot, peak in enumerate(heights, start=1)
         )
         return f"M{self.x(use.start_seconds)} {_BOTTOM}{''.join(steps)}V{_BOTTOM}"
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import foothill
 from foothill._files import check_writable, write_whole
+from foothill.report import fit
 from foothill.report.model import NOWHERE, DeviceMemory, Finding, Report, Run, SourceLine
 
 FORMAT_VERSION = 1
@@ -64,7 +65,7 @@ def _run(run: Run) -> dict[str, object]:
         "exit_status": run.status,
         "seconds": round(run.seconds, 3),
         "findings": [_finding(finding) for finding in run.findings],
-        "memory": [_memory(use) for use in run.memory],
+        "memory": [_memory(use, run) for use in run.memory],
     }
 
 
@@ -89,7 +90,7 @@ def _source(source: SourceLine) -> dict[str, object] | None:
     return {"file": source.file, "line": source.line, "code": source.code}
 
 
-def _memory(use: DeviceMemory) -> dict[str, object]:
+def _memory(use: DeviceMemory, run: Run) -> dict[str, object]:
     return {
         "device": use.device,
         "pid": use.pid,
@@ -102,4 +103,5 @@ def _memory(use: DeviceMemory) -> dict[str, object]:
             "step_seconds": use.step_seconds,
             "peak_bytes": list(use.peaks),
         },
+        **(fit.to_json(use.breakdown, run, _source) if use.breakdown else {}),
     }

@@ -12,16 +12,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from foothill.report import ledger, recording
+from foothill.report.memory_record import FindLine, MemoryRecord
 from foothill.report.model import NOWHERE, DeviceMemory, Finding, Kind, Run, SourceLine
 
 _HEADER_FIELDS = 6
 _ENTRY_FIELDS = 12
 _MAX_ENTRIES = 8192
-_TIMELINE_FIELDS = 4
-_TIMELINE_SLOTS = 512
-_FIRST_SLOT_SECONDS = 1e-3
 _MAX_DEVICES = 64
-_NUMBERS = _MAX_ENTRIES + _MAX_DEVICES * (_TIMELINE_FIELDS + _TIMELINE_SLOTS)
+_NUMBERS = _MAX_ENTRIES + _MAX_DEVICES
 
 
 class Collector:
@@ -79,7 +77,9 @@ class Collector:
                 *self._unfinished(),
                 *self._merge(journals),
             ],
-            memory=[use for journal in journals for use in journal.memory(self._start)],
+            memory=[
+                use for journal in journals for use in journal.memory(self._start, self._source)
+            ],
         )
 
     def finish(self) -> None:
@@ -163,28 +163,27 @@ class _Journal:
     lenient: bool
     entries: list[list[str]]
     numbers: memoryview
+    records: list[MemoryRecord]
 
     @property
     def is_whole(self) -> bool:
         """An entry is written before it is counted, so every count must have one."""
         return not any(self.numbers[len(self.entries) : _MAX_ENTRIES])
 
-    def memory(self, run_start: float) -> Iterator[DeviceMemory]:
-        stride = _TIMELINE_FIELDS + _TIMELINE_SLOTS
-        for device, offset in enumerate(range(_MAX_ENTRIES, len(self.numbers), stride)):
-            doublings, used, _, largest_failed = self.numbers[offset : offset + _TIMELINE_FIELDS]
-            first = offset + _TIMELINE_FIELDS
-            if used or largest_failed:
-                yield DeviceMemory(
-                    device=device,
-                    pid=self.pid,
-                    rank=self.rank,
-                    capacity=self.capacity,
-                    largest_failed=largest_failed,
-                    start_seconds=max(0.0, self.start - run_start),
-                    step_seconds=_FIRST_SLOT_SECONDS * 2**doublings,
-                    peaks=self.numbers[first : first + used].tolist(),
-                )
+    def memory(self, run_start: float, find_line: FindLine) -> Iterator[DeviceMemory]:
+        for record in self.records:
+            summary = record.summary(find_line)
+            yield DeviceMemory(
+                device=record.device,
+                pid=self.pid,
+                rank=self.rank,
+                capacity=self.capacity,
+                largest_failed=summary.largest_failed,
+                start_seconds=max(0.0, self.start - run_start),
+                step_seconds=summary.step_seconds,
+                peaks=summary.peaks,
+                breakdown=summary.breakdown,
+            )
 
 
 def _live_writers(directory: str) -> list[int]:
@@ -216,6 +215,7 @@ def _read_journal(path: Path) -> _Journal:
     *fields, _ = (os.fsdecode(field) for field in path.read_bytes().split(b"\0"))
     pid, rank, start, chip, capacity, lenient = fields[:_HEADER_FIELDS]
     firsts = range(_HEADER_FIELDS, len(fields) - _ENTRY_FIELDS + 1, _ENTRY_FIELDS)
+    has_record = memoryview(numbers).cast("q")[_MAX_ENTRIES:]
     return _Journal(
         pid=int(pid),
         rank=int(rank) if rank.isdecimal() else None,
@@ -225,4 +225,5 @@ def _read_journal(path: Path) -> _Journal:
         lenient=lenient == "1",
         entries=[fields[first : first + _ENTRY_FIELDS] for first in firsts],
         numbers=memoryview(numbers).cast("q"),
+        records=[MemoryRecord(path, device) for device, has in enumerate(has_record) if has],
     )

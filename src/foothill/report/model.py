@@ -7,6 +7,7 @@ import signal
 from collections.abc import Iterable, Sequence
 
 from foothill._activation import split_list
+from foothill.report.breakdown import Breakdown
 
 
 class Kind(enum.Enum):
@@ -108,6 +109,7 @@ class DeviceMemory:
     start_seconds: float  # Since the run began.
     step_seconds: float
     peaks: Sequence[int]  # The most that was allocated during each step.
+    breakdown: Breakdown | None = None
 
     @property
     def peak(self) -> int:

@@ -9,7 +9,7 @@ from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
 import foothill
-from foothill.report import chart
+from foothill.report import fit_page
 from foothill.report.markup import tag
 from foothill.report.model import NOWHERE, Finding, Kind, Report, Run, by_line, plural, size
 
@@ -70,7 +70,7 @@ def _run(run: Run, index: int) -> Element:
         tag("div.tiles", *_tiles(run)),
         *_faults(run),
         *_syncs(run),
-        *_memory(run),
+        *fit_page.section(run),
         id=f"run-{index}",
     )
 
@@ -138,12 +138,6 @@ def _syncs(run: Run) -> Iterator[Element]:
     heading = tag("tr", tag("th.number", "Calls"), tag("th", "Line"), tag("th", "Cause"))
     yield tag("h3", "Host synchronisations")
     yield tag("div.card", tag("table", heading, *rows))
-
-
-def _memory(run: Run) -> Iterator[Element]:
-    if run.memory:
-        yield tag("h3", "Allocated memory")
-        yield tag("figure.card", *chart.draw(run.memory))
 
 
 def _badge(kind: Kind) -> Element:

@@ -32,6 +32,11 @@ def follow_environment() -> None:
     import foothill
     from foothill import _C
 
+    _C.find_uses_of_memory(bool(os.environ.get(VARIABLE)))
+    if os.environ.get(VARIABLE):
+        from foothill.report import labels
+
+        labels.install()
     _C.keep_journal(
         os.fsencode(os.environ.get(VARIABLE, "")),
         _prefixes(*torch.__path__, *foothill.__path__),

@@ -7,6 +7,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from foothill.report import fit
 from foothill.report.model import NOWHERE, Finding, Kind, Report, Run, SourceLine, by_line, plural
 
 _MAX_LINES = 40
@@ -77,6 +78,7 @@ def _describe(run: Run) -> Iterator[Text]:
     for use in run.fullest_devices():
         style = "bold red" if use.largest_failed else ""
         yield Text(f"Peak memory on {use.name}: {use.describe()}", style)
+    yield from (_plain(line, style) for line, style in fit.summary(run))
     if run.status and run.number_of(Kind.REFUSAL) and not run.lenient:
         yield Text("Lenient mode goes on past refusals, so that one run lists them all.")
 

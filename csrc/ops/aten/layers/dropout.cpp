@@ -15,6 +15,7 @@
 #include "dispatch/registration.h"
 #include "ops/framework/aten_rule.h"
 #include "ops/framework/tensors.h"
+#include "runtime/memory/one_kernel.h"
 #include "runtime/plain_tensor.h"
 
 namespace foothill::ops {
@@ -54,6 +55,7 @@ Tensor dropout(const Tensor& input, double p, bool train) {
     const auto hidden = hide_mask();
     return at::native::dropout(input, p, train);
   }
+  runtime::memory::OneKernel memory;
   Tensor noise = at::empty_like(input);
   if (runtime::streams::any_diverted()) {
     // A card can capture dropout, but not bernoulli_.
@@ -61,7 +63,11 @@ Tensor dropout(const Tensor& input, double p, bool train) {
   } else {
     noise.bernoulli_(1 - p);
   }
-  return input * noise.div_(1 - p);
+  Tensor result = input * noise.div_(1 - p);
+  // The card keeps a bit for each element, in words of 128.
+  memory.stand_for(result, {.kept = static_cast<size_t>((input.numel() + 127) / 128 * 16)});
+  memory.count_results();
+  return result;
 }
 
 // torch.func has a dropout of its own, which comes before the device's.

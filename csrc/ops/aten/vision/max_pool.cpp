@@ -11,6 +11,8 @@
 #include "dispatch/fake_tensors.h"
 #include "dispatch/rules/formats.h"
 #include "runtime/machine.h"
+#include "runtime/memory/one_kernel.h"
+#include "runtime/plain_tensor.h"
 #include "runtime/report/muting.h"
 #include "runtime/rules.h"
 
@@ -20,10 +22,32 @@ namespace {
 // PyTorch pools with indices even where it then drops them.
 thread_local bool indices_are_dropped = false;
 
+// What the card keeps for backward: int32 indices, or in two dimensions a mask with a row for each
+// place in the window. Source: Ascend/op-plugin, MaxPool2dWithIndicesKernelNpuOpApi.cpp.
+size_t bytes_of_indices(const at::Tensor& result, bool planar, at::IntArrayRef window) {
+  if (!planar || !runtime::supports(chips::kAclopKernels) || runtime::uses_compatible_impl() ||
+      result.numel() == 0) {
+    return 4 * result.numel();
+  }
+  const int64_t plane = result.size(-2) * result.size(-1);
+  return result.numel() / plane * window.front() * window.back() * ((plane + 15) / 16 + 1) * 32;
+}
+
 void pool_values(const c10::OperatorHandle& op, c10::Stack* stack) {
   const auto restore = c10::make_scope_exit(
       [before = std::exchange(indices_are_dropped, true)] { indices_are_dropped = before; });
-  op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
+  const auto pool = [&] {
+    op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
+  };
+  const auto arguments = dispatch::ConstValues(*stack).last(op.schema().arguments().size());
+  if (!runtime::is_plain(arguments[0].toTensor())) return pool();
+  const at::DimVector window = arguments[1].toDimVector();
+  runtime::memory::OneKernel memory;
+  pool();
+  const at::Tensor& result = stack->back().toTensor();
+  memory.stand_for(
+      result, {.kept = bytes_of_indices(result, op.schema().name() == "aten::max_pool2d", window)});
+  memory.count_results();
 }
 
 // The rule that says what the card gives in place of indices. Null if it gives indices.
