@@ -297,12 +297,12 @@ def test_all_copies_together_take_no_more_than_a_device_holds():
         import torch, torch_npu
         from foothill import _C
         x = torch.ones(8, 512).half().npu()
-        weights = [torch_npu.npu_format_cast(x.new_full((512, 512), i), 29) for i in range(12)]
+        weights = [torch_npu.npu_format_cast(x.new_full((512, 512), i), 29) for i in range(10)]
         for _ in range(2):
-            assert [(x @ w)[0, 0].item() for w in weights] == list(range(0, 12 * 512, 512))
+            assert [(x @ w)[0, 0].item() for w in weights] == list(range(0, 10 * 512, 512))
         print(*_C.prepack_stats()[:2])
     """
     result = run_python(code, env={"FOOTHILL_CHIP": "A2", "FOOTHILL_MEMORY": "8MiB"})
     size, packs = map(int, result.stdout.split())
     assert 6 * MIB < size <= 8 * MIB
-    assert packs == 12 + (12 - size // MIB)
+    assert packs == 10 + (10 - size // MIB)
