@@ -95,6 +95,10 @@ at::ScalarType check_all_reduce(const Call& call, const args::MmAllReduceBase& a
   }
   call.check_dtype(a.x1, {at::kHalf, at::kBFloat16, at::kChar});
   check_operands(call, a.x1, a.x2, 3, a.bias);
+  // Upstream's spelling, which programs match on.
+  call.check(a.x1.is_floating_point() || !a.x2.is_floating_point(), kOpsType,
+             "when neither dtype of x1 or dtype of x2 is vaild: x2 must be int8, but got ",
+             dtype_name(a.x2.scalar_type()));
   check_antiquant(call, a);
   if (!a.antiquant_scale.defined() || !p.weight.encoding.is_float8()) {
     call.check_dtype(a.x2, {a.antiquant_scale.defined() ? at::kChar : a.x1.scalar_type()});
