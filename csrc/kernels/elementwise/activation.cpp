@@ -161,22 +161,22 @@ HWY_NOINLINE void gate_elements_backward(F f, const T* dy, const T* gate, const 
 }
 
 template <class T>
-HWY_NOINLINE void clipped_elements(const ClippedGate gate, const T* a, const T* b, T* y,
+HWY_NOINLINE void clamped_elements(const ClampedSwiglu form, const T* a, const T* b, T* y,
                                    int64_t length) {
-  const Logistic<false> f{gate.alpha};
+  const Logistic<false> f{form.alpha};
   const auto formula = [=](Floats u, Floats v) FOOTHILL_INLINE_LAMBDA {
     // Comparisons keep a NaN, which Min and Max may lose.
-    const Floats most = hn::Set(d, gate.limit);
+    const Floats most = hn::Set(d, form.limit);
     u = hn::IfThenElse(hn::Gt(u, most), most, u);
     v = hn::IfThenElse(hn::Lt(v, hn::Neg(most)), hn::Neg(most), v);
     v = hn::IfThenElse(hn::Gt(v, most), most, v);
-    return TwoResults{hn::Mul(f.value(u, f.prepare(u)), hn::Add(v, hn::Set(d, gate.bias))), u};
+    return TwoResults{hn::Mul(f.value(u, f.prepare(u)), hn::Add(v, hn::Set(d, form.bias))), u};
   };
   map_row(length, y, static_cast<T*>(nullptr), formula, a, b);
 }
 
 template <class T>
-void clipped_pairs(const ClippedGate& gate, const T* pairs, T* y, int64_t length) {
+void clamped_pairs(const ClampedSwiglu& form, const T* pairs, T* y, int64_t length) {
   constexpr int64_t kBlock = 256;
   T a[kBlock];
   T b[kBlock];
@@ -186,19 +186,22 @@ void clipped_pairs(const ClippedGate& gate, const T* pairs, T* y, int64_t length
       a[i] = pairs[2 * (first + i)];
       b[i] = pairs[2 * (first + i) + 1];
     }
-    clipped_elements(gate, a, b, y + first, count);
+    clamped_elements(form, a, b, y + first, count);
   }
 }
 
 }  // namespace
 
 // Results `column` to `column + length` of a row that has `half` of them.
-void clipped_run(const ClippedGate& gate, Input row, int64_t half, int64_t column, Output y,
+void clamped_run(const ClampedSwiglu& form, Input row, int64_t half, int64_t column, Output y,
                  int64_t length) {
   with_element_type(row.precision, [&]<class T>(T) {
     const T* x = row.as<T>();
-    gate.interleaved ? clipped_pairs(gate, x + 2 * column, y.as<T>(), length)
-                     : clipped_elements(gate, x + column, x + half + column, y.as<T>(), length);
+    if (form.halves == ClampedSwiglu::kInterleaved) {
+      return clamped_pairs(form, x + 2 * column, y.as<T>(), length);
+    }
+    const int64_t gate = form.halves == ClampedSwiglu::kGateFirst ? 0 : half;
+    clamped_elements(form, x + gate + column, x + (half - gate) + column, y.as<T>(), length);
   });
 }
 
@@ -253,7 +256,7 @@ void for_each_run(RowShape shape, const Threads& threads, const Body& body) {
 
 HWY_EXPORT(activate_run);
 HWY_EXPORT(activate_run_backward);
-HWY_EXPORT(clipped_run);
+HWY_EXPORT(clamped_run);
 HWY_EXPORT(gate_run);
 HWY_EXPORT(gate_run_backward);
 
@@ -281,12 +284,16 @@ void apply_gate(Activation f, RowShape shape, const Rows& gate, const Rows& line
   });
 }
 
-void apply_clipped_gate(const ClippedGate& gate, RowShape shape, const Rows& x, Output y,
-                        const Threads& threads) {
+void clamped_swiglu(const ClampedSwiglu& form, RowShape shape, const Rows& x, Output y,
+                    const Threads& threads) {
   for_each_run(shape, threads, [&](int64_t row, int64_t column, int64_t length) {
-    HWY_DYNAMIC_DISPATCH(clipped_run)(gate, x[row], shape.length, column,
+    HWY_DYNAMIC_DISPATCH(clamped_run)(form, x[row], shape.length, column,
                                       y + (row * shape.length + column), length);
   });
+}
+
+void clamped_swiglu(const ClampedSwiglu& form, const float* x, float* y, int64_t length) {
+  HWY_DYNAMIC_DISPATCH(clamped_run)(form, {x}, length, 0, {y}, length);
 }
 
 void apply_gate_backward(Activation f, RowShape shape, const Rows& dy, const Rows& gate,

@@ -3,6 +3,8 @@
 // All buffers of a call have one precision, and results are contiguous.
 #pragma once
 
+#include <limits>
+
 #include "kernels/common/threads.h"
 #include "kernels/elementwise/rows.h"
 
@@ -26,17 +28,23 @@ void activate_backward(Activation f, RowShape shape, const Rows& dy, const Rows&
 void apply_gate(Activation f, RowShape shape, const Rows& gate, const Rows& linear, Output y,
                 Output activated, const Threads& threads);
 
-// y = a sigmoid(alpha a) (b + bias), once a is at most `limit` and b is within it on both sides.
-struct ClippedGate {
-  float alpha;
-  float limit;
-  float bias;
-  bool interleaved;  // a and b alternate in a row of x. Otherwise they are its halves.
+// y = g sigmoid(alpha g) (l + bias), where g is the gate, at most `limit`, and l is the linear
+// half, within +-limit. The defaults give plain SwiGLU.
+struct ClampedSwiglu {
+  enum Halves { kGateFirst, kGateLast, kInterleaved };  // When interleaved, the gate is even.
+
+  Halves halves = kGateFirst;
+  float limit = std::numeric_limits<float>::infinity();
+  float alpha = 1;
+  float bias = 0;
 };
 
-// The shape is that of y.
-void apply_clipped_gate(const ClippedGate& gate, RowShape shape, const Rows& x, Output y,
-                        const Threads& threads);
+// The shape is that of y, whose rows are half as long as those of x.
+void clamped_swiglu(const ClampedSwiglu& form, RowShape shape, const Rows& x, Output y,
+                    const Threads& threads);
+
+// One row, as a step of a fused operator.
+void clamped_swiglu(const ClampedSwiglu& form, const float* x, float* y, int64_t length);
 
 // The two halves of one tensor: the rows of each lie twice their length apart.
 struct GateGradients {

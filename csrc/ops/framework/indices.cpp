@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include "ops/framework/bounds.h"
 
 namespace foothill::ops {
 
@@ -15,10 +16,10 @@ Indices read_indices(const Tensor& tensor) {
 
 Indices read_indices(const Call& call, const Argument& tensor, int64_t least, int64_t most) {
   Indices indices = read_indices(tensor);
-  const auto bad = std::ranges::find_if(indices, [&](int64_t i) { return i < least || i > most; });
-  if (bad == indices.end()) return indices;
-  call.fail(kOpsValue, tensor.name, " must hold values from ", least, " to ", most, ", but entry ",
-            bad - indices.begin(), " is ", *bad);
+  for (int64_t i = 0; i < std::ssize(indices); ++i) {
+    check_entry(call, tensor.name, indices, i, least, most);
+  }
+  return indices;
 }
 
 Indices stable_order(const Indices& keys) {

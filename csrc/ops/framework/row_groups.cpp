@@ -1,14 +1,14 @@
 #include "ops/framework/row_groups.h"
 
 #include <algorithm>
+#include "ops/framework/bounds.h"
 
 namespace foothill::ops {
 
 c10::SymInt RowGroups::count_in(const Call& call, const Argument& list) {
   if (!list.defined()) return 1;
   call.check_dtype(list, {at::kInt, at::kLong});
-  call.check(list.dim() == 1, kOpsParam, list.name, " must be 1-D, but has shape ",
-             list.sym_sizes());
+  check_vector(call, list);
   return list.sym_size(0);
 }
 

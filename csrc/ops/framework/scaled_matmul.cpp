@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "kernels/qgemm/matmul.h"
+#include "ops/framework/bounds.h"
 
 namespace foothill::ops {
 namespace {
@@ -38,10 +39,8 @@ Encoding weight_encoding(const Call& call, const Argument& weight, std::string_v
 }
 
 c10::SymDimVector product_batch(const Call& call, const Argument& x1, const Argument& x2) {
-  for (const Argument* x : {&x1, &x2}) {
-    call.check(x->dim() >= 2, kOpsParam, x->name, " must have at least 2 dimensions, but has ",
-               x->dim());
-  }
+  check_least_rank(call, x1, 2);
+  check_least_rank(call, x2, 2);
   for (int64_t axis = -3; axis >= -std::min(x1.dim(), x2.dim()); --axis) {
     call.check(
         x1.sym_size(axis) == x2.sym_size(axis) || x1.sym_size(axis) == 1 || x2.sym_size(axis) == 1,

@@ -5,28 +5,13 @@
 #include <numeric>
 
 #include "kernels/elementwise/gather.h"
+#include "ops/framework/bounds.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/indices.h"
 
 namespace foothill::ops {
 
 using kernels::kNoRow;
-
-inline void check_matrix(const Call& call, const Argument& tensor) {
-  call.check(tensor.dim() == 2, kOpsParam, tensor.name, " must be 2-D, but has shape ",
-             tensor.sym_sizes());
-}
-
-inline void check_vector(const Call& call, const Argument& tensor) {
-  call.check(tensor.dim() == 1, kOpsParam, tensor.name, " must be 1-D, but has shape ",
-             tensor.sym_sizes());
-}
-
-inline void check_range(const Call& call, std::string_view name, int64_t value, int64_t least,
-                        int64_t most) {
-  call.check(value >= least && value <= most, kOpsValue, name, " must be from ", least, " to ",
-             most, ", but got ", value);
-}
 
 // `to` is contiguous, with a row like those of `from` for each source.
 inline void gather_rows(const Tensor& from, const Indices& sources, const Tensor& to) {

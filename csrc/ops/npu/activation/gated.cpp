@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "kernels/elementwise/activation.h"
+#include "ops/framework/bounds.h"
 #include "ops/framework/indices.h"
 #include "ops/framework/rows.h"
 #include "ops/npu/activation/operators.h"
@@ -16,14 +17,14 @@ class Halves {
  public:
   Halves(const Call& call, const Argument& x, int64_t dim, Activation f, bool gate_first)
       : call_(call), x_(x), f_(f), gate_first_(gate_first) {
-    call.check(x.dim() > 0, kOpsParam, x.name, " must have at least 1 dimension, but got 0");
+    check_least_rank(call, x, 1);
     const ErrorCode code = f == Activation::kSilu ? kOpsParam : kOpsValue;
     call.check(dim >= -x.dim() && dim < x.dim(), code, "dim must be from ", -x.dim(), " to ",
                x.dim() - 1, ", but got ", dim);
     dim_ = dim < 0 ? dim + x.dim() : dim;
     sizes_.assign(x.sym_sizes().begin(), x.sym_sizes().end());
-    call.check(sizes_[dim_] % 2 == 0, kOpsParam, x.name, " must have an even size in dimension ", dim,
-               ", but got shape ", x.sym_sizes());
+    call.check(sizes_[dim_] % 2 == 0, kOpsParam, x.name, " must have an even size in dimension ",
+               dim, ", but got shape ", x.sym_sizes());
     sizes_[dim_] /= 2;
   }
 
@@ -125,9 +126,11 @@ Tensor clipped_swiglu(const Call& call, const args::ClippedSwiglu& a) {
   const int64_t used = a.group_index.defined() ? rows_in_groups(call, a.group_index, rows) : rows;
   y.view({rows, length}).slice(0, used).zero_();
   const RowView x(a.x, halves.dim());
-  kernels::apply_clipped_gate({static_cast<float>(a.alpha), static_cast<float>(a.limit),
-                               static_cast<float>(a.bias), a.interleaved},
-                              {used, length}, x.rows(), write(y), torch_threads());
+  using kernels::ClampedSwiglu;
+  const ClampedSwiglu form{a.interleaved ? ClampedSwiglu::kInterleaved : ClampedSwiglu::kGateFirst,
+                           static_cast<float>(a.limit), static_cast<float>(a.alpha),
+                           static_cast<float>(a.bias)};
+  kernels::clamped_swiglu(form, {used, length}, x.rows(), write(y), torch_threads());
   return y;
 }
 

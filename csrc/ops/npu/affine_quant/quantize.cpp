@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "ops/framework/bounds.h"
 #include "ops/framework/overlap.h"
 #include "ops/npu/affine_quant/operators.h"
 
@@ -36,8 +37,7 @@ void quantize_per_tensor_impl_out(const Call& call, const args::Affine& a) {
 }
 
 void quantize_per_channel_impl_out(const Call& call, const args::Affine& a) {
-  call.check(a.axis >= -a.inputs.dim() && a.axis < a.inputs.dim(), kOpsParam, "axis ", a.axis,
-             " is out of range for inputs of shape ", a.inputs.sym_sizes());
+  check_axis(call, "axis", a.axis, a.inputs);
   c10::SymDimVector shape(a.axis < 0 ? -a.axis : a.inputs.dim() - a.axis, 1);
   shape[0] = a.inputs.sym_size(a.axis);
   fill_codes(call, a, shape);

@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "kernels/elementwise/activation.h"
+#include "ops/framework/bounds.h"
 #include "ops/framework/experts/product.h"
 #include "ops/framework/experts/token_rows.h"
 #include "ops/framework/rows.h"
@@ -104,7 +105,7 @@ class FeedForward {
 }  // namespace
 
 Tensor ffn(const Call& call, const args::Ffn& a) {
-  call.check(a.x.dim() >= 2, kOpsParam, "x must have at least 2 dimensions, but has ", a.x.dim());
+  check_least_rank(call, a.x, 2);
   check_mode(call, a);
   const bool integers = a.x.scalar_type() == at::kChar;
   const at::ScalarType dtype = integers ? a.output_dtype.value_or(at::kHalf) : a.x.scalar_type();

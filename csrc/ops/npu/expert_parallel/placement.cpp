@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "chips/rules/expert_parallel.h"
+#include "ops/framework/bounds.h"
 #include "ops/framework/experts/token_rows.h"
 #include "runtime/machine.h"
 
@@ -114,10 +115,7 @@ Route Placement::route() const {
               Indices(a_.ep_world_size * experts_per_rank_)};
   for (int64_t i = 0; i < std::ssize(ids); ++i) {
     if (!active[i]) continue;
-    if (ids[i] < 0 || ids[i] >= all) {
-      call_.fail(kOpsValue, "expert_ids must hold values from 0 to ", all - 1, ", but entry ", i,
-                 " is ", ids[i]);
-    }
+    check_entry(call_, "expert_ids", ids, i, 0, all - 1);
     route.is_active[i / k] = true;
     if (ids[i] < a_.moe_expert_num) {
       route.sent.push_back({i / k, i, a_.shared_expert_rank_num * experts_per_rank_ + ids[i]});

@@ -5,6 +5,7 @@
 
 #include "chips/rules/linear_attention.h"
 #include "ops/framework/attention/layout.h"
+#include "ops/framework/bounds.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/indices.h"
 #include "ops/npu/linear_attention/operators.h"
@@ -96,9 +97,7 @@ DeltaPlan plan_decoding(const Call& call, const args::GatedDelta& a) {
     call.check(accepted[i] >= 1 && accepted[i] <= length, kOpsValue, "num_accepted_tokens[", i,
                "] must be from 1 to ", length, ", but got ", accepted[i]);
     for (int64_t token = first; token < first + length; ++token) {
-      call.check(plan.slots[token] >= 0 && plan.slots[token] < a.state.size(0), kOpsValue,
-                 "ssm_state_indices must hold values from 0 to ", a.state.size(0) - 1,
-                 ", but entry ", token, " is ", plan.slots[token]);
+      check_entry(call, "ssm_state_indices", plan.slots, token, 0, a.state.size(0) - 1);
     }
     slot = plan.slots[first + accepted[i] - 1];
   }

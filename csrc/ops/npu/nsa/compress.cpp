@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "ops/framework/bounds.h"
 #include "ops/framework/sparse/scores.h"
 #include "ops/framework/sparse/tokens.h"
 #include "ops/npu/nsa/operators.h"
@@ -111,9 +112,7 @@ void nsa_compress_infer_cache(const Call& call, const args::Compress& a) {
   for (int64_t i = 0; i < tokens.count(); ++i) {
     const int64_t first = tokens.length(i) - a.compress_block_size;
     if (first < 0 || first % a.compress_stride != 0) continue;
-    call.check(slots[i] >= 0 && slots[i] < a.cache.size(0), kOpsValue,
-               "slot_mapping must hold values from 0 to ", a.cache.size(0) - 1, ", but entry ", i,
-               " is ", slots[i]);
+    check_entry(call, a.slot_mapping.name, slots, i, 0, a.cache.size(0) - 1);
     const Tensor window = tokens.gather(a.input, i, positions_from(first, tokens.length(i)));
     rows.emplace_back(slots[i], weight.mul(window).sum(0));
   }

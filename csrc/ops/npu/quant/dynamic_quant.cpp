@@ -1,5 +1,6 @@
 // Quantisation with scales that are measured: for each row, for each column or for all.
 #include "kernels/quantize/quantize.h"
+#include "ops/framework/bounds.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/quantizers.h"
 #include "ops/framework/row_groups.h"
@@ -11,8 +12,7 @@ namespace foothill::ops::quant {
 namespace {
 
 Encoding check_dynamic(const Call& call, const args::DynamicQuant& a) {
-  call.check(a.input.dim() >= 2, kOpsParam, "input must have at least 2 dimensions, but has ",
-             a.input.dim());
+  check_least_rank(call, a.input, 2);
   const Encoding to = narrow_target(call, "dst_type", a.dst_type);
   const std::string_view mode = a.quant_mode;
   call.check(mode == "pertoken" || mode == "perchannel" || mode == "pertensor", kOpsValue,

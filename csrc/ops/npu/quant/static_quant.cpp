@@ -5,6 +5,7 @@
 
 #include "chips/rules/quantize.h"
 #include "kernels/quantize/quantize.h"
+#include "ops/framework/bounds.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/float32_array.h"
 #include "ops/framework/quantizers.h"
@@ -19,8 +20,7 @@ namespace {
 // A scale or offset has one element, or one for each position of the axis and 1s elsewhere.
 void check_along_axis(const Call& call, const Argument& tensor, const Tensor& x, int64_t axis) {
   if (!tensor.defined() || tensor.sym_numel() == 1) return;
-  call.check(axis >= -x.dim() && axis < x.dim(), kOpsParam, "axis ", axis,
-             " is out of range for an input of shape ", x.sym_sizes());
+  check_axis(call, "axis", axis, x);
   const bool fits =
       tensor.sym_numel() == x.sym_size(axis) &&
       (tensor.dim() == 1 || (tensor.dim() == x.dim() && tensor.sym_size(axis) == x.sym_size(axis)));
@@ -91,7 +91,7 @@ Tensor quantize(const Call& call, const args::Quantize& a) {
 }
 
 Tensor group_quant(const Call& call, const args::GroupQuant& a) {
-  call.check(a.x.dim() == 2, kOpsParam, "x must be 2-D, but has shape ", a.x.sym_sizes());
+  check_matrix(call, a.x);
   call.check_shape(a.scale, {RowGroups::count_in(call, a.group_index), a.x.sym_size(1)});
   if (a.offset.defined()) call.check_shape(a.offset, {1});
   const Encoding to = encoding_of(a.dst_dtype.value_or(at::kChar));
@@ -157,7 +157,7 @@ Tensor dequant_bias(const Call& call, const args::DequantBias& a) {
   call.check(dtype == at::kHalf || dtype == at::kBFloat16, kOpsParam,
              "output_dtype must be float16 or bfloat16, but got ", dtype_name(dtype));
   call.require_arithmetic(dtype);
-  call.check(a.x.dim() == 2, kOpsParam, "x must be 2-D, but has shape ", a.x.sym_sizes());
+  check_matrix(call, a.x);
   call.check_shape(a.weight_scale, {a.x.sym_size(1)});
   if (a.activation_scale.defined()) call.check_shape(a.activation_scale, {a.x.sym_size(0)});
   if (a.bias.defined()) call.check_shape(a.bias, {a.x.sym_size(1)});

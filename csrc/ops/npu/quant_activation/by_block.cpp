@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ops/framework/block_scales.h"
+#include "ops/framework/bounds.h"
 #include "ops/framework/row_groups.h"
 #include "ops/npu/quant_activation/operators.h"
 #include "ops/npu/quant_activation/swiglu.h"
@@ -50,8 +51,7 @@ TwoTensors swiglu_mx_quant(const Call& call, const args::SwigluMxQuant& a) {
       swiglu_form(call, a.swiglu_mode, a.activate_left, a.clamp_limit, a.glu_alpha, a.glu_bias);
   const Microscaling how =
       microscaling_of(call, a.dst_type, a.round_mode, a.scale_alg, a.max_dtype_value);
-  call.check(a.axis >= -a.x.dim() && a.axis < a.x.dim(), kOpsParam, "axis ", a.axis,
-             " is out of range for an input of shape ", a.x.sym_sizes());
+  check_axis(call, "axis", a.axis, a.x);
   RowGroups::count_in(call, a.group_index);
   if (a.group_index.defined() && a.axis != -1 && a.axis != a.x.dim() - 1) {
     runtime::not_implemented(

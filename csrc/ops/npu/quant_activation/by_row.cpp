@@ -5,6 +5,7 @@
 
 #include "kernels/elementwise/activation.h"
 #include "kernels/elementwise/convert.h"
+#include "ops/framework/bounds.h"
 #include "ops/framework/quantizers.h"
 #include "ops/framework/row_groups.h"
 #include "ops/framework/rows.h"
@@ -225,7 +226,7 @@ TwoTensors swiglu_quant(const Call& call, const args::SwigluQuant& a) {
 
 TwoTensors gelu_quant(const Call& call, const args::GeluQuant& a) {
   const bool dynamic = a.quant_mode == "dynamic";
-  call.check(a.self.dim() >= 1, kOpsParam, "self must have at least 1 dimension, but has 0");
+  check_least_rank(call, a.self, 1);
   if (!dynamic) call.check_given(a.input_scale);
   const Encoding to = narrow_target(call, "dst_type", a.dst_type);
   call.check(to.bits() == 8, kOpsType, "dst_type cannot be ", to.name());

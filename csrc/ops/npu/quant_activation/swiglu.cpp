@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "kernels/elementwise/convert.h"
+#include "ops/framework/bounds.h"
 #include "ops/framework/quantizers.h"
 #include "ops/framework/rows.h"
 
@@ -27,9 +28,8 @@ ClampedSwiglu swiglu_form(const Call& call, int64_t swiglu_mode, bool activate_l
 }
 
 c10::SymDimVector halved_sizes(const Call& call, const Tensor& x, int64_t dim) {
-  call.check(x.dim() >= 2, kOpsParam, "x must have at least 2 dimensions, but has ", x.dim());
-  call.check(dim >= -x.dim() && dim < x.dim(), kOpsParam, "activate_dim ", dim,
-             " is out of range for an input of shape ", x.sym_sizes());
+  check_least_rank(call, {"x", x}, 2);
+  check_axis(call, "activate_dim", dim, x);
   call.check(x.sym_size(dim) % 2 == 0, kOpsParam, "x must have an even size in dimension ", dim,
              ", but has shape ", x.sym_sizes());
   c10::SymDimVector sizes(x.sym_sizes());

@@ -1,7 +1,7 @@
 // SwiGLU in float32, as the operators that go on to quantise it share it.
 #pragma once
 
-#include "kernels/quantize/clamped_swiglu.h"
+#include "kernels/elementwise/activation.h"
 #include "ops/framework/call.h"
 
 namespace foothill::ops::quant_activation {

@@ -2,26 +2,14 @@
 #include <ATen/TensorOperators.h>
 
 #include "ops/framework/block_scales.h"
+#include "ops/framework/bounds.h"
 #include "ops/framework/tensors.h"
 #include "ops/npu/quant_blocks/operators.h"
 
 namespace foothill::ops::quant_blocks {
-namespace {
-
-void check_axis(const Call& call, const Argument& x, int64_t axis) {
-  call.check(axis >= -x.dim() && axis < x.dim(), kOpsParam, "axis ", axis,
-             " is out of range for an input of shape ", x.sym_sizes());
-}
-
-void check_rank(const Call& call, const Argument& x, int64_t least) {
-  call.check(x.dim() >= least, kOpsParam, x.name, " must have at least ", least,
-             " dimensions, but has ", x.dim());
-}
-
-}  // namespace
 
 TwoTensors dynamic_mx_quant(const Call& call, const args::DynamicMxQuant& a) {
-  check_axis(call, a.input, a.axis);
+  check_axis(call, "axis", a.axis, a.input);
   call.check(a.block_size > 0 && a.block_size <= 1024 && a.block_size % 32 == 0, kOpsParam,
              "block_size must be a multiple of 32 up to 1024, but got ", a.block_size);
   Microscaling how =
@@ -33,7 +21,7 @@ TwoTensors dynamic_mx_quant(const Call& call, const args::DynamicMxQuant& a) {
 
 FourTensors dynamic_mx_quant_with_dual_axis(const Call& call,
                                             const args::DynamicMxQuantWithDualAxis& a) {
-  check_rank(call, a.input, 2);
+  check_least_rank(call, a.input, 2);
   const Microscaling how =
       microscaling_of(call, a.dst_type, a.round_mode, a.scale_alg, a.dst_type_max.value_or(0));
   const auto [y1, scales1] = mx_quantized(call, a.input, -1, how);
@@ -51,7 +39,7 @@ TwoTensors grouped_dynamic_mx_quant(const Call& call, const args::GroupedDynamic
 }
 
 ThreeTensors dynamic_block_mx_quant(const Call& call, const args::DynamicBlockMxQuant& a) {
-  check_rank(call, a.input, 2);
+  check_least_rank(call, a.input, 2);
   Microscaling how = microscaling_of(call, a.dst_type, a.round_mode, a.scale_alg, a.dst_type_max);
   if (call.is_meta()) {
     return {empty_codes(call, a.input.sym_sizes(), how.to),
@@ -72,7 +60,7 @@ ThreeTensors dynamic_block_mx_quant(const Call& call, const args::DynamicBlockMx
 }
 
 ThreeTensors dynamic_dual_level_mx_quant(const Call& call, const args::DynamicDualLevelMxQuant& a) {
-  check_rank(call, a.input, 1);
+  check_least_rank(call, a.input, 1);
   const Microscaling how = microscaling_of(call, kFloat4E2M1Number, a.round_mode, 0);
   c10::SymDimVector sizes(a.input.sym_sizes());
   sizes.back() = blocks_in(sizes.back(), kDualLevelBlock);
@@ -90,7 +78,7 @@ ThreeTensors dynamic_dual_level_mx_quant(const Call& call, const args::DynamicDu
 
 Tensor anti_mx_quant(const Call& call, const args::AntiMxQuant& a) {
   const int64_t axis = a.axis.value_or(-1);
-  check_axis(call, a.x, axis);
+  check_axis(call, "axis", axis, a.x);
   const Encoding from = encoding_named(call, "src_type", a.src_type.value_or(kFloat4E2M1Number));
   call.check(from.is_float4() || from.is(Code::kE4M3) || from.is(Code::kE5M2), kOpsParam,
              "src_type must be a float4 type, float8_e4m3fn or float8_e5m2, but got ", from.name());

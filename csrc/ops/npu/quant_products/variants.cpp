@@ -1,5 +1,6 @@
 // Quantised products with a step before or after them.
 #include "kernels/elementwise/activation.h"
+#include "ops/framework/bounds.h"
 #include "ops/framework/rows.h"
 #include "ops/framework/scaled_matmul.h"
 #include "ops/npu/quant_products/channel_matmul.h"
@@ -71,14 +72,13 @@ Tensor quant_matmul_gelu(const Call& call, const args::QuantMatmulGelu& a) {
   call.check(approximate == "gelu_tanh" || approximate == "gelu_erf", kOpsParam,
              "approximate must be 'gelu_tanh' or 'gelu_erf', but got '", approximate, "'");
   call.check_dtype(a.x2, {a.x1.scalar_type()});
-  call.check(a.x2_scale.dim() == 1, kOpsParam, "x2_scale must be 1-D, but has shape ",
-             a.x2_scale.sym_sizes());
+  check_vector(call, a.x2_scale);
   const Encoding encoding = operand_encoding(call, a.x1);
   const Tensor y = channel_matmul(
       call, {a.x1, a.x2, encoding, encoding, at::kFloat, a.x2_scale, a.x1_scale, a.bias});
   if (!call.is_meta()) {
-    const auto gelu = approximate == "gelu_tanh" ? kernels::Activation::kTanhGelu
-                                                   : kernels::Activation::kErfGelu;
+    const auto gelu =
+        approximate == "gelu_tanh" ? kernels::Activation::kTanhGelu : kernels::Activation::kErfGelu;
     kernels::activate(gelu, row_shape(y, y.dim() - 1), RowView(y, y.dim() - 1).rows(), write(y),
                       torch_threads());
   }
