@@ -183,6 +183,7 @@
     quant_scales: {dtype: [bfloat16, float32]}
     quant_zero_points: {dtype: [bfloat16, int32]}
   arguments: ScatterUpdate
+  gaps: [the `round_mode` hybrid]
   sample: &quant_update codes(2, 3, 32), tensor([2, 0], int32), h(2, 1, 32), positive(32)
 
 - schema: >-
@@ -206,6 +207,7 @@
   dtypes: {indices: *indices, mask: [uint8, bool]}
   choices: {reduce: [update]}
   moves: true
+  gaps: [two columns of `indices`]
   sample: &list "[h(5, 4), h(5, 4)], tensor([3, 0]), h(2, 1, 4)"
 
 - schema: >-

@@ -58,6 +58,9 @@
     rope_sin: &rope {dtype: bfloat16, size: {dims: [-1], min: 64, max: 64}}
     cache_index: {dtype: int64}
   arguments: Prolog
+  gaps:
+    - a `k_nope_clip_alpha` other than 1
+    - "repo modes other than 1 for caches quantised by tile, or than 0 for the rest"
   sample: &third
     call: >-
       h(2, 8), h(8, 4), h(4, 12), h(2, 2, 16), h(8, 20), h(4), h(16), h(2, 4), h(2, 4),
@@ -190,6 +193,7 @@
       cos: {<<: *documented, size: {dims: [1], min: 64, max: 64}}
     tuning_only: [ctkv_scale, q_nope_scale]
     arguments: Preprocess
+  gaps: [the `cache_mode` int8_nzcache]
   sample:
     call: >-
       h(2, 8), h(8), h(8), codes(14, 8), positive(14), h(4), h(4), codes(12, 4), positive(12), h(6),
@@ -208,6 +212,7 @@
   doc: The same. A cache is updated in place, without a copy, if it is its own output.
   <<: *preprocess
   writes: [kv_cache_out0, kv_cache_out1]
+  gaps: [the `cache_mode` int8_nzcache]
   sample:
     call: >-
       h(2, 8), h(8), h(8), codes(14, 8), positive(14), h(4), h(4), codes(12, 4), positive(12), h(6),

@@ -76,6 +76,7 @@
   dtypes: {var: [float32, float16], m: floats, v: floats, grad: floats}
   writes: [var, m, v]
   function: bert_adam
+  gaps: ["`step_size` in `adam_mode` 0"]
   sample: >-
     0.01, 0.9, 0.99, 1e-6, f(3, 5), 1.0, 2.0, 0.1, 0.02, 1,
     var=f(3, 5), m=f(3, 5), v=positive(3, 5)
