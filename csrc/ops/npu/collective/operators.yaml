@@ -75,6 +75,7 @@
       chip: 950
       lenient: true
   choices: {gather_index: [0]}
+  gaps: ["`amax_output`"]
 
 - schema: >-
     npu_quant_mm_reduce_scatter(Tensor self, Tensor x2, str hcom, int world_size, *,
@@ -84,6 +85,7 @@
     int? x1_scale_dtype=None, int? x2_scale_dtype=None, str? comm_mode=None) -> (Tensor, Tensor)
   doc: npu_mm_reduce_scatter_base, with the operands of npu_all_gather_quant_mm.
   <<: *quantised
+  gaps: ["`amax_output`"]
 
 - schema: >-
     npu_all_to_all_matmul(Tensor x1, Tensor x2, str hcom, int world_size, Tensor? bias=None,
@@ -131,6 +133,7 @@
     choices: {x1_quant_mode: [0, 1, 3, 4, 5, 6, 7], x2_quant_mode: [1, 2, 4, 5, 6], common_quant_mode: [0]}
     unimplemented: [common_scale, x1_offset, x2_offset]
     tuning_only: [comm_mode, output_scale_dtype, comm_scale_dtype]
+  gaps: ["`comm_quant_dtype`", an `x1_scale` that is neither per tensor nor MX]
   sample:
     {call: "h(4, 8), f(8, 6, dtype=float8_e4m3fn), GROUP, 1, x2_scale=f(6)", chip: 950, lenient: true}
 
@@ -147,6 +150,7 @@
     column of x2. A floating-point bias is added after the scales.
   source: QuantMatmulAlltoAllKernelNpuOpApi.cpp
   <<: *exchanging_codes
+  gaps: ["`comm_quant_dtype`"]
   sample: {call: "codes(4, 8), codes(8, 6), GROUP, 1, f(6), f(4), f(6)", chip: 950, lenient: true}
 
 - schema: >-

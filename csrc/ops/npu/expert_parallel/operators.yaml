@@ -28,6 +28,7 @@
   dtypes: {expert_ids: int32, x_active_mask: bool, expert_scales: float32, elastic_info: int32}
   choices: {expert_shard_type: [0], quant_mode: [0, 1, 2, 3, 4, 5], expert_token_nums_type: [0, 1]}
   tuning_only: [performance_info, comm_alg]
+  gaps: ["`quant_mode` 5", an `elastic_info` that leaves ranks out]
   sample:
     call: >-
       h(3, 32), tensor([[0, 1], [2, 4], [3, 0]], int32), GROUP, 1, 0, 4, scales=f(4, 32),
@@ -78,6 +79,7 @@
   tuning_only: [tp_send_counts, expand_scales, performance_info, comm_alg]
   function: combine
   rename: {assist_info_for_combine: expand_idx}
+  gaps: [an int32 `expand_x`, an `elastic_info` that leaves ranks out]
   sample:
     call: >-
       h(5, 32), tensor([[0, 1], [1, 2], [3, 0]], int32), tensor([0, 0, 1, 0, 0, 1], int32),
@@ -103,6 +105,7 @@
   unimplemented: &reserved [activation_scale, weight_scale, group_list]
   tuning_only: [tp_send_counts, expand_scales, out_dtype, group_list_type]
   function: combine
+  gaps: [an int32 `expand_x`]
   sample:
     call: >-
       h(3, 32), tensor([[1], [0], [1]], int32), tensor([0, 0, 1], int32), tensor([1, 3], int32),
@@ -135,6 +138,7 @@
     moe_expert_num: {value: {max: 1024}, code: acl}
   unimplemented: *reserved
   tuning_only: [tp_send_counts, expand_scales, out_dtype, group_list_type, comm_alg]
+  gaps: [an int32 `expand_x`, an `elastic_info` that leaves ranks out]
   sample:
     call: >-
       h(3, 32), tensor([[1], [0], [1]], int32), tensor([0, 0, 1], int32), tensor([1, 3], int32),
@@ -156,4 +160,5 @@
   moves: true
   stateful: true
   tuning_only: [time_out]
+  gaps: [an `elastic_info` that leaves ranks out]
   sample: {call: "h(3), GROUP, 1", chip: A3}

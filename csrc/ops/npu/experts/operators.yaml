@@ -23,6 +23,7 @@
     act_type: &activations [0, 1, 2, 4, 5]
   limits: {x: &batches {rank: {max: 6}, code: acl}, group_list: {dtype: int64, code: acl}}
   tuning_only: [tuning_config]
+  gaps: [tracing outputs whose sizes are in a tensor]
   sample:
     - >-
       [h(5, 16)], [h(3, 16, 8)], bias=[h(3, 8)], split_item=2, group_type=0,

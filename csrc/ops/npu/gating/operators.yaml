@@ -119,6 +119,7 @@
   dtypes: {x: floats, mapping_num: int32, mapping_table: int32}
   choices: {activation_type: [activation_sigmoid]}
   limits: {mapping_table: {size: {dims: [1], max: 128}}}
+  gaps: [a `scale` without `is_norm`]
   sample: >-
     h(5, 12), h(12), mapping_num=integers(1, 4, 12, dtype=int32),
     mapping_table=integers(0, 20, 12, 3, dtype=int32), group_num=3, group_topk=2, n=2, k=4,
