@@ -1,6 +1,7 @@
 """The manual's commands and snippets, run as a reader would.
 
-scripts/check has those that build or install, and tests/distributed/ those that need several hosts.
+scripts/check has those that build, install or need another project, and tests/distributed/ those
+that need several hosts.
 """
 
 import os
@@ -47,7 +48,7 @@ def commands():
     for text in PAGES.values():
         lines = "".join(blocks(text, "sh")).splitlines() + re.findall(r"`([^`\n]+)`", text)
         found |= {line.partition("#")[0].strip() for line in lines if COMMAND.match(line)}
-    return sorted(found)
+    return sorted(line for line in found if "examples/recipes" not in line)
 
 
 def snippets():

@@ -1,0 +1,9 @@
+output_dir: tiny/trl
+optim: adamw_torch_npu_fused
+learning_rate: 0.003
+bf16: false
+per_device_train_batch_size: 8
+gradient_accumulation_steps: 1
+max_steps: 5
+logging_steps: 1
+report_to: none
