@@ -80,6 +80,7 @@ class Model:
                 it.size - sum(it.used.values()) for it in split
             ),
             "segment.all.current": sum(not each.page for each in self.segments),
+            "oversize_segments.current": sum(it.size >= self.max_split for it in self.segments),
             "num_alloc_retries": self.retries,
         }
 

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 import torch_npu
 from support import in_fork, run, run_python, use_chip
 from torch.npu.memory import _set_allocator_settings
+from torch.utils.checkpoint import checkpoint
 
 MIB = 2**20
 
@@ -114,6 +115,9 @@ def test_the_steps_of_a_composed_kernel_are_not_counted():
 def test_dropout_keeps_a_bit_for_each_element():
     x = leaf(100, 100)
     assert taken(lambda: F.dropout(x, 0.5))[:2] == (1264, 1264)
+    # Recomputation ends with an exception, as soon as the mask is there.
+    y = checkpoint(F.dropout, x, use_reentrant=False)
+    assert taken(lambda: torch.autograd.grad(y, x, y)[0])[1] < x.nbytes // 2
 
 
 @pytest.mark.parametrize(("chip", "kept"), [("A2", 6 * 9 * 8 * 32), ("950", 6 * 100 * 4)])

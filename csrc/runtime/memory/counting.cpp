@@ -38,6 +38,19 @@ MemoryState state_of(c10::DeviceIndex device) {
   return {device, card.allocated(), card.reserved(), card.limit(), card.stats.num_alloc_retries};
 }
 
+void count_oversize(Stat& stat, size_t size, bool gained) {
+  if (size < config().max_split) return;
+  gained ? stat.increase(1) : stat.decrease(std::min<int64_t>(stat.current, 1));
+}
+
+void note_segment(Action action, const CardCache::Block& block) {
+  const c10::Stream stream = block.arena->stream;
+  all().history.note(action, stream, block.address, block.size);
+  if (block.page != 0) return;
+  count_oversize(all().devices.at(stream.device_index()).card.stats.oversize_segments, block.size,
+                 action == Action::kSegmentAlloc);
+}
+
 void update_statistics(const Allocation& allocation, bool gained) {
   CardCache& card = all().devices.at(allocation.device).card;
   const CardCache::Block& block = *allocation.on_card;
@@ -45,6 +58,7 @@ void update_statistics(const Allocation& allocation, bool gained) {
   update(card.stats.allocation, block.arena->small, 1);
   update(card.stats.allocated_bytes, block.arena->small, block.size);
   update(card.stats.requested_bytes, block.arena->small, allocation.requested_on_card);
+  count_oversize(card.stats.oversize_allocations, block.size, gained);
   c10::reportMemoryUsageToProfiler(allocation.data,
                                    (gained ? 1 : -1) * static_cast<int64_t>(block.size),
                                    card.allocated(), card.reserved(), {kNpu, allocation.device});
@@ -83,6 +97,8 @@ void for_each_stat(DeviceStats& stats, Visit visit) {
                       &stats.inactive_split_bytes, &stats.requested_bytes}) {
     for (Stat& stat : *array) visit(stat);
   }
+  visit(stats.oversize_allocations);
+  visit(stats.oversize_segments);
 }
 
 void note_failure(c10::DeviceIndex device, size_t bytes, size_t host_bytes, const Holder& holder) {
@@ -102,9 +118,7 @@ const CacheConfig& config() {
   const CacheConfig& read = known.emplace(CacheConfig::from_environment());
   for (DeviceMemory& device : all().devices) {
     device.card.fraction = read.fraction;
-    device.card.on_segment = [](Action action, const CardCache::Block& block) {
-      all().history.note(action, block.arena->stream, block.address, block.size);
-    };
+    device.card.on_segment = note_segment;
   }
   return read;
 }
@@ -223,6 +237,13 @@ void OneKernel::stand_for(const at::TensorBase& result, CardsUse use) const {
   }
   // Where autograd has kept nothing, the card's kernel still makes it all.
   of_result->passing = use.kept + use.passing;
+}
+
+void OneKernel::count_as(const at::TensorBase& tensor, size_t bytes) const {
+  const void* data = tensor.has_storage() ? pointer_of(tensor.storage()).get() : nullptr;
+  for (Uncounted& entry : std::span(*uncounted_here).subspan(first_)) {
+    if (entry.data == data) entry.bytes = bytes;
+  }
 }
 
 // Far from the limit it is left uncounted, since it may be one of the kernel's temporaries.

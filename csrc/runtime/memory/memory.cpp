@@ -17,6 +17,7 @@
 #include "runtime/memory/one_kernel.h"
 #include "runtime/memory/user_pools.h"
 #include "runtime/races/detector.h"
+#include "runtime/report/site.h"
 
 namespace foothill::runtime::memory {
 namespace {
@@ -29,13 +30,14 @@ constinit thread_local std::array<GraphPool*, chips::kMaxDevices> thread_pools{}
 // AddressSanitizer cannot see where one block of a segment ends and the next begins. So under it
 // the pool only keeps the books, and the bytes come from malloc, in the exact size.
 #ifdef __SANITIZE_ADDRESS__
-void* bytes_for(const Block& /*block*/, size_t requested) {
+void* bytes_for(const Block& block, size_t requested) {
+  if (is_dry()) return block.data;
   void* data = nullptr;
   TORCH_CHECK(posix_memalign(&data, BlockPool::block_size(1), requested) == 0, "malloc failed");
   return data;
 }
 void discard_bytes(void* data) {
-  std::free(data);
+  if (!is_dry()) std::free(data);
 }
 #else
 void* bytes_for(const Block& block, size_t /*requested*/) {

@@ -31,6 +31,8 @@ class OneKernel {
   // Beside `result`, the card's kernel takes this in place of what Foothill's has kept.
   // It is counted for as long as autograd holds on to that.
   void stand_for(const at::TensorBase& result, CardsUse use) const;
+  // The card's form of this new tensor has that size.
+  void count_as(const at::TensorBase& tensor, size_t bytes) const;
 
   struct Uncounted {
     const void* data;

@@ -57,6 +57,8 @@ Tensor dropout(const Tensor& input, double p, bool train) {
   }
   runtime::memory::OneKernel memory;
   Tensor noise = at::empty_like(input);
+  // The card keeps a bit for each element, in words of 128.
+  memory.count_as(noise, (input.numel() + 127) / 128 * 16);
   if (runtime::streams::any_diverted()) {
     // A card can capture dropout, but not bernoulli_.
     dispatch::launch("dropout", {}, {noise}, [&] { noise.bernoulli_(1 - p); });
@@ -64,8 +66,6 @@ Tensor dropout(const Tensor& input, double p, bool train) {
     noise.bernoulli_(1 - p);
   }
   Tensor result = input * noise.div_(1 - p);
-  // The card keeps a bit for each element, in words of 128.
-  memory.stand_for(result, {.kept = static_cast<size_t>((input.numel() + 127) / 128 * 16)});
   memory.count_results();
   return result;
 }
