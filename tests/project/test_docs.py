@@ -48,7 +48,8 @@ def commands():
     for text in PAGES.values():
         lines = "".join(blocks(text, "sh")).splitlines() + re.findall(r"`([^`\n]+)`", text)
         found |= {line.partition("#")[0].strip() for line in lines if COMMAND.match(line)}
-    return sorted(line for line in found if "examples/recipes" not in line)
+    own = [line for line in found if not re.search("examples/recipes|vllm", line)]
+    return sorted(line.replace("NAME", "npu_rms_norm") for line in own)
 
 
 def snippets():

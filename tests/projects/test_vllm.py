@@ -31,7 +31,7 @@ EAGER = {"enforce_eager": True}
 TWO_RANKS = {"tensor_parallel_size": 2}
 
 
-def generate(folder, engine, chip="A2", words=(), check=True):
+def generate(folder, engine, chip="A2", words=(), strict=False):
     """Prompts are prefilled 160 tokens at a time, and the last shares two blocks with the first."""
     long, short, other = (torch.randint(2, 512, (n,)).tolist() for n in (300, 7, 40))
     limits = {"max_model_len": 512, "max_num_batched_tokens": 160, "max_num_seqs": 4}
@@ -39,8 +39,9 @@ def generate(folder, engine, chip="A2", words=(), check=True):
     job = {"engine": engine, "rounds": [[long, short, other], [long[:280] + short]]}
     (folder / "job.json").write_text(json.dumps(job))
     script = Path(__file__).with_name("vllm_generate.py")
-    command = [*FOOTHILL, "--chip", chip, "--report", "report.json", script, folder, *words]
-    return run(command, env=LOCAL, cwd=folder, timeout=1800, check=check)
+    options = ["--chip", chip, "--report", "report.json", *["--lenient"] * (not strict)]
+    command = [*FOOTHILL, *options, script, folder, *words]
+    return run(command, env=LOCAL, cwd=folder, timeout=1800, check=not strict)
 
 
 @pytest.mark.parametrize(
@@ -76,12 +77,9 @@ def test_small_models_match_transformers(tmp_path, kind, chip, engine):
         logprobs = logits[0, -len(tokens) :].log_softmax(-1)
         chosen = logprobs.gather(1, tokens[:, None])[:, 0]
         # Logits have a deviation of 1 and are rounded to 2^-6, so a wrong step is off by about 3.
-        print(
-            (torch.tensor(answer["logprobs"]) - chosen).abs().max(),
-            (chosen - logprobs.amax(1)).min(),
-        )
         torch.testing.assert_close(torch.tensor(answer["logprobs"]), chosen, rtol=0, atol=0.15)
         torch.testing.assert_close(chosen, logprobs.amax(1), rtol=0, atol=0.15)
+    assert not refusals(tmp_path)  # So strict mode would have done the same.
 
 
 def refusals(folder):
@@ -91,13 +89,13 @@ def refusals(folder):
 
 def test_a_synchronisation_in_a_captured_layer_fails(tmp_path):
     tiny_models.save("dense", torch.bfloat16, tmp_path)
-    assert generate(tmp_path, GRAPHS, words=["--plant"], check=False).returncode != 0
+    assert generate(tmp_path, GRAPHS, words=["--plant"], strict=True).returncode != 0
     assert any("captur" in refusal for refusal in refusals(tmp_path))
 
 
 def test_w8a8_with_a_float16_scale_fails(tmp_path):
     tiny_models.save("w8a8", torch.float16, tmp_path)
-    result = generate(tmp_path, EAGER | {"quantization": "ascend"}, check=False)
+    result = generate(tmp_path, EAGER | {"quantization": "ascend"}, strict=True)
     assert result.returncode != 0
     assert any(r.startswith("npu_quant_matmul") and "scale" in r for r in refusals(tmp_path))
 

@@ -1,8 +1,6 @@
 """vLLM through its Ascend plugin: what to install, and what it expects of the machine."""
 
 import importlib
-import sys
-from types import ModuleType
 
 from foothill.projects.sources import Source
 
@@ -34,8 +32,7 @@ def adapt() -> None:
 
     # Its build writes down one chip. This lets one installation serve whichever is emulated.
     hardware = importlib.import_module("vllm_ascend.device.hardware")
-    built = ModuleType("vllm_ascend._build_info")
+    built = importlib.import_module("vllm_ascend._build_info")
     vars(built)["__device_type__"] = hardware.device_type_from_runtime_soc(_C.soc_version()).name
-    sys.modules[built.__name__] = vars(sys.modules["vllm_ascend"])["_build_info"] = built
 
     _gaps.add_package("fla_npu")  # Compiled kernels, which it imports for every model.

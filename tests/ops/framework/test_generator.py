@@ -84,7 +84,7 @@ def test_entries_that_disagree_stop_the_generator(tmp_path, second, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("- doc: [", "line 1"),
+        ("- doc: ]", "line 1"),
         ("doc: F.", "list of entries"),
         ("- doc: F.\n  doc: G.", "doc .* twice"),
     ],

@@ -36,7 +36,7 @@ def assert_close(actual, expected):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(("norm_type", "renorm"), [(0, 0), (0, 1), (1, 0)])
 def test_grouped_gating_and_its_gradient(dtype, norm_type, renorm):
-    use_chip("A2", lenient=True)  # The card has no renorm, and no gradient for softmax.
+    use_chip("A2", lenient=True)  # The card has no gradient for softmax.
     for groups, kept, mode in [(1, 1, 1), (4, 2, 0), (4, 2, 1), (4, 4, 1)]:
         values, bias = torch.randn(24, 9).to(dtype).t(), torch.randn(24).to(dtype)
         x, exact = values.npu().requires_grad_(), values.double().requires_grad_()

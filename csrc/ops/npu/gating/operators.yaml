@@ -15,7 +15,8 @@
     generations: [aclnn]
   dtypes: {x: floats, input_ids: [int32, int64], tid2eid: [int32, int64]}
   choices: {group_select_mode: [0, 1], renorm: [0, 1], norm_type: [0, 1]}
-  limits: {x: {size: {dims: [1], max: 2048}, code: acl}, renorm: {value: 0, code: acl}}
+  # The manual allows only renorm 0, but vllm-ascend passes 1.
+  limits: {x: {size: {dims: [1], max: 2048}, code: acl}}
   tuning_only: [out_flag]
   backward:
     x: >-
