@@ -3,8 +3,8 @@
     Sets to -inf the logits below each row's kth largest, and then the least likely of the others, as
     long as their probabilities add up to at most 1 - p. The largest always stays. A k beyond the
     vocabulary keeps all.
-  source: "manual: npu_top_k_top_p"
-  chips: [A2, A3, 950]
+  source: "manual: npu_top_k_top_p, and vllm-ascend for the 310P"
+  chips: [310P, A2, A3, 950]
   generations: [aclnn]
   dtypes: {logits: floats, p: floats, k: [int32, int64]}
   limits: {k: {dtype: int32}}
