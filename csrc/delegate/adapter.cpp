@@ -23,8 +23,8 @@ using chips::dtypes::kHalves;
 // Each list also covers the operator's _backward and _forward.
 // clang-format off
 constexpr std::string_view kNoHalfKernel =
-    "_cdist _linalg_svd _pdist _upsample_bicubic2d_aa _upsample_bilinear2d_aa avg_pool3d cdist "
-    "ctc_loss inverse linalg_cholesky linalg_qr linalg_solve_triangular multi_margin_loss "
+    "_add_relu _cdist _linalg_svd _pdist _upsample_bicubic2d_aa _upsample_bilinear2d_aa avg_pool3d "
+    "cdist ctc_loss inverse linalg_cholesky linalg_qr linalg_solve_triangular multi_margin_loss "
     "multilabel_margin_loss pdist rrelu_with_noise slogdet triangular_solve";
 
 constexpr std::string_view kAccumulatesInHalf =

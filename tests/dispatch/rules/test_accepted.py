@@ -53,6 +53,7 @@ ROUNDED_ONCE = {
     "lstm_cell": (lambda x, h, w: torch.lstm_cell(x, (h, h), w, w)[0], (3, 4), (3, 4), (16, 4)),
 }
 FORWARD_ROUNDED_ONCE = {
+    "_add_relu": (lambda x, y: aten._add_relu(x - 1, y, alpha=-0.5), (99,), (99,)),
     "prod": (lambda x: x.prod(1), (4, 6)),
     "prod to the same dtype": (lambda x: x.prod(dtype=x.dtype), (6,)),
     "prod into out": (lambda x: torch.prod(x, 1, out=x.new_empty(0)), (4, 6)),
