@@ -181,7 +181,7 @@ def test_a_storage_that_is_too_small_is_an_error(keep):
     def run_all():
         for call in LOCAL:
             use_chip(call.chip, lenient=call.lenient)
-            if call.operator in (
+            if call.operator.endswith("_get_workspace") or call.operator in (
                 "aten::contiguous",
                 "npu::npu_format_cast.Tensor",
                 "npu::get_npu_format",

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torch_npu
-from support import capture, races
+from support import capture, races, use_chip
 from torch import npu
 from torch.testing import assert_close
 
@@ -194,3 +194,14 @@ def test_threads_replay_update_and_launch_at_once():
         for thread in threads:
             thread.join()
     assert [job[-1] for job in jobs] == [[True] * 200] * 3 and found == []
+
+
+def test_atbs_operators_are_captured_in_any_format():
+    use_chip("310P")
+    rows, slots = torch.ones(1, 1, 16).half().npu(), torch.tensor([0]).int().npu()
+    caches = [torch_npu.npu_format_cast(torch.zeros(1, 1, 16, 16).half().npu(), 29) for _ in "kv"]
+    graph = torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        torch_npu._npu_reshape_and_cache(rows, rows, *caches, slots)
+    graph.replay()
+    assert caches[0].cpu().sum() == 16

@@ -97,7 +97,8 @@ void Operator::link() {
       ++place;
     }
   }
-  if (entry_.role != Role::kGradient) {
+  // ATB has kernels of its own, whatever the formats and jit_compile.
+  if (entry_.role != Role::kGradient && !schema_.name().starts_with("atb::")) {
     info_.takes_aclop = [this](ConstValues arguments) {
       return call_on(arguments).generation() == Generation::kAclop;
     };
