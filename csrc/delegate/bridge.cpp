@@ -8,6 +8,7 @@
 #include "runtime/device/device.h"
 #include "runtime/errors.h"
 #include "runtime/kernel_scope.h"
+#include "runtime/memory/dry.h"
 
 namespace foothill::delegate {
 namespace {
@@ -43,14 +44,14 @@ bool records_gradient(c10::ArrayRef<c10::IValue> arguments) {
 }
 
 // The CPU branch would draw dropout from the CPU's generator, ignore npu autocast, and
-// be no part of a graph.
+// be no part of a graph or a dry run.
 bool can_bridge(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
   const auto dropout = schema.argumentIndexWithName("dropout");
   const auto train = schema.argumentIndexWithName("train");
   const bool drops =
       dropout && train && arguments[*dropout].toDouble() > 0 && arguments[*train].toBool();
   const bool recorded = runtime::KernelScope::active() && !runtime::KernelScope::runs_steps();
-  return all_plain(arguments) && !drops && !recorded &&
+  return all_plain(arguments) && !drops && !recorded && !runtime::memory::is_dry() &&
          !at::autocast::is_autocast_enabled(runtime::kNpu);
 }
 

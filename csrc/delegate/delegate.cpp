@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "delegate/aliases.h"
+#include "delegate/interception.h"
 #include "delegate/values.h"
 #include "runtime/device/device.h"
 #include "runtime/device/generator.h"
@@ -29,6 +30,8 @@ bool holds(const c10::Argument& argument, c10::TypeKind kind) {
 }
 
 }  // namespace
+
+Interceptor interceptor = nullptr;
 
 // The arguments of one call, on their way to the CPU.
 class Delegated::Arguments {
@@ -119,20 +122,23 @@ Delegated::Delegated(const c10::FunctionSchema& schema) {
 
 void Delegated::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
                            c10::Stack* stack) const {
-  const size_t first = stack->size() - roles_.size();
-  const Arguments arguments(op.schema(), roles_, stack->data() + first);
-  Aliases aliases(arguments.device());
-  arguments.move_to_cpu(aliases);
-  {
-    const c10::impl::ExcludeDispatchKeyGuard below_autograd(
-        c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
-    const runtime::ScratchScope scratch(arguments.device());
-    op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CPU), stack);
-  }
-  aliases.write_back();
-  for (size_t i = first; i < stack->size(); ++i) {
-    map_tensors((*stack)[i], [&](at::Tensor result) { return aliases.adopt(std::move(result)); });
-  }
+  const auto kernel = [&] {
+    const size_t first = stack->size() - roles_.size();
+    const Arguments arguments(op.schema(), roles_, stack->data() + first);
+    Aliases aliases(arguments.device());
+    arguments.move_to_cpu(aliases);
+    {
+      const c10::impl::ExcludeDispatchKeyGuard below_autograd(
+          c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
+      const runtime::ScratchScope scratch(arguments.device());
+      op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CPU), stack);
+    }
+    aliases.write_back();
+    for (size_t i = first; i < stack->size(); ++i) {
+      map_tensors((*stack)[i], [&](at::Tensor result) { return aliases.adopt(std::move(result)); });
+    }
+  };
+  interceptor != nullptr ? interceptor(op, *stack, kernel) : kernel();
 }
 
 }  // namespace foothill::delegate

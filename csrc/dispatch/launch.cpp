@@ -9,6 +9,7 @@
 
 #include "chips/rules/graphs.h"
 #include "delegate/values.h"
+#include "dispatch/dry/kernels.h"
 #include "dispatch/inner_steps.h"
 #include "dispatch/result_strides.h"
 #include "dispatch/rules/conversions.h"
@@ -215,11 +216,14 @@ void launch(const OperatorInfo& op, Values arguments, Kernel kernel) {
 
 void launch_boxed(const OperatorInfo& op, torch::jit::Stack& stack,
                   c10::function_ref<void()> kernel, bool above_autograd) {
-  if (KernelScope::runs_steps()) return kernel();
+  const auto run_kernel_or_not = [&] {
+    dry::intercepts() ? dry::run(op, stack, kernel, above_autograd) : kernel();
+  };
+  if (KernelScope::runs_steps()) return run_kernel_or_not();
   const size_t first = stack.size() - op.accesses.size();
   const Values arguments = Values(stack).subspan(first);
   const auto run = [&] {
-    kernel();
+    run_kernel_or_not();
     return Values(stack).subspan(first);
   };
   const auto stream = streams::any_diverted() ? stream_of(op, arguments) : std::nullopt;

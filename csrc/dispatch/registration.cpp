@@ -8,6 +8,7 @@
 #include "chips/operators.h"
 #include "delegate/delegate.h"
 #include "delegate/values.h"
+#include "dispatch/dry/kernels.h"
 #include "dispatch/fake_tensors.h"
 #include "dispatch/inner_steps.h"
 #include "dispatch/launch.h"
@@ -127,7 +128,8 @@ void LaunchedKernel::operator()(const OperatorHandle& op, c10::DispatchKeySet ke
   };
   const auto arguments = c10::ArrayRef(*stack).slice(first);
   const bool wrapped = above_autograd_ && !delegate::all_plain(arguments);
-  if (runtime::KernelScope::runs_steps() || (wrapped && runtime::KernelScope::active())) {
+  if ((runtime::KernelScope::runs_steps() && !dry::intercepts()) ||
+      (wrapped && runtime::KernelScope::active())) {
     run();
     return;
   }
@@ -149,6 +151,7 @@ bool is_launched(const OperatorHandle& op) {
 }
 
 void register_launches() {
+  dry::start();
   const QuietOverrides quiet;
   auto& dispatcher = c10::Dispatcher::singleton();
   auto* const aten =
@@ -163,6 +166,9 @@ void register_launches() {
           c10::toString(name).c_str(),
           torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(std::move(launched))));
     };
+    if (dry::is_dry() && has(*op, DispatchKey::PrivateUse1) && !keys_to_wrap(*op).empty()) {
+      dry::note_own_kernel(op->schema());
+    }
     for (const DispatchKey key : keys_to_wrap(*op)) {
       launch_at(key, [kernel = op->getComputedKernelForDispatchKey(key)](auto&&... call) {
         kernel.callBoxed(call...);

@@ -9,6 +9,7 @@
 
 #include "delegate/aliases.h"
 #include "delegate/values.h"
+#include "dispatch/dry/values.h"
 #include "runtime/machine.h"
 #include "runtime/plain_tensor.h"
 
@@ -43,7 +44,7 @@ at::Tensor dense_values(const at::Tensor& tensor) {
 
 bool has_inf_or_nan(const at::Tensor& tensor) {
   if (!tensor.is_floating_point() || tensor.numel() == 0 || tensor.layout() != at::kStrided ||
-      tensor._is_zerotensor() || !runtime::is_plain(tensor)) {
+      tensor._is_zerotensor() || !runtime::is_plain(tensor) || !dry::is_known(tensor)) {
     return false;
   }
   const at::Tensor dense = dense_values(tensor);

@@ -6,8 +6,12 @@
 #include <functional>
 #include <utility>
 
+#include "dispatch/dry/values.h"
+
 namespace foothill::distributed {
 namespace {
+
+namespace dry = dispatch::dry;
 
 // Data up to this size travels in the opening message.
 constexpr size_t kOpeningDataBytes = size_t{64} << 10;
@@ -34,6 +38,11 @@ Bytes part(Bytes bytes, size_t begin, size_t size) {
   return rest.first(std::min(size, rest.size()));
 }
 
+// Both ends know a message's size, so both leave out a dry run's large ones.
+Bytes worth_moving(Bytes bytes) {
+  return dry::is_dry() && bytes.size() > dry::kSmallBytes ? Bytes() : bytes;
+}
+
 Bytes bytes_of(Intent& intent) {
   return std::as_writable_bytes(std::span(&intent, 1));
 }
@@ -51,7 +60,7 @@ struct Communicator::Exchange {
 
 Communicator::Communicator(std::unique_ptr<Wire> wire, int rank, std::vector<uint64_t> global_ranks)
     : link_(std::move(wire), rank, std::move(global_ranks)),
-      declaration_bytes_(sizeof(Intent) + 2 * sizeof(int64_t) * link_.size()) {
+      declaration_bytes_(sizeof(Intent) + 2 * sizeof(int64_t) * (link_.size() + 1)) {
   for (int step = 1; step < link_.size(); ++step) peers_.push_back((rank + step) % link_.size());
 }
 
@@ -65,10 +74,17 @@ const std::byte* Communicator::opening_data(int rank) {
   return opening(inbox_, rank).data() + declaration_bytes_;
 }
 
-void Communicator::collective(const Intent& intent, PerRank sends, const PerRank& receives,
-                              Timeout timeout) {
+void Communicator::collective(const Intent& intent, PerRank sends, PerRank receives,
+                              Timeout timeout, bool& known) {
   const Exchange exchange{intent, sends, receives, timeout};
-  open(exchange);
+  if (!dry::is_alone()) open(exchange, known);
+  for (PerRank* side : {&sends, &receives}) {
+    for (Bytes& data : *side) data = worth_moving(data);
+  }
+  if (dry::is_alone()) {
+    known = known && link_.size() == 1;
+    return mirror(exchange);
+  }
   const int own = link_.rank();
   if (intent.operation == Operation::kAllReduce && !fits_opening(sends[own])) {
     return all_reduce_in_slices(exchange);
@@ -92,12 +108,33 @@ void Communicator::collective(const Intent& intent, PerRank sends, const PerRank
   reduce_opened(exchange);
 }
 
-void Communicator::open(const Exchange& exchange) {
+// Each absent peer is taken to send what this rank does. Where that is nothing, nothing is written.
+void Communicator::mirror(const Exchange& exchange) const {
+  const Bytes own = exchange.sends[link_.rank()];
+  if (exchange.intent.reduction != Reduction::kNone) {
+    const std::vector<std::byte> copy(own.begin(), own.end());
+    return reduce(exchange.intent.reduction, exchange.intent.dtype,
+                  std::vector<const std::byte*>(link_.size(), copy.data()),
+                  exchange.receives[link_.rank()]);
+  }
+  size_t total = 0;
+  for (const Bytes to : exchange.receives) total += to.size();
+  for (int rank = 0; rank < link_.size() && total <= dry::kSmallBytes; ++rank) {
+    const Bytes to = exchange.receives[rank];
+    const Bytes from =
+        part(exchange.sends[rank].empty() ? own : exchange.sends[rank], 0, to.size());
+    if (!from.empty()) std::memmove(to.data(), from.data(), from.size());
+  }
+}
+
+void Communicator::open(const Exchange& exchange, bool& known) {
   const int ranks = link_.size();
   const size_t width = c10::elementSize(exchange.intent.dtype);
   const Bytes own = opening(inbox_, link_.rank()).first(declaration_bytes_);
   std::memcpy(own.data(), &exchange.intent, sizeof(Intent));
   auto* sizes = reinterpret_cast<int64_t*>(own.data() + sizeof(Intent));
+  const ptrdiff_t after_sizes = ptrdiff_t{2} * ranks;
+  sizes[after_sizes] = int64_t{known};
   for (int rank = 0; rank < ranks; ++rank) {
     sizes[rank] = static_cast<int64_t>(exchange.sends[rank].size() / width);
     sizes[ranks + rank] = static_cast<int64_t>(exchange.receives[rank].size() / width);
@@ -118,6 +155,7 @@ void Communicator::open(const Exchange& exchange) {
     std::memcpy(&declarations[rank].intent, message, sizeof(Intent));
     declarations[rank].sends = reinterpret_cast<const int64_t*>(message + sizeof(Intent));
     declarations[rank].expects = declarations[rank].sends + ranks;
+    known = known && declarations[rank].sends[after_sizes] != 0;
   }
   check_agreement(link_, declarations);
 }
@@ -214,23 +252,28 @@ void Communicator::all_reduce_in_slices(const Exchange& exchange) {
 
 // The receiver answers an offer with its own intent, so that both ends learn of a difference.
 void Communicator::send(const Intent& intent, Bytes data, int peer, Timeout timeout) {
+  if (dry::is_alone()) return;
   const auto round = [&](Channel channel) { return Round(link_, "send", timeout, channel); };
   Intent offer = intent;
   Intent answer{};
   round(kOffer).send(bytes_of(offer), peer).finish();
   round(kAnswer).receive(bytes_of(answer), peer).finish();
   check_match(link_, Operation::kSend, link_.rank(), offer, peer, answer);
-  round(kData).send(data, peer).finish();
+  round(kData).send(worth_moving(data), peer).finish();
 }
 
 int Communicator::receive(const Intent& intent, Bytes data, int peer, Timeout timeout) {
+  if (dry::is_alone()) {
+    std::ranges::fill(worth_moving(data), std::byte{0});
+    return peer == kAnyRank ? peers_.front() : peer;
+  }
   const auto round = [&](Channel channel) { return Round(link_, "recv", timeout, channel); };
   Intent offer{};
   Intent answer = intent;
   const int sender = round(kOffer).receive(bytes_of(offer), peer).finish();
   round(kAnswer).send(bytes_of(answer), sender).finish();
   check_match(link_, Operation::kRecv, sender, offer, link_.rank(), answer);
-  round(kData).receive(data, sender).finish();
+  round(kData).receive(worth_moving(data), sender).finish();
   return sender;
 }
 

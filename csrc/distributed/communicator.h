@@ -23,7 +23,9 @@ class Communicator {
 
   // One at a time. In a reduction all of `receives` are the same memory, which gets the result.
   // After a disagreement nothing has been written, and the group is still in step.
-  void collective(const Intent& intent, PerRank sends, const PerRank& receives, Timeout timeout);
+  // In a dry run, `known` says whether what is sent has values, and then whether what came has.
+  void collective(const Intent& intent, PerRank sends, PerRank receives, Timeout timeout,
+                  bool& known);
 
   // One at a time for each peer, beside collectives. receive() returns the sender.
   void send(const Intent& intent, Bytes data, int peer, Timeout timeout);
@@ -32,7 +34,8 @@ class Communicator {
  private:
   struct Exchange;
 
-  void open(const Exchange& exchange);
+  void open(const Exchange& exchange, bool& known);
+  void mirror(const Exchange& exchange) const;
   void move(const Exchange& exchange);
   void reduce_opened(const Exchange& exchange);
   void reduce_in_chunks(const Exchange& exchange, const PerRank& sends, Bytes result);

@@ -122,7 +122,8 @@ class GroupBase : public c10d::Backend {
                  !options.asyncOp, [communicator = communicator_, timeout](std::span<Step> all) {
                    for (Step& step : all) {
                      step.with_memory([&](PerRank sends, const PerRank& receives) {
-                       communicator->collective(step.intent, std::move(sends), receives, timeout);
+                       communicator->collective(step.intent, std::move(sends), receives, timeout,
+                                                step.known);
                      });
                    }
                    return std::nullopt;
@@ -292,6 +293,7 @@ class GroupBase : public c10d::Backend {
       std::optional<int> sender;
       steps.front().with_memory([&](const PerRank& sends, const PerRank& receives) {
         if (sending) return communicator->send(intent, sends.front(), peer, timeout);
+        steps.front().known = false;
         sender = communicator->receive(intent, receives.front(), peer, timeout);
       });
       return sender;

@@ -41,7 +41,7 @@ std::string Link::close(const std::string& why) {
   const std::scoped_lock lock(mutex_);
   if (!why_closed_.empty()) return why_closed_;
   why_closed_ = why;
-  wire_->close();
+  if (wire_) wire_->close();  // A rank that stands alone in a dry run has none.
   return "";
 }
 

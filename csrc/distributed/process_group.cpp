@@ -3,6 +3,7 @@
 #include <numeric>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
+#include "dispatch/dry/values.h"
 #include "distributed/gloo_wire.h"
 #include "distributed/groups.h"
 #include "distributed/reducer_timer.h"
@@ -73,7 +74,10 @@ c10::intrusive_ptr<ProcessGroupHccl> ProcessGroupHccl::create(
     global_ranks.resize(size);
     std::iota(global_ranks.begin(), global_ranks.end(), 0);
   }
-  auto wire = std::make_unique<GlooWire>(connect(store, rank, size, bounded(options.timeout)));
+  std::unique_ptr<Wire> wire;
+  if (!dispatch::dry::is_alone()) {
+    wire = std::make_unique<GlooWire>(connect(store, rank, size, bounded(options.timeout)));
+  }
   auto group = c10::make_intrusive<Group>(
       std::make_shared<Communicator>(std::move(wire), rank, std::move(global_ranks)), options,
       choose_name(options));

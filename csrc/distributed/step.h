@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "dispatch/dry/values.h"
 #include "distributed/communicator.h"
 #include "distributed/lent_tensor.h"
 #include "runtime/errors.h"
@@ -152,9 +153,11 @@ class Step {
   void borrow_tensors() {
     for (const at::Tensor& tensor : std::exchange(receives_.tensors, {})) {
       outputs_.emplace_back(tensor, delegate::Access::kWrite);
+      if (dispatch::dry::is_dry()) dry_writes_.emplace_back(tensor);
     }
     for (const at::Tensor& tensor : std::exchange(sends_.tensors, {})) {
       inputs_.emplace_back(tensor, delegate::Access::kRead);
+      known = known && dispatch::dry::is_known(tensor);
     }
   }
 
@@ -163,7 +166,7 @@ class Step {
   template <class Exchange>
   void with_memory(const Exchange& exchange) {
     std::vector<at::Tensor> inputs = dense(inputs_);
-    if (factor.defined()) {
+    if (factor.defined() && known) {
       for (at::Tensor& input : inputs) input = input * factor;
     }
     const std::vector<at::Tensor> outputs = dense(outputs_);
@@ -172,11 +175,13 @@ class Step {
       if (!outputs[i].is_same(outputs_[i].cpu())) outputs_[i].cpu().copy_(outputs[i]);
       outputs_[i].forward_writes();
     }
+    for (const auto& write : dry_writes_) write.finish(known);
     for (LentTensor& tensor : inputs_) tensor.give_back();
     for (LentTensor& tensor : outputs_) tensor.give_back();
   }
 
   Intent intent;
+  bool known = true;  // Only a dry run moves tensors that have no values.
   at::Tensor factor;  // If defined, a CPU scalar by which what is sent is multiplied.
 
  private:
@@ -223,6 +228,7 @@ class Step {
   Side receives_;
   std::vector<LentTensor> inputs_;
   std::vector<LentTensor> outputs_;
+  std::vector<dispatch::dry::Write> dry_writes_;
 };
 
 }  // namespace foothill::distributed

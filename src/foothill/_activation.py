@@ -87,6 +87,10 @@ def expose() -> None:
     programs, tools = os.get_exec_path(), os.path.join(_TOOLKIT, "bin")
     if tools not in programs:
         os.environ["PATH"] = os.pathsep.join([tools, *programs])
+    if os.environ.get("FOOTHILL_DRY_FOLDER"):
+        from foothill.dry import files
+
+        files.guard()
 
 
 def built_files() -> str:

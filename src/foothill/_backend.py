@@ -7,7 +7,7 @@ from types import ModuleType
 
 import torch
 
-from foothill import _chips, _torch_versions
+from foothill import _chips, _torch_versions, dry
 from foothill._imports import after_import
 from foothill.report import recording
 
@@ -34,6 +34,10 @@ def load() -> ModuleType:
     patch.apply(device.PATCHES)
     after_import("triton", triton.install)
     projects.watch()
+    if dry.folder():
+        from foothill.patches.dry import ALONE, PATCHES
+
+        patch.apply(PATCHES + ALONE if dry.is_alone() else PATCHES)
     recording.follow_environment()
     return npu
 

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "bindings/native/findings.h"
+#include "dispatch/dry/kernels.h"
 #include "dispatch/launch.h"
 #include "runtime/device/device.h"
 #include "runtime/kernel_scope.h"
@@ -154,9 +155,15 @@ void launch_generated(const py::handle& kernel, std::string_view name, std::stri
   const c10::Stream stream = runtime::current_stream(
       on_npu != reads.end() ? on_npu->device().index() : runtime::current_device());
   if (!runtime::KernelScope::runs_steps() && runtime::streams::is_diverted(stream)) {
-    dispatch::launch_later(stream, name, reads, writes, repeat_of(kernel, args));
+    dispatch::launch_later(
+        stream, name, reads, writes,
+        [repeat = repeat_of(kernel, args)](at::TensorList from, at::TensorList to) {
+          dispatch::dry::run_generated(from, to, [&] { repeat(from, to); });
+        });
   } else {
-    dispatch::launch_on(stream, name, reads, writes, [&] { kernel(*args); });
+    dispatch::launch_on(stream, name, reads, writes, [&] {
+      dispatch::dry::run_generated(reads, writes, [&] { kernel(*args); });
+    });
   }
   END_HANDLE_TH_ERRORS_PYBIND
 }

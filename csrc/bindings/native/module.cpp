@@ -7,6 +7,7 @@
 #include "api/initialize.h"
 #include "bindings/native/compiled_code.h"
 #include "bindings/native/distributed.h"
+#include "bindings/native/dry.h"
 #include "bindings/native/findings.h"
 #include "bindings/native/memory.h"
 #include "bindings/native/memory_use.h"
@@ -98,4 +99,5 @@ PYBIND11_MODULE(_C, m) {
   foothill::bindings::bind_compiled_code(m);
   foothill::bindings::bind_plain_call(m);
   foothill::bindings::bind_distributed(m);
+  foothill::bindings::bind_dry_run(m);
 }

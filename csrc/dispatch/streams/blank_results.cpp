@@ -9,6 +9,7 @@
 
 #include "chips/operators.h"
 #include "delegate/values.h"
+#include "dispatch/dry/values.h"
 #include "runtime/device/generator.h"
 #include "runtime/memory/layout.h"
 
@@ -104,7 +105,8 @@ class Trial {
 
   static void fill(const Tensor& tensor, int byte) {
     const c10::Storage& storage = tensor.storage();
-    if (storage.nbytes() != 0) std::memset(storage.mutable_data(), byte, storage.nbytes());
+    if (storage.nbytes() == 0 || dry::is_large(tensor)) return;
+    std::memset(storage.mutable_data(), byte, storage.nbytes());
   }
 
   c10::Device device_;

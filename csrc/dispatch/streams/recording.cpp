@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "delegate/values.h"
+#include "dispatch/dry/values.h"
 #include "dispatch/result_strides.h"
 #include "dispatch/rules/formats.h"
 #include "dispatch/streams/blank_results.h"
@@ -97,7 +98,7 @@ void place_result(const OperatorInfo& op, const c10::IValue& result, const c10::
                                       ", but was captured with ", to.sizes()));
   }
   if (to.dtype() != from.dtype() || !to.is_contiguous() || !from.is_contiguous() ||
-      from.is_conj() || from.is_neg()) {
+      from.is_conj() || from.is_neg() || dry::is_dry()) {
     to.copy_(from);
   } else if (to.numel() != 0) {
     std::memmove(to.mutable_data_ptr(), from.const_data_ptr(), to.nbytes());

@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "dispatch/dry/values.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/memory/allocators.h"
 #include "runtime/memory/layout.h"
@@ -49,6 +50,7 @@ void reserve(const c10::Storage& storage, size_t bytes) {
 }
 
 void copy_bytes(void* to, const void* from, int64_t bytes) {
+  if (dispatch::dry::is_dry() && std::cmp_greater(bytes, dispatch::dry::kSmallBytes)) return;
   constexpr int64_t kGrain = 1 << 17;
   at::parallel_for(0, bytes, kGrain, [&](int64_t begin, int64_t end) {
     std::memmove(static_cast<char*>(to) + begin, static_cast<const char*>(from) + begin,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import foothill
 from foothill._activation import chips_named
-from foothill.cli import conformance, info, run, setup
+from foothill.cli import conformance, dry, info, run, setup
 from foothill.report import recording
 from foothill.report.model import Kind
 
@@ -81,7 +81,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _switch_on(options: argparse.Namespace) -> list[str]:
     """Checks the settings, and returns the distinct chips."""
     devices = options.devices
-    ranks = getattr(options, "nproc", None) or 0
+    world = min(getattr(options, "world", None) or 0, dry.DEVICES_OF_A_MACHINE)
+    ranks = getattr(options, "nproc", None) or world
     if devices is None and not os.environ.get("FOOTHILL_DEVICES") and ranks > _DEFAULT_DEVICES:
         devices = ranks
     chips = chips_named(options.chip or [])

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import os
 import shutil
 import signal
@@ -12,7 +13,7 @@ from typing import TypeVar
 
 import foothill
 from foothill import _chips
-from foothill.cli import process, tether
+from foothill.cli import dry, process, tether
 from foothill.report import files, gate
 from foothill.report.journal import Collector
 from foothill.report.model import Kind, Report, Run, parse_kinds
@@ -46,6 +47,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="also write the report to a .json or .html file (may repeat)",
     )
+    dry.add_options(parser)
 
 
 def _checked(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
@@ -87,6 +89,7 @@ def check(options: argparse.Namespace, chips: Sequence[str], program: Sequence[s
         raise ValueError("name a script or a command, or a module with -m")
     if options.nproc is not None and options.nproc < 1:
         raise ValueError(f"--nproc must be at least 1, but got {options.nproc}")
+    dry.check(options)
     if program[0] == "-" and (options.nproc or len(chips) > 1):
         raise ValueError("a program on standard input can run only once; put it in a file")
 
@@ -100,7 +103,8 @@ def run(options: argparse.Namespace, chips: Sequence[str], program: Sequence[str
             if index:
                 rewind_input()
             foothill.enable(chip)
-            runs.append(_run_once(supervisor, program, options.nproc))
+            once = functools.partial(_run_once, supervisor, program, options.nproc)
+            runs.append(dry.run_dry(options, once) if options.dry else once())
             _summarise(runs[-1])
             if supervisor.interrupted_by:
                 break
@@ -161,7 +165,7 @@ def _torchrun(program: Sequence[str], ranks: int) -> list[str]:
 
 
 def _summarise(run: Run) -> None:
-    if run.findings or run.memory:
+    if run.findings or run.memory or run.dry:
         from foothill.report import terminal
 
         _write(terminal.summary(run, colour=os.isatty(2)))

@@ -17,6 +17,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 from torch.distributed.distributed_c10d import BackendConfig
 
+from foothill import dry
 from foothill.distributed.interrupts import interruptibly
 from foothill.errors import ErrCode, dist_error
 
@@ -28,6 +29,8 @@ def meet(
     store: Any, rank: int, size: int, timeout: timedelta | None, note: str = ""
 ) -> tuple[Store, list[str]]:
     """Waits for all ranks. Returns a part of the store that is new, and each rank's note."""
+    if dry.is_alone():
+        return store, [note] * size
     if not timedelta(0) <= store.timeout <= LONGEST_TIMEOUT:
         store.set_timeout(LONGEST_TIMEOUT)
     seconds = (timeout or LONGEST_TIMEOUT).total_seconds()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import foothill
 from foothill._files import check_writable, write_whole
-from foothill.report import fit
+from foothill.report import dry, fit
 from foothill.report.model import NOWHERE, DeviceMemory, Finding, Report, Run, SourceLine
 
 FORMAT_VERSION = 1
@@ -66,6 +66,7 @@ def _run(run: Run) -> dict[str, object]:
         "seconds": round(run.seconds, 3),
         "findings": [_finding(finding) for finding in run.findings],
         "memory": [_memory(use, run) for use in run.memory],
+        **({"dry": dry.to_json(run.dry)} if run.dry else {}),
     }
 
 

@@ -28,7 +28,9 @@ def fits(breakdown: Breakdown, run: Run) -> bool | None:
     """None if the run cannot tell, because the host was full or the program did not finish."""
     if breakdown.last_failure:
         return None if breakdown.last_failure.host_bytes else False
-    return True if run.status == 0 else None
+    # Only the second step holds the optimizer's state beside the activations.
+    stopped_early = run.dry and run.dry.stopped_before and run.dry.steps < 2
+    return True if run.status == 0 and not stopped_early else None
 
 
 def verdict(use: DeviceMemory, breakdown: Breakdown, run: Run) -> str:
@@ -55,7 +57,8 @@ def _failure(use: DeviceMemory, failure: Failure, run: Run) -> str:
     if failure.host_bytes:
         return (
             f"The host is full, not the card: {request} did not fit in the host's "
-            f"{size(failure.host_bytes)}. This run cannot tell whether the job fits."
+            f"{size(failure.host_bytes)}. This run cannot tell whether the job fits, but one "
+            "with --dry can."
         )
     opening = "The job does not fit on" if run.status else "The program went on, but it had filled"
     return (

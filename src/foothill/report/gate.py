@@ -14,6 +14,8 @@ def complaints(report: Report, fail_on: Sequence[Kind], chips: Sequence[str] = (
     if found := report.kinds_among([*fail_on, *UNCHECKED]):
         reasons.append(f"failed on {', '.join(kind.value for kind in found)}")
     for run in report.runs:
+        if run.dry and run.dry.stopped_before and not run.dry.steps:
+            reasons.append(f"failed: the dry run on {run.chip} was stopped before its first step")
         if not run.used_device:
             why = "the program put no tensor on the npu"
             if _chips.visible_devices() == 0:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import linecache
 import os
 import shutil
@@ -67,6 +68,7 @@ class Collector:
         expected = self._ledger.journals if self._ledger else 0
         journals = list(_read_journals(self._directory))
         chips = sorted({journal.chip for journal in journals})
+        source = functools.partial(source_line, base=self._base)
         return Run(
             chip=chip if chip in chips or not chips else ", ".join(chips),
             lenient=lenient or any(journal.lenient for journal in journals),
@@ -77,9 +79,7 @@ class Collector:
                 *self._unfinished(),
                 *self._merge(journals),
             ],
-            memory=[
-                use for journal in journals for use in journal.memory(self._start, self._source)
-            ],
+            memory=[use for journal in journals for use in journal.memory(self._start, source)],
         )
 
     def finish(self) -> None:
@@ -124,7 +124,8 @@ class Collector:
             for entry, count in zip(journal.entries, journal.numbers, strict=False):
                 kind, operator, *lines, detail, fix, evidence, reference = entry
                 source, through, other = (
-                    self._source(lines[first], int(lines[first + 1])) for first in (0, 2, 4)
+                    source_line(lines[first], int(lines[first + 1]), self._base)
+                    for first in (0, 2, 4)
                 )
                 if other != NOWHERE:
                     detail += f" at {other}"
@@ -142,15 +143,16 @@ class Collector:
         )
         return sorted(merged, key=lambda it: (it.source, it.kind.order, it.operator, it.detail))
 
-    def _source(self, file: str, line: int) -> SourceLine:
-        if not file:
-            return NOWHERE
-        # A script can be a pipe, which must not be opened again.
-        code = linecache.getline(file, line).strip() if os.path.isfile(file) else ""
-        _, installed, name = file.rpartition("-packages/")
-        if not installed:
-            name = os.path.normpath(file).removeprefix(os.path.join(self._base, ""))
-        return SourceLine(name, line, code)
+
+def source_line(file: str, line: int, base: str) -> SourceLine:
+    if not file:
+        return NOWHERE
+    # A script can be a pipe, which must not be opened again.
+    code = linecache.getline(file, line).strip() if os.path.isfile(file) else ""
+    _, installed, name = file.rpartition("-packages/")
+    if not installed:
+        name = os.path.normpath(file).removeprefix(os.path.join(base, ""))
+    return SourceLine(name, line, code)
 
 
 @dataclasses.dataclass

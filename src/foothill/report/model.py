@@ -127,6 +127,19 @@ class DeviceMemory:
 
 
 @dataclasses.dataclass(frozen=True)
+class DryRun:
+    world: int | None  # These two are None without --world.
+    rank: int | None
+    steps: int
+    stopped_before: str  # What the program was about to do, such as "remove last.pt". May be empty.
+    stopped_at: SourceLine
+    placeholders: Sequence[Finding]
+    bounds: Sequence[Finding]
+    kept_files: Sequence[str]
+    removed_files: Sequence[str]
+
+
+@dataclasses.dataclass(frozen=True)
 class Run:
     """One run of the program, as one chip, with all of its processes."""
 
@@ -136,6 +149,7 @@ class Run:
     seconds: float
     findings: Sequence[Finding]
     memory: Sequence[DeviceMemory]
+    dry: DryRun | None = None
 
     @property
     def used_device(self) -> bool:

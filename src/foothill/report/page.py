@@ -9,7 +9,7 @@ from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
 import foothill
-from foothill.report import fit_page
+from foothill.report import dry, fit_page
 from foothill.report.markup import tag
 from foothill.report.model import NOWHERE, Finding, Kind, Report, Run, by_line, plural, size
 
@@ -68,11 +68,19 @@ def _run(run: Run, index: int) -> Element:
         "section",
         tag("h2", run.chip, tag("small", " \N{MIDDLE DOT} ".join(facts))),
         tag("div.tiles", *_tiles(run)),
+        *_dry_run(run),
         *_faults(run),
         *_syncs(run),
         *fit_page.section(run),
         id=f"run-{index}",
     )
+
+
+def _dry_run(run: Run) -> Iterator[Element]:
+    for sentence, lines in dry.describe(run.dry) if run.dry else ():
+        yield tag("p", sentence)
+        if lines:
+            yield tag("ul", *(tag("li", tag("code", line)) for line in lines))
 
 
 def _tiles(run: Run) -> Iterator[Element]:

@@ -7,7 +7,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from foothill.report import fit
+from foothill.report import dry, fit
 from foothill.report.model import NOWHERE, Finding, Kind, Report, Run, SourceLine, by_line, plural
 
 _MAX_LINES = 40
@@ -75,6 +75,9 @@ def _describe(run: Run) -> Iterator[Text]:
         yield Text()
 
     yield from _describe_syncs(run)
+    for sentence, lines in dry.describe(run.dry) if run.dry else ():
+        yield _plain(sentence)
+        yield from (_plain(f"  {line}", "dim") for line in lines)
     for use in run.fullest_devices():
         style = "bold red" if use.largest_failed else ""
         yield Text(f"Peak memory on {use.name}: {use.describe()}", style)

@@ -13,6 +13,7 @@
 #include <optional>
 
 #include "delegate/delegate.h"
+#include "dispatch/dry/kernels.h"
 #include "dispatch/launch.h"
 #include "dispatch/registration.h"
 #include "ops/framework/buffers.h"
@@ -63,8 +64,9 @@ std::optional<float> number_in(const Tensor& other, at::ScalarType dtype, Operat
 bool suits_kernel(const Tensor& self, const Tensor& other, Operation operation, bool in_place) {
   const runtime::KernelScope* scope = runtime::KernelScope::current();
   const bool runs_now = !runtime::streams::any_diverted() || runtime::KernelScope::runs_steps();
-  return runs_now && self.defined() && other.defined() && is_kernel_float(self.scalar_type()) &&
-         is_flat(self) && (scope == nullptr || !scope->traits.widens_steps) &&
+  return runs_now && !dispatch::dry::intercepts() && self.defined() && other.defined() &&
+         is_kernel_float(self.scalar_type()) && is_flat(self) &&
+         (scope == nullptr || !scope->traits.widens_steps) &&
          (matches(other, self, in_place) || number_in(other, self.scalar_type(), operation));
 }
 

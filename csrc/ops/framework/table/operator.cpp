@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "delegate/values.h"
+#include "dispatch/dry/kernels.h"
 #include "dispatch/inner_steps.h"
 #include "dispatch/launch.h"
 #include "ops/framework/out.h"
@@ -140,7 +141,9 @@ void Operator::launch(Stack& stack) const {
 }
 
 void Operator::rehearse(Stack& stack) const {
-  if (runtime::KernelScope::active()) check(stack);
+  // A dry run has checked the real tensors, which have formats.
+  if (runtime::KernelScope::active() && (!dispatch::dry::is_dry() || dispatch::dry::intercepts()))
+    check(stack);
   dispatch::rehearse(info_, stack, [&] { return compute(stack, /*above_autograd=*/false); });
 }
 
