@@ -11,10 +11,18 @@
 #include "ops/npu/reduction/operators.h"
 
 namespace foothill::ops::reduction {
+namespace {
+
+// Programs match on "dim input tensor".
+void check_has_channels(const Call& call, const Tensor& input) {
+  call.check(input.dim() >= 2, kOpsParam, "input must be [batch, channels, ...], but got a ",
+             input.dim(), "-dim input tensor of shape ", input.sym_sizes());
+}
+
+}  // namespace
 
 TwoTensors batch_norm_reduce(const Call& call, const args::BatchNormReduce& a) {
-  call.check(a.input.dim() >= 2, kOpsParam, "input must be [batch, channels, ...], but got ",
-             a.input.sym_sizes());
+  check_has_channels(call, a.input);
   const Tensor rows = a.input.to(at::kFloat).transpose(0, 1).flatten(1);
   return {rows.sum(1), rows.square().sum(1)};
 }
@@ -47,8 +55,7 @@ Tensor renorm_backward(const Call& call, const args::RenormBackward& a) {
 
 TwoTensors batch_norm_gather_stats_update(const Call& call,
                                           const args::BatchNormGatherStatsUpdate& a) {
-  call.check(a.input.dim() >= 2, kOpsParam, "input must be [batch, channels, ...], but got ",
-             a.input.sym_sizes());
+  check_has_channels(call, a.input);
   const c10::SymInt channels = a.input.sym_size(1);
   call.check_shape(a.sums, {a.counts.sym_numel(), channels});
   call.check_like(a.square_sums, a.sums);
