@@ -76,3 +76,10 @@ def test_options_can_be_read_back():
     for allowed, text in ((False, b"disable"), (True, b"enable")):
         torch.npu.config.allow_internal_format = allowed
         assert torch_npu._C._npu_getOption("ALLOW_INTERNAL_FORMAT") == text
+
+
+def test_the_private_bindings_serve_or_are_gaps():
+    assert torch_npu._C._npu_getDeviceCount() == torch.npu.device_count()
+    assert torch_npu._C._npu_getDevice() == torch.empty(1, device="npu").device.index
+    with pytest.raises(NotImplementedError, match="_npu_restart_device"):
+        torch_npu._C._npu_restart_device(0)

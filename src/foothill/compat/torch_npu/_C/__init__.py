@@ -1,4 +1,21 @@
 from foothill._C import TaskGroup as _NPUTaskGroupHandle
 from foothill._C import weak_alias as _weak_ref_tensor
+from foothill.npu.devices import can_device_access_peer as _npu_canDeviceAccessPeer
+from foothill.npu.devices import current_device as _npu_getDevice
+from foothill.npu.devices import device_count as _npu_getDeviceCount
+from foothill.npu.devices import get_device_properties as _npu_getDeviceProperties
+from foothill.npu.devices import get_soc_version as _npu_get_soc_version
+from foothill.npu.devices import init as _npu_init
+from foothill.npu.devices import ipc_collect as _npu_ipc_collect
+from foothill.npu.devices import is_bf16_supported as _npu_is_bf16_supported
+from foothill.npu.devices import set_device as _npu_setDevice
+from foothill.npu.devices import synchronize as _npu_synchronize
+from foothill.npu.memory import empty_cache as _npu_emptyCache
+from foothill.npu.memory import reset_accumulated_memory_stats as _npu_resetAccumulatedMemoryStats
+from foothill.npu.memory import reset_peak_memory_stats as _npu_resetPeakMemoryStats
+from foothill.npu.memory import set_per_process_memory_fraction as _npu_setMemoryFraction
 from foothill.npu.npu_config import _get_option as _npu_getOption
+from foothill.npu.npu_config import is_jit_compile_false as _npu_is_jit_compile_false
+from foothill.npu.npu_config import set_option as _npu_setOption
+from foothill.npu.streams import is_current_stream_capturing as _npu_isCurrentStreamCapturing
 from torch_npu._C import _cd, _distributed_c10d
