@@ -150,8 +150,13 @@ def test_slices_and_sorting():
     wanted = torch.cat([y[:2], x[1::2], y[5:]]).sort(descending=True).values + y[5]
     same(mapped(slices, x, y), wanted)
 
+    def overhanging(x, y):
+        return extension.extract_slice(x, (4,), (6,), (1,))
+
+    same(mapped(overhanging, x), torch.cat([x[4:], torch.zeros(4)]))
+
     def past_the_end(x, y):
-        return extension.extract_slice(x, (4,), (3,), (1,))
+        return extension.insert_slice(x, y, (4,), (6,), (1,))
 
     with pytest.raises(IndexError, match=r"inside a block of shape \[6\], but has offsets \[4\]"):
         mapped(past_the_end, x)

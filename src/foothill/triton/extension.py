@@ -22,18 +22,19 @@ __all__ = [
 parallel = tl.range  # Its turns may be shared among cores.
 
 
-def _window(op: str, block: tl.tensor, offsets: Any, sizes: Any, strides: Any) -> tuple[slice, ...]:
+def _window(
+    op: str, block: tl.tensor, offsets: Any, sizes: Any, strides: Any, *, may_overhang: bool = False
+) -> tuple[slice, ...]:
     shape = array_of(block).shape[1:]
     offsets, sizes, strides = ([*map(integer, plain(each))] for each in (offsets, sizes, strides))
+    window = [slice(None)]
     if len(shape) == len(offsets) == len(sizes) == len(strides):
-        window = tuple(
-            slice(offset, offset + (size - 1) * stride + 1, stride)
-            for offset, size, stride in zip(offsets, sizes, strides, strict=True)
-        )
-        if all(
-            0 <= w.start < w.stop <= n and w.step > 0 for w, n in zip(window, shape, strict=True)
-        ):
-            return slice(None), *window
+        for count, first, size, stride in zip(shape, offsets, sizes, strides, strict=True):
+            last = first + (size - 1) * stride
+            if 0 <= first < count and size > 0 and stride > 0 and (may_overhang or last < count):
+                window.append(slice(first, last + 1, stride))
+        if len(window) > len(shape):
+            return tuple(window)
     raise IndexError(
         f"{op}: the slice must lie inside a block of shape {list(shape)}, but has offsets "
         f"{offsets}, sizes {sizes} and strides {strides}"
@@ -44,8 +45,12 @@ def _window(op: str, block: tl.tensor, offsets: Any, sizes: Any, strides: Any) -
 def extract_slice(
     ful: tl.tensor, offsets: Any, sizes: Any, strides: Any, _semantic: Any = None
 ) -> tl.tensor:
-    window = _window("extract_slice", ful, offsets, sizes, strides)
-    return tensor_of(array_of(ful)[window], ful.dtype)
+    """Kernels take a last slice that runs past the block, and mask its tail. Here that is zeros."""
+    shape = tl.block_type(ful.dtype, [*map(integer, plain(sizes))]).shape
+    part = array_of(ful)[_window("extract_slice", ful, offsets, sizes, strides, may_overhang=True)]
+    result = np.zeros((len(part), *map(integer, shape)), part.dtype)
+    result[tuple(map(slice, part.shape))] = part
+    return tensor_of(result, ful.dtype)
 
 
 @builtin
