@@ -22,6 +22,7 @@ def aten(operators, *args, **kwargs):
 
 
 # Products.
+aten("_nnpack_spatial_convolution", f(1, 2, 4, 4), f(3, 2, 3, 3), f(3), [1, 1], like_cpu=False)
 aten("mm", f(5, 7), f(7, 3))
 aten("mm", h(19, 7), h(7, 33))
 aten("mm.out", f(5, 7), f(7, 3), out=f(5, 3))

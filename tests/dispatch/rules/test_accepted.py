@@ -203,3 +203,10 @@ def test_bool_and_integers_keep_their_dtype(name):
 def test_an_integer_too_large_for_float64_is_not_rounded():
     with pytest.raises(NotImplementedError, match="Long"):
         unpooled(torch.full((3, 4), 2**53 + 1, device="npu"))
+
+
+def test_nnpack_convolution_takes_npu_tensors():
+    x, weight, bias = torch.randn(2, 3, 6, 6), torch.randn(4, 3, 3, 3), torch.randn(4)
+    y = torch._nnpack_spatial_convolution(x.npu(), weight.npu(), bias.npu(), (1, 1))
+    exact = F.conv2d(x.double(), weight.double(), bias.double(), padding=1)
+    torch.testing.assert_close(y.cpu().double(), exact, rtol=0, atol=1e-4)
