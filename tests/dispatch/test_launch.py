@@ -181,11 +181,13 @@ def test_a_storage_that_is_too_small_is_an_error(keep):
     def run_all():
         for call in LOCAL:
             use_chip(call.chip, lenient=call.lenient)
-            if call.operator.endswith("_get_workspace") or call.operator in (
+            if "_get_workspace" in call.operator or call.operator in (
                 "aten::contiguous",
                 "npu::npu_format_cast.Tensor",
                 "npu::get_npu_format",
                 "npu::get_storage_size",
+                "npu::npu_prefetch",
+                "npu::_amp_foreach_non_finite_check",
             ):
                 continue  # As sampled, these read no memory.
             for index in range(len(tensors_of((call.args, call.kwargs)))):
