@@ -187,9 +187,10 @@ def test_a_storage_that_is_too_small_is_an_error(keep):
                 "npu::get_npu_format",
                 "npu::get_storage_size",
                 "npu::npu_prefetch",
+                "npu::npu_stride_copy",
                 "npu::_amp_foreach_non_finite_check",
             ):
-                continue  # As sampled, these read no memory.
+                continue  # As sampled, these read no memory, or not all.
             for index in range(len(tensors_of((call.args, call.kwargs)))):
                 args, kwargs = on_npu((call.args, call.kwargs))
                 storage = tensors_of((args, kwargs))[index].untyped_storage()

@@ -42,7 +42,8 @@ def test_it_tries_each_rule_and_each_sample(card):
         assert f"{rule.name}, kept" in titles
         if rule.finding == "refusal" and "310P" in rule.met_on and not rule.hangs:
             assert "error" in titles[f"{rule.name}, broken"], rule.name
-    assert all(f"{e.name[5:]}, sample 1" in titles for e in TABLE if e.is_public and e.sample)
+    sampled = [e.name.removeprefix("npu::") for e in TABLE if e.is_public and e.sample]
+    assert all(f"{name}, sample 1" in titles for name in sampled)
     faults = "NameError", "SyntaxError", "a crash or a hang"
     assert [name for name, outcome in titles.items() if outcome.get("error") in faults] == []
 
