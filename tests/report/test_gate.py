@@ -74,8 +74,8 @@ def test_every_gap_goes_through_the_two_helpers():
 
 
 def test_looking_at_what_is_missing_is_no_gap(so_far):
-    assert callable(torch_npu.npu_nms_v4.default)
-    assert not hasattr(torch_npu.npu_nms_v4, "_schema")
+    assert callable(torch_npu.npu_sub_sample.default)
+    assert not hasattr(torch_npu.npu_sub_sample, "_schema")
     assert so_far().findings == []
 
 

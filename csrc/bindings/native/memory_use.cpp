@@ -73,7 +73,8 @@ Use find_use() {
   if (thread == nullptr) return use;
   visit_python_stack(*thread, [&](PyCodeObject* code, int /*offset*/) {
     for (const Purpose& each : purposes) {
-      if (code->co_name == each.interned && text_ends_with(code->co_filename, each.end_of_file_name)) {
+      if (code->co_name == each.interned &&
+          text_ends_with(code->co_filename, each.end_of_file_name)) {
         use = each.use;
         return true;
       }

@@ -40,8 +40,9 @@ struct Setting {
   size_t whole(size_t least, size_t most = SIZE_MAX) const {
     size_t number = 0;
     const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
-    check(error == std::errc() && *end == 0 && number >= least && number <= most,
-          c10::str("a whole number from ", least, most < SIZE_MAX ? c10::str(" to ", most) : " up"));
+    check(
+        error == std::errc() && *end == 0 && number >= least && number <= most,
+        c10::str("a whole number from ", least, most < SIZE_MAX ? c10::str(" to ", most) : " up"));
     return number;
   }
 
@@ -100,7 +101,8 @@ void read_divisions(const Setting& setting, CacheConfig& config) {
       std::fill(divisions.begin() + next, divisions.end(), count);
       continue;
     }
-    const size_t size = Setting{setting.source, "each size of " + setting.key, entry.key}.power_of_two();
+    const size_t size =
+        Setting{setting.source, "each size of " + setting.key, entry.key}.power_of_two();
     const size_t index = std::clamp<size_t>(std::bit_width(size), 1, divisions.size()) - 1;
     if (next == 0) std::fill_n(divisions.begin(), index, count);
     divisions.at(index) = count;

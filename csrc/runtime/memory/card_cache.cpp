@@ -12,8 +12,9 @@ namespace {
 
 using CardBlock = CardCache::Block;
 
-constexpr chips::Capability kUnpaddedBlocks{
-    "blocks without 32 spare bytes", chips::k950, {chips::Evidence::kSource, "NPUCachingAllocator.cpp"}};
+constexpr chips::Capability kUnpaddedBlocks{"blocks without 32 spare bytes",
+                                            chips::k950,
+                                            {chips::Evidence::kSource, "NPUCachingAllocator.cpp"}};
 
 constexpr size_t kSmallestBlock = 512;
 constexpr size_t kLargestSmallBlock = kMebibyte;
@@ -55,7 +56,8 @@ bool is_idle_segment(const CardBlock* block) {
 
 // What it could grow to.
 size_t reach(const CardBlock* block) {
-  return block->size + (has_state(block->next, CardBlock::State::kUnmapped) ? block->next->size : 0);
+  return block->size +
+         (has_state(block->next, CardBlock::State::kUnmapped) ? block->next->size : 0);
 }
 
 // The first run of unused blocks that touches a gap and is long enough.
@@ -167,7 +169,8 @@ void CardCache::count_reserved(const Block& block, bool gained) {
   const auto update = gained ? add : subtract;
   update(stats.reserved_bytes, block.arena->small, block.size);
   ++(gained ? stats.num_device_alloc : stats.num_device_free);
-  if (block.page != 0) return on_segment(gained ? Action::kSegmentMap : Action::kSegmentUnmap, block);
+  if (block.page != 0)
+    return on_segment(gained ? Action::kSegmentMap : Action::kSegmentUnmap, block);
   update(stats.segment, block.arena->small, 1);
   on_segment(gained ? Action::kSegmentAlloc : Action::kSegmentFree, block);
 }
@@ -193,7 +196,8 @@ CardBlock* CardCache::best_fit(Arena& arena, const Request& request) {
 CardBlock* CardCache::grow_under_pressure(Arena& arena, const Request& request) {
   const CacheConfig& config = request.config;
   if (fraction < 1 && config.collection_threshold > 0) {
-    collect_garbage(static_cast<size_t>(config.collection_threshold * static_cast<double>(limit())));
+    collect_garbage(
+        static_cast<size_t>(config.collection_threshold * static_cast<double>(limit())));
   }
   const size_t wanted = reserved() + segment_size(config, request.size);
   if (config.fails_early && (fraction == 1 || wanted <= limit()) &&
@@ -223,7 +227,8 @@ CardBlock* CardCache::grow_expandable(Arena& arena, const Request& request) {
   if (request.size > capacity()) return nullptr;
   Block* block = first_room(arena, request.size);
   if (block == nullptr) {
-    const size_t large_page = request.config.gibibyte_pages ? kGibibyte : request.config.expandable_page;
+    const size_t large_page =
+        request.config.gibibyte_pages ? kGibibyte : request.config.expandable_page;
     const size_t page = arena.small ? kSegmentUnit : large_page;
     // An eighth more addresses than memory leaves room for gaps.
     block = new_segment(arena, next_multiple(capacity() + capacity() / 8, page), page);

@@ -1,6 +1,6 @@
-// The books of one card's caching allocator: which segments it would reserve, and where in them each
-// tensor would lie. Its addresses are only numbers. The bytes are in a BlockPool.
-// Source: Ascend/pytorch, NPUCachingAllocator.cpp.
+// The books of one card's caching allocator: which segments it would reserve, and where in them
+// each tensor would lie. Its addresses are only numbers. The bytes are in a BlockPool. Source:
+// Ascend/pytorch, NPUCachingAllocator.cpp.
 #pragma once
 
 #include <c10/core/CachingDeviceAllocator.h>

@@ -15,8 +15,8 @@ std::atomic<Use (*)()> use_finder = nullptr;
 Holder current_holder() {
   const auto find = use_finder.load(std::memory_order_acquire);
   if (find == nullptr) return {};
-  // Autograd numbers a call's node just before the call runs. That shows a loss to be an activation,
-  // though no module computes it.
+  // Autograd numbers a call's node just before the call runs. That shows a loss to be an
+  // activation, though no module computes it.
   constinit thread_local uint64_t last_node = 0;
   const uint64_t node = at::sequence_number::peek();
   const bool recorded = std::exchange(last_node, node) != node && c10::GradMode::is_enabled();
@@ -30,7 +30,8 @@ MemoryUse::MemoryUse(MemoryRecord& record, Clock::time_point start,
   record.is_dry = memory::is_dry() ? 1 : 0;
 }
 
-void MemoryUse::add(const MemoryState& state, const void* data, size_t bytes, const Holder& holder) {
+void MemoryUse::add(const MemoryState& state, const void* data, size_t bytes,
+                    const Holder& holder) {
   const Held held{static_cast<int64_t>(bytes), ++tick_, line_of_(holder.site), holder.use};
   blocks_[data] = held;
   share_of(held).now += held.bytes;
@@ -59,7 +60,8 @@ void MemoryUse::update(const MemoryState& state) {
   advance(state, Use::kOther, 0);
 }
 
-void MemoryUse::fail(const MemoryState& state, size_t requested, size_t host_bytes, const Site& site) {
+void MemoryUse::fail(const MemoryState& state, size_t requested, size_t host_bytes,
+                     const Site& site) {
   const auto number = [](size_t value) {
     return static_cast<int64_t>(std::min<size_t>(value, INT64_MAX));
   };
@@ -73,7 +75,8 @@ void MemoryUse::relabel(const void* data, Use use) {
   const auto found = blocks_.find(data);
   if (found == blocks_.end() || found->second.use == use) return;
   Held& held = found->second;
-  record.timeline.relabel(held.tick, held.bytes, static_cast<size_t>(held.use), static_cast<size_t>(use));
+  record.timeline.relabel(held.tick, held.bytes, static_cast<size_t>(held.use),
+                          static_cast<size_t>(use));
   const auto change = [&](int64_t bytes) {
     MemoryRecord::Share& share = share_of(held);
     share.now += bytes;

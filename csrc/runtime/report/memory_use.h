@@ -72,7 +72,8 @@ class MemoryUse {
   using Clock = std::chrono::steady_clock;
 
   // `line_of` numbers the sites.
-  MemoryUse(MemoryRecord& record, Clock::time_point start, std::function<size_t(const Site&)> line_of);
+  MemoryUse(MemoryRecord& record, Clock::time_point start,
+            std::function<size_t(const Site&)> line_of);
 
   void add(const MemoryState& state, const void* data, size_t bytes, const Holder& holder);
   void remove(const MemoryState& state, const void* data);

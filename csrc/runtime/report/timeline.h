@@ -1,5 +1,5 @@
-// One device's memory over time, in a fixed space: when the run outgrows the slots, neighbours merge
-// and each slot covers twice as long.
+// One device's memory over time, in a fixed space: when the run outgrows the slots, neighbours
+// merge and each slot covers twice as long.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,6 @@
 """Dropout and stochastic depth. Most of these layers draw their masks a step ahead."""
 
+import abc
 import collections
 import functools
 from collections.abc import Callable, Hashable
@@ -68,15 +69,15 @@ def _mask_maker(shape: Any, dtype: torch.dtype, device: Any, p: float) -> Callab
     )
 
 
-class _DropoutAhead(nn.Dropout):
+class _DropoutAhead(nn.Dropout, abc.ABC):
     """Given the list [shape, dtype, device] in place of a tensor, it returns the bit mask."""
 
     def __init__(self, p: float, module_name: str | None = None) -> None:
         super().__init__(p)
         self.module_name = module_name
 
-    def _next_mask(self, shape: torch.Size, dtype: torch.dtype, device: Any) -> Tensor | None:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def _next_mask(self, shape: torch.Size, dtype: torch.dtype, device: Any) -> Tensor | None: ...
 
     def forward(self, x: Any) -> Any:
         name = type(self).__name__

@@ -60,7 +60,7 @@ def _attend(
     **options: Any,
 ) -> Tensor:
     if attn_mask is not None:
-        raise NotImplementedError("context_parallel takes no attn_mask: use is_causal")
+        not_implemented("attn_mask in context_parallel: use is_causal")
     if isinstance(query, DTensor):
         not_implemented("DTensors in the attention of context_parallel")
     key, value = (_gathered(each, mesh, 2) for each in (key, value))

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.optim.optimizer import required
 
 from foothill import _C
-from foothill.errors import ErrCode, pta_error
+from foothill.errors import ErrCode, not_implemented, pta_error
 from foothill.formats.format import get_npu_format
 from foothill.optim.combining import is_combined_tensor_valid, npu_combine_tensors
 
@@ -208,9 +208,7 @@ class NpuFusedOptimizerBase(torch.optim.Optimizer):
                 self._update(each, gradient_of(each), self.state[each], group)
 
     def _update(self, p: Tensor, g: Tensor, state: State, group: Group) -> None:
-        raise NotImplementedError(
-            f"{type(self).__name__} has no update rule" + pta_error(ErrCode.NOT_SUPPORT)
-        )
+        not_implemented(f"an update rule for {type(self).__name__}: use one of its subclasses")
 
 
 def count_step(state: State) -> int:

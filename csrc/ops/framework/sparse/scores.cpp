@@ -31,8 +31,8 @@ Tensor to_probabilities(const Tensor& scores, const Softmax& softmax) {
   return normalise(scores, softmax.sum);
 }
 
-Tensor to_score_gradient(const Tensor& gradient, const Tensor& probabilities,
-                                const Tensor& output, const Tensor& grad_output) {
+Tensor to_score_gradient(const Tensor& gradient, const Tensor& probabilities, const Tensor& output,
+                         const Tensor& grad_output) {
   gradient.sub_(grad_output.mul(output).sum(-1, true)).mul_(probabilities);
   return gradient;
 }

@@ -33,8 +33,8 @@ Tensor normalise(const Tensor& values, const Tensor& sum);
 Tensor to_probabilities(const Tensor& scores, const Softmax& softmax);
 
 // Turns the gradient of the probabilities into that of the scores, in place.
-Tensor to_score_gradient(const Tensor& gradient, const Tensor& probabilities,
-                                const Tensor& output, const Tensor& grad_output);
+Tensor to_score_gradient(const Tensor& gradient, const Tensor& probabilities, const Tensor& output,
+                         const Tensor& grad_output);
 
 // The `count` highest scores of each row, or all that there are, and their places. Of equal ones
 // the earlier comes first.

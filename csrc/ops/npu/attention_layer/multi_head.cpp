@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "ops/framework/bit_masks.h"
+#include "ops/framework/dropout_masks.h"
 #include "ops/npu/attention_layer/operators.h"
 #include "ops/npu/attention_layer/steps.h"
-#include "ops/framework/dropout_masks.h"
 
 namespace foothill::ops::attention_layer {
 namespace {
@@ -21,10 +21,10 @@ struct Layer {
     }
     check_probability(call, "dropout_prob", a.dropout_prob);
     width = a.attn_head_num * a.attn_dim_per_head;
-    call.check(a.query.dim() == 2 && a.query.sym_size(0) % a.tgt_len == 0 &&
-                   a.query.sym_size(1) == width,
-               kOpsParam, "query must be [batch * ", a.tgt_len, ", ", width, "], but got ",
-               a.query.sym_sizes());
+    call.check(
+        a.query.dim() == 2 && a.query.sym_size(0) % a.tgt_len == 0 && a.query.sym_size(1) == width,
+        kOpsParam, "query must be [batch * ", a.tgt_len, ", ", width, "], but got ",
+        a.query.sym_sizes());
     const c10::SymInt batch = a.query.sym_size(0) / a.tgt_len;
     const at::ScalarType dtype = a.query.scalar_type();
     call.check_like(a.key, {batch * a.src_len, width}, dtype);
@@ -76,7 +76,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> multi
   const Tensor q = split_heads(project(a.query, a.query_weight.t(), a.query_bias).mul_(layer.scale),
                                a.tgt_len, heads);
   const Tensor k = split_heads(project(a.key, a.key_weight.t(), a.key_bias), a.src_len, heads);
-  const Tensor v = split_heads(project(a.value, a.value_weight.t(), a.value_bias), a.src_len, heads);
+  const Tensor v =
+      split_heads(project(a.value, a.value_weight.t(), a.value_bias), a.src_len, heads);
   const Tensor softmax = q.matmul(k.mT()).add_(a.attn_mask).softmax(-1, layer.softmax_dtype);
   const double keep = 1 - a.dropout_prob;
   const Tensor flags = a.dropout_mask.defined() && keep < 1
@@ -121,17 +122,10 @@ multi_head_attention_backward(const Call& call, const args::MultiHead& a) {
   const Tensor dk = merge_heads(dscores.mT().matmul(a.query_res));
   const Tensor dv = merge_heads(a.attn_res.mT().matmul(dcontext));
   const auto of_bias = [](const Tensor& rows) { return rows.sum(0, /*keepdim=*/true); };
-  return {dq.t().mm(a.query),
-          dk.t().mm(a.key),
-          dv.t().mm(a.value),
-          a.y_grad.t().mm(a.context),
-          dq.mm(a.query_weight),
-          dk.mm(a.key_weight),
-          dv.mm(a.value_weight),
-          of_bias(dq),
-          of_bias(dk),
-          of_bias(dv),
-          of_bias(a.y_grad)};
+  return {
+      dq.t().mm(a.query),    dk.t().mm(a.key),    dv.t().mm(a.value),    a.y_grad.t().mm(a.context),
+      dq.mm(a.query_weight), dk.mm(a.key_weight), dv.mm(a.value_weight), of_bias(dq),
+      of_bias(dk),           of_bias(dv),         of_bias(a.y_grad)};
 }
 
 }  // namespace foothill::ops::attention_layer

@@ -4,10 +4,10 @@
 #include <array>
 
 #include "ops/framework/boxed.h"
+#include "ops/framework/dropout_masks.h"
 #include "ops/framework/tensors.h"
 #include "ops/npu/attention_layer/operators.h"
 #include "ops/npu/attention_layer/steps.h"
-#include "ops/framework/dropout_masks.h"
 #include "runtime/memory/layout.h"
 #include "runtime/plain_tensor.h"
 
@@ -77,9 +77,7 @@ ThreeTensors fused_attention_score_backward(const Call& call, const args::Score&
     return {call.empty_like(q), call.empty_like(q), call.empty_like(q)};
   }
   const Tensor flags = read_byte_mask(a.mask, a.softmax_output);
-  const auto dropped = [&](const Tensor& x) {
-    return apply_dropout(call, x, flags, a.keep_prob);
-  };
+  const auto dropped = [&](const Tensor& x) { return apply_dropout(call, x, flags, a.keep_prob); };
   const Tensor dcontext = split_heads(a.grad_output, q.size(2), q.size(1));
   const Tensor dscores =
       through_softmax(dropped(dcontext.matmul(a.value_layer.mT())), a.softmax_output)

@@ -22,7 +22,8 @@ inline void check_scale_mode(const Call& call, std::string_view name, std::optio
   call.check(mode.has_value(), kOpsParam, name, " must be given");
   const Argument& scale = operand.scale;
   if (mode == kUnscaled || mode == kMeasuredPerToken) {
-    return call.check(!scale.defined(), kOpsParam, name, " ", mode.value_or(0), " takes no ", scale.name);
+    return call.check(!scale.defined(), kOpsParam, name, " ", mode.value_or(0), " takes no ",
+                      scale.name);
   }
   call.check_given(scale);
   const bool blocks = mode == kPerGroup || mode == kPerBlock;

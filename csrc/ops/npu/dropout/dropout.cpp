@@ -7,8 +7,8 @@
 #include "kernels/attention/dropout.h"
 #include "ops/framework/bit_masks.h"
 #include "ops/framework/boxed.h"
-#include "ops/framework/tensors.h"
 #include "ops/framework/dropout_masks.h"
+#include "ops/framework/tensors.h"
 #include "ops/npu/dropout/operators.h"
 #include "runtime/device/device.h"
 

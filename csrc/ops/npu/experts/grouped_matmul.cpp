@@ -126,17 +126,14 @@ Tensors grouped_matmul(const Call& call, const args::GroupedMatmul& a) {
   call.check(a.group_type.has_value(), kOpsValue,
              "Requires manual passing group_type, current is None.");
   const int64_t type = a.group_type.value_or(kByRows);
-  call.check(type == kPairs || type == kByRows || type == kByDepth,
-             kOpsValue, "The group type must be -1, 0 or 2, but now is [", type, "]");
+  call.check(type == kPairs || type == kByRows || type == kByDepth, kOpsValue,
+             "The group type must be -1, 0 or 2, but now is [", type, "]");
   const Encoding output = a.output_dtype ? encoding_named(call, "output_dtype", *a.output_dtype)
                                          : encoding_of(a.x[0].scalar_type());
   call.check(!a.output_dtype || !output.is(Code::kInt4), kOpsType, "output_dtype cannot be int4");
-  Grouping::Arguments division{a.x,
-                               a.weight,
-                               a.split_item.value_or(0),
-type,
-                               a.group_list_type.value_or(kTotals),
-                               std::nullopt};
+  Grouping::Arguments division{
+      a.x,         a.weight, a.split_item.value_or(0), type, a.group_list_type.value_or(kTotals),
+      std::nullopt};
   std::optional<Indices> list;
   if (const Tensor& numbers = a.group_list; numbers.defined()) {
     const bool indexed = division.list_type == kIndexedSizes;

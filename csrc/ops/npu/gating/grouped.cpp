@@ -2,11 +2,11 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/softmax.h>
 
+#include "ops/framework/experts/token_rows.h"
 #include "ops/framework/indices.h"
 #include "ops/framework/tensors.h"
 #include "ops/npu/gating/operators.h"
 #include "ops/npu/gating/selection.h"
-#include "ops/framework/experts/token_rows.h"
 #include "runtime/machine.h"
 
 namespace foothill::ops::gating {

@@ -1,7 +1,7 @@
 // npu_moe_update_expert: spreads the load over an expert's replicas, and prunes faint choices.
+#include "ops/framework/experts/token_rows.h"
 #include "ops/framework/indices.h"
 #include "ops/npu/gating/operators.h"
-#include "ops/framework/experts/token_rows.h"
 
 namespace foothill::ops::gating {
 namespace {

@@ -47,8 +47,9 @@ Tensor masked_softmax_with_rel_pos_bias(const Call& call,
   if (a.atten_mask.defined()) {
     // Aligned from the right, a mask for each window would be taken for one for each head.
     if (a.atten_mask.dim() == 3 && a.x.dim() > 3) {
-      runtime::not_implemented("an atten_mask of npu_masked_softmax_with_rel_pos_bias that has no "
-                               "dimension for the heads");
+      runtime::not_implemented(
+          "an atten_mask of npu_masked_softmax_with_rel_pos_bias that has no "
+          "dimension for the heads");
     }
     call.check_broadcasts(a.atten_mask, a.x.sym_sizes());
   }

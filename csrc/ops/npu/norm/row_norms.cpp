@@ -100,8 +100,9 @@ at::ScalarType check_add_layer_norm(const Call& call, const Tensor& x1, const Ar
 ThreeTensors layer_norm_gradients(const Tensor& dy, const Tensor& x, const Tensor& gamma,
                                   const Tensor& mean, const Tensor& rstd) {
   const auto dense = [](const Tensor& tensor) { return tensor.to(at::kFloat).contiguous(); };
-  return at::native_layer_norm_backward(dense(dy), dense(x), gamma.sizes(), dense(mean), dense(rstd),
-                                        dense(gamma), dense(gamma), {true, true, true});
+  return at::native_layer_norm_backward(dense(dy), dense(x), gamma.sizes(), dense(mean),
+                                        dense(rstd), dense(gamma), dense(gamma),
+                                        {true, true, true});
 }
 
 }  // namespace

@@ -3,9 +3,9 @@
 
 #include <vector>
 
+#include "ops/framework/experts/token_rows.h"
 #include "ops/framework/scales.h"
 #include "ops/npu/routing/operators.h"
-#include "ops/framework/experts/token_rows.h"
 
 namespace foothill::ops::routing {
 

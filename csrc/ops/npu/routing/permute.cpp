@@ -4,9 +4,9 @@
 #include "chips/rules/routing.h"
 #include "kernels/elementwise/convert.h"
 #include "ops/framework/boxed.h"
+#include "ops/framework/experts/token_rows.h"
 #include "ops/framework/scales.h"
 #include "ops/npu/routing/operators.h"
-#include "ops/framework/experts/token_rows.h"
 
 namespace foothill::ops::routing {
 namespace {

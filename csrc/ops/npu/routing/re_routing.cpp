@@ -2,8 +2,8 @@
 #include <numeric>
 
 #include "ops/framework/encoding.h"
-#include "ops/npu/routing/operators.h"
 #include "ops/framework/experts/token_rows.h"
+#include "ops/npu/routing/operators.h"
 
 namespace foothill::ops::routing {
 
