@@ -33,6 +33,7 @@ def collect() -> dict[str, Callable[..., Any]]:
     return operators
 
 
+@functools.cache
 def collect_atb() -> dict[str, object]:
     package = sys.modules["torch_npu.atb"] = ModuleType("torch_npu.atb")
     names: dict[str, object] = {"atb": package}
