@@ -5,6 +5,7 @@
 #include <random>
 
 #include "harness.h"
+#include "kernels/attention/decode.h"
 #include "kernels/attention/softmax.h"
 
 namespace foothill::kernels {
@@ -224,16 +225,27 @@ TEST_P(FlashAttention, DropoutDependsOnNeitherTilesNorVectors) {
 TEST_P(FlashAttention, DecodesEveryInt8) {
   constexpr int64_t kRows = 7;
   constexpr int64_t kColumns = 37;
+  constexpr int64_t kStride = kColumns + kMaxLanes;
   std::vector<uint8_t> codes(kRows * kColumns);
-  std::vector<float> scales(kColumns), offsets(kColumns), decoded(codes.size());
+  std::vector<float> scales(kColumns), offsets(kColumns), decoded(kRows * kStride);
   std::iota(codes.begin(), codes.end(), 0);
   std::iota(scales.begin(), scales.end(), 0.5F);
   std::iota(offsets.begin(), offsets.end(), -9.0F);
-  decode_rows({codes.data(), kColumns, kRows, kColumns, scales.data(), offsets.data()},
-              decoded.data(), kColumns);
+  const auto by_column = [](const std::vector<float>& values) {
+    InputHeads heads = {};
+    heads.matrices.data = {values.data()};
+    heads.matrices.row_stride = 0;
+    heads.matrices.column_stride = 1;
+    return heads;
+  };
+  const Cache cache{.codes = {codes.data(), 0, 0, kColumns},
+                    .scaling = {by_column(scales), by_column(offsets)}};
+  decode_rows({cache, {}, {}, kRows, kColumns}, decoded.data(), kStride);
   for (size_t i = 0; i < codes.size(); ++i) {
     const double code = static_cast<int8_t>(codes[i]);
-    EXPECT_EQ(decoded[i], (code + offsets[i % kColumns]) * scales[i % kColumns]) << i;
+    EXPECT_EQ(decoded[i / kColumns * kStride + i % kColumns],
+              (code + offsets[i % kColumns]) * scales[i % kColumns])
+        << i;
   }
 }
 
