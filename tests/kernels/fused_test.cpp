@@ -114,6 +114,7 @@ void check_rotation(Precision precision, std::array<int64_t, 3> sizes, int64_t l
                     length,
                     span,
                     transposed,
+                    false,
                     {x.input(), {sample, length, heads * length}},
                     {cos.input(), {0, 0, length}},
                     {sin.input(), {0, 0, length}},
