@@ -55,6 +55,9 @@ class Case:
     limits: dict[str, Run] = dataclasses.field(default_factory=dict)
     flops: float | None = None
     bytes: float | None = None
+    # A pause before each turn, for contenders with thread pools of their own to stop spinning.
+    rest_seconds: float = 0
+    min_rounds: int = MIN_ROUNDS
 
 
 @dataclasses.dataclass
@@ -93,10 +96,12 @@ def measure(suite, case, budget_seconds):
     samples = [[] for _ in contenders]
     gc.collect()
     deadline = time.perf_counter() + budget_seconds
-    while len(samples[0]) < MIN_ROUNDS or time.perf_counter() < deadline:
+    while len(samples[0]) < case.min_rounds or time.perf_counter() < deadline:
         first = len(samples[0])
         for turn in range(len(contenders)):
             i = (first + turn) % len(contenders)
+            if case.rest_seconds:
+                time.sleep(case.rest_seconds)
             samples[i].append(_seconds_per_call(contenders[i], calls[i]))
 
     own, *others = samples
