@@ -2,9 +2,11 @@
 
 import dataclasses
 import enum
+import hashlib
 import itertools
+import re
 import signal
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from foothill._activation import split_list
 from foothill.report.breakdown import Breakdown
@@ -70,11 +72,52 @@ def parse_kinds(text: str) -> list[Kind]:
     return kinds
 
 
+class Suppression(enum.Enum):
+    """Why a finding does not fail a gate."""
+
+    TEST = "test"
+    COMMENT = "comment"
+    CONFIG = "config"
+    BASELINE = "baseline"
+
+    @property
+    def phrase(self) -> str:
+        return {
+            Suppression.TEST: "expected by tests",
+            Suppression.COMMENT: "waived by comments",
+            Suppression.CONFIG: "waived in pyproject.toml",
+            Suppression.BASELINE: "in the baseline",
+        }[self]
+
+
+@dataclasses.dataclass(frozen=True)
+class Statement:
+    """A place in terms that outlast edits elsewhere, and are the same in every checkout."""
+
+    file: str  # Relative to the project's root.
+    function: str  # Such as "Model.forward". Empty at the top level.
+    code: str  # All of it, on one line and without comments.
+    first_line: int
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """Leaves out what a formatter changes."""
+        code = re.sub(r",(?=[)\]}])", "", "".join(self.code.split())).replace("'", '"')
+        return self.file, self.function, code
+
+
 @dataclasses.dataclass(frozen=True, order=True)
 class SourceLine:
     file: str
     line: int
     code: str = ""
+    # In site-packages, which `file` is then relative to.
+    installed: bool = dataclasses.field(default=False, compare=False)
+    known_statement: Statement | None = dataclasses.field(default=None, compare=False)
+
+    @property
+    def statement(self) -> Statement:
+        return self.known_statement or Statement(self.file, "", self.code, self.line)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.file else "(no Python source)"
@@ -95,6 +138,50 @@ class Finding:
     ranks: tuple[int, ...]
     evidence: str = ""  # How Foothill knows that a card does so. Empty for its own gaps and losses.
     reference: str = ""  # Where that evidence is.
+    other: SourceLine = NOWHERE  # A race's earlier access, which `detail` ends with.
+    tests: tuple[str, ...] = ()  # The pytest node IDs of those that met it.
+    suppression: Suppression | None = None
+    reason: str = ""  # What the waiver gives as its reason.
+
+    @property
+    def in_library(self) -> bool:
+        """Whether a library made the call, rather than the user's own code."""
+        return self.library != NOWHERE or self.source.installed
+
+    @property
+    def caller(self) -> SourceLine:
+        """The line that made the call, whoever wrote it."""
+        return self.source if self.library == NOWHERE else self.library
+
+    @property
+    def advice(self) -> str:
+        """The fix, if the reader can apply it. Only a setting reaches into a library."""
+        return "" if self.in_library and not _SETTING.search(self.fix) else self.fix
+
+    @property
+    def cause(self) -> str:
+        """What findings on any line and of any operator share when they say the same thing."""
+        return cause_of(self.detail.removesuffix(f" at {self.other}"))
+
+    @property
+    def fingerprint(self) -> str:
+        """The same in every checkout, and after lines move. A function's equal lines share one."""
+        places = *self.source.statement.key, self.library.file, *self.other.statement.key
+        text = "\0".join([self.kind.value, self.operator, self.cause, *places])
+        return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+_SETTING = re.compile(r"\b[A-Z]+(_[A-Z]+)+=|\btorch(_npu)?\.npu\.(set_|config\.|conv\.|matmul\.)")
+_OTHER_CHIPS = re.compile(r"; chips (that do|without this limit): .*")
+# Digits within a word, as in float64 or 310P, are not a number.
+_NUMBER = r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?!\w)"
+_NUMBERS = re.compile(rf"{_NUMBER}(?:, {_NUMBER})*")
+
+
+def cause_of(detail: str) -> str:
+    """A finding's text, without the sizes and the chips' names that vary from run to run."""
+    text = re.sub(r"\bAscend\d\w+", "this chip", _OTHER_CHIPS.sub("", detail))
+    return _NUMBERS.sub("N", text)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,6 +237,11 @@ class Run:
     findings: Sequence[Finding]
     memory: Sequence[DeviceMemory]
     dry: DryRun | None = None
+    operators: Mapping[str, int] = dataclasses.field(default_factory=dict)  # Ascend's, with calls.
+
+    @property
+    def open_findings(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.suppression]
 
     @property
     def used_device(self) -> bool:
@@ -158,8 +250,8 @@ class Run:
         return bool(self.memory) or any(finding.kind not in idle for finding in self.findings)
 
     def number_of(self, kind: Kind) -> int:
-        """How many distinct findings there are, however often each came up."""
-        return sum(finding.kind is kind for finding in self.findings)
+        """How many distinct open findings there are, however often each came up."""
+        return sum(finding.kind is kind for finding in self.open_findings)
 
     def verdict(self) -> str:
         numbers = {kind: self.number_of(kind) for kind in Kind if kind is not Kind.SYNC}
@@ -189,16 +281,17 @@ class Report:
     command: Sequence[str]
     directory: str  # What relative file names are relative to.
     runs: Sequence[Run]
+    fail_on: Sequence[Kind] = ()  # With any, an open finding of these or of UNCHECKED fails it.
 
     def kinds_among(self, kinds: Iterable[Kind]) -> list[Kind]:
-        found = {finding.kind for run in self.runs for finding in run.findings}
+        found = {finding.kind for run in self.runs for finding in run.open_findings}
         return sorted(found.intersection(kinds), key=lambda kind: kind.order)
 
     def counts_by_chip(self) -> dict[tuple[SourceLine, Kind, str], list[int]]:
         """Each line's kinds and operators, with a count for every run. Chips word things apart."""
         rows: dict[tuple[SourceLine, Kind, str], list[int]] = {}
         for column, run in enumerate(self.runs):
-            for finding in run.findings:
+            for finding in run.open_findings:
                 if finding.kind is not Kind.SYNC:
                     key = finding.source, finding.kind, finding.operator
                     rows.setdefault(key, [0] * len(self.runs))[column] += finding.count
@@ -211,6 +304,14 @@ def by_line(findings: Iterable[Finding]) -> list[tuple[SourceLine, list[Finding]
         (source, list(group))
         for source, group in itertools.groupby(ordered, key=lambda finding: finding.source)
     ]
+
+
+def by_cause(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """The gravest kind first, and within it the cause with the most findings."""
+    groups: dict[tuple[Kind, str], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.kind, finding.cause), []).append(finding)
+    return sorted(groups.values(), key=lambda group: (group[0].kind.order, -len(group)))
 
 
 def plural(number: int, noun: str) -> str:
