@@ -73,9 +73,15 @@ class Rehearsal {
     return pass();
   }
 
+  bool has_findings() const { return !found_.empty(); }
+
+  void report() const {
+    for (const Found& found : found_) count_called_from_here(found.finding(), found.origin);
+  }
+
   // Reports them once more, and runs the pass's compiled code.
   py::object replay(const py::function& compiled, const py::tuple& args, bool complete) const {
-    for (const Found& found : found_) count_called_from_here(found.finding(), found.origin);
+    report();
     const MutingRepeats muting(*this, complete);
     return compiled(*args);
   }
@@ -185,16 +191,26 @@ bool meets_formats(const py::tuple& args) {
          });
 }
 
+// Fused operators give no private format and saturate none of their steps, and a dry run should
+// count the memory of every step.
+bool may_fuse(const py::tuple& args) {
+  return !runtime::options().allow_internal_format && !meets_formats(args) &&
+         !runtime::saturates() && !dispatch::dry::is_dry();
+}
+
 }  // namespace
 
 void bind_compiled_code(py::module_& m) {
   py::class_<Rehearsal>(m, "Rehearsal")
       .def(py::init<>())
       .def("record", &Rehearsal::record)
+      .def("has_findings", &Rehearsal::has_findings)
+      .def("report", &Rehearsal::report)
       .def("replay", &Rehearsal::replay);
   m.def("launch_generated", launch_generated);
   m.def("allocation_at", allocation_at);
   m.def("meets_formats", meets_formats);
+  m.def("may_fuse", may_fuse);
   m.def("gelu_is_exact", runtime::gelu_is_exact);
   m.def("rule_settings", [] {
     return py::make_tuple(runtime::settings().lenient, runtime::options().jit_compile.load(),

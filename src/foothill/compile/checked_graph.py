@@ -64,7 +64,7 @@ class CheckedGraph:
         self._latest: tuple[Passes, bool] | None = None
 
     def run(self, *args: Any) -> Any:
-        if _is_being_traced(args):
+        if graphs.is_being_traced(args):
             return self.compiled(*args)
         complete = not (
             self._needs_real_tensors or _C.meets_formats(args) or _is_compiled_autograd()
@@ -97,14 +97,6 @@ class CheckedGraph:
             return passes.backward.replay(compiled, args, complete)
 
         function.backward = staticmethod(backward)
-
-
-def _is_being_traced(args: tuple[Any, ...]) -> bool:
-    """Then its calls reach fake tensors, which meet the rules by themselves."""
-    fake = torch._subclasses.FakeTensor
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None or (
-        fake in map(type, args)
-    )
 
 
 def _is_compiled_autograd() -> bool:

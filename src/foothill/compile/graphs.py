@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
@@ -56,9 +56,17 @@ def _all_nodes(gm: GraphModule) -> list[Node]:
     return [node for graph in graphs for node in graph.nodes]
 
 
-def with_source_lines(gm: GraphModule) -> GraphModule:
+def is_being_traced(args: tuple[Any, ...]) -> bool:
+    """Then its calls reach fake tensors, which meet the rules by themselves."""
+    fake = torch._subclasses.FakeTensor
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None or (
+        fake in map(type, args)
+    )
+
+
+def with_source_lines(gm: GraphModule, changed: Graph | None = None) -> GraphModule:
     """A copy that makes each call from the lines it was traced at, for findings and tracebacks."""
-    graph = copy.deepcopy(gm.graph)
+    graph = changed or copy.deepcopy(gm.graph)
     attributes = {}
     for node in graph.nodes:
         if node.op in ("get_attr", "call_module"):
@@ -73,6 +81,10 @@ def with_source_lines(gm: GraphModule) -> GraphModule:
     located = GraphModule(attributes, graph)
     located.meta = dict(gm.meta)
     return located
+
+
+def called_from_its_line(node: Node) -> Callable[..., Any]:
+    return _called_from(node.stack_trace or "", _function_of(node))
 
 
 def _function_of(node: Node) -> Callable[..., Any]:

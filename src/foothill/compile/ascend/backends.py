@@ -1,4 +1,4 @@
-"""The backends of torchair and npugraph_ex. They run the traced calls as launches, or replay them.
+"""The backends of torchair and npugraph_ex. They fuse the traced calls, and run or replay them.
 
 The card's compiler for torchair's default mode is closed, and promises eager mode's results.
 """
@@ -12,7 +12,7 @@ import torch
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from foothill.compile import graphs
+from foothill.compile import fusion, graphs
 from foothill.compile.ascend import steps
 from foothill.compile.ascend.options import (
     Config,
@@ -118,7 +118,7 @@ def _compile(
     if decompositions or any(passes):
         run = _through_aten(gm, example_inputs, compiler_config, decompositions, passes)
     else:
-        run = graphs.with_source_lines(gm).forward
+        run = fusion.fuse(gm)
     if on_npu and compiler_config.mode != "max-autotune" and not options.force_eager:
         run = _without_backward(Replayer(run, options))
     return graphs.Launches(run)
