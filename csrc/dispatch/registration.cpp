@@ -38,11 +38,14 @@ constexpr std::string_view kWholeComposites =
     "scaled_dot_product_attention slogdet soft_margin_loss soft_margin_loss_backward sort stft "
     "take_along_dim xlogy";
 
+// Those of them whose gradient is one kernel too. PyTorch's formula would round at each step.
+constexpr std::string_view kWholeGradients = "binary_cross_entropy_with_logits";
+
 // Own kernels that touch no memory: they allocate, make views, or call other operators.
 constexpr std::string_view kLaunchingNothing =
     "_efficientzerotensor _has_compatible_shallow_copy_type _lazy_clone "
     "_nested_tensor_from_mask_left_aligned _nested_view_from_buffer _pack_padded_sequence "
-    "_pad_packed_sequence _reshape_alias as_strided contiguous dropout empty empty_like "
+    "_pad_packed_sequence _reshape_alias _to_sparse as_strided contiguous dropout empty empty_like "
     "empty_strided index_put max_pool2d max_pool3d record_stream unfold view view_as_complex "
     "view_as_real";
 
@@ -86,7 +89,7 @@ c10::SmallVector<DispatchKey, 2> keys_to_wrap(const OperatorHandle& op) {
   }
   if (!own && has(op, DispatchKey::CPU)) return {};
   if (has(op, DispatchKey::CompositeImplicitAutograd) ||
-      has(op, DispatchKey::AutogradPrivateUse1)) {
+      has(op, DispatchKey::AutogradPrivateUse1) || chips::lists(kWholeGradients, stem)) {
     return {DispatchKey::AutogradPrivateUse1, DispatchKey::PrivateUse1};
   }
   if (own || has(op, DispatchKey::CompositeExplicitAutograd) ||

@@ -53,7 +53,7 @@ def test_asking_about_the_device_is_not_using_it(so_far):
     [
         (lambda: torch_npu.npu_sub_sample(), "torch_npu.npu_sub_sample"),
         (lambda: torch.ops.npu.npu_hans_encode.out(), "torch_npu.npu_hans_encode"),
-        (lambda: torch.eye(2).npu().to_sparse(), "tensors on the npu"),
+        (lambda: torch.empty(2, 2, layout=torch.sparse_csr, device="npu"), "tensors on the npu"),
         (lambda: torch.Generator("npu").set_offset(4), "generator offsets (got 4)"),
     ],
 )

@@ -14,13 +14,9 @@ def quantized(x):
 UNSUPPORTED = {
     "sparse": [
         lambda x: x.to_sparse_csr(),
-        lambda x: x.cpu().to_sparse().npu(),
+        lambda x: x.to_sparse().to_sparse_csr(),
         lambda x: x.cpu().to_sparse_csc().npu().to_dense(),
-        lambda x: x + x.cpu().to_sparse(),
-        lambda x: x.copy_(x.cpu().to_sparse()),
-        lambda x: torch.zeros_like(x, layout=torch.sparse_coo),
-        lambda x: torch.sparse_coo_tensor(x[:1].long(), x[0], (2,)),
-        lambda x: nn.Embedding(2, 3, sparse=True).npu()(x.long()).sum().backward(),
+        lambda x: torch.empty(4, 4, layout=torch.sparse_csr, device="npu"),
     ],
     "nested": [
         lambda x: torch.nested.nested_tensor([x, x[:2]]).unbind(),

@@ -4,6 +4,7 @@
 #include <ATen/ops/_lazy_clone_native.h>
 #include <ATen/ops/clone_native.h>
 #include <ATen/ops/empty_like_native.h>
+#include <ATen/ops/index_put_native.h>
 #include <torch/library.h>
 
 #include "dispatch/launch.h"
@@ -114,6 +115,18 @@ Tensor index_put_into_copy(const Tensor& self, const c10::List<optional<Tensor>>
   return self.clone(at::MemoryFormat::Contiguous).index_put_(indices, values, accumulate);
 }
 
+// A CPU tensor may be indexed by npu tensors, which are copied to it first.
+Tensor& index_put_in_place(Tensor& self, const c10::List<optional<Tensor>>& indices,
+                           const Tensor& values, bool accumulate) {
+  if (!self.is_cpu()) return at::native::index_put_(self, indices, values, accumulate);
+  c10::List<optional<Tensor>> on_cpu;
+  for (const optional<Tensor> index : indices) {
+    on_cpu.push_back(index && index->defined() ? index->cpu() : index);
+  }
+  return at::native::index_put_(self, on_cpu, values.dim() == 0 ? values.cpu() : values,
+                                accumulate);
+}
+
 // Copy-on-write needs the storage's one write callback, which watches for writes.
 Tensor lazy_clone(const Tensor& self) {
   runtime::mark_escaped(self);
@@ -129,6 +142,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_efficientzerotensor", TORCH_FN(efficient_zero));
   m.impl("clone", TORCH_FN(clone));
   m.impl("index_put", TORCH_FN(index_put_into_copy));
+  m.impl("index_put_", TORCH_FN(index_put_in_place));
   m.impl("_lazy_clone", TORCH_FN(lazy_clone));
 }
 
