@@ -201,6 +201,7 @@ Adapter::Adapter(const c10::FunctionSchema& schema) {
   const bool rounds = stem == "round" && schema.argumentIndexWithName("decimals");
   if (rounds || chips::lists(kNoIntegerKernel, stem)) in_float64_ = chips::dtypes::kIntegers;
   if (chips::lists(kNoBoolKernel, stem)) in_float64_ = chips::dtypes::kBool;
+  if (stem == "hardsigmoid") in_float64_ = chips::dtypes::kInt32;
   counts_ = stem == "histc";
   if (covers(kNoHalfKernel, stem) || covers(kAccumulatesInHalf, stem) || rounds || counts_) {
     floats_ = Floats::kInFloat32;

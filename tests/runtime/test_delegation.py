@@ -111,9 +111,11 @@ def test_cpu_only_custom_operator_runs():
             torch.ops.elsewhere.nowhere(result)
 
 
-def test_sparse_says_that_it_is_missing():
-    with pytest.raises(NotImplementedError, match=r"Foothill does not implement Sparse"):
-        npu(1, 0).to_sparse()
+def test_a_cpu_tensor_takes_npu_indices():
+    x = torch.zeros(3)
+    x.index_put_((torch.tensor([2, 0, 2]).npu(),), torch.tensor([1.0, 2, 4]), accumulate=True)
+    x[torch.tensor([False, True, False]).npu()] = 7
+    assert x.tolist() == [2, 7, 5]
 
 
 @pytest.mark.parametrize("zipped", [True, False])

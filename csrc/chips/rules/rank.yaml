@@ -78,3 +78,15 @@
   source: "manual: torch.isin"
   breaks: torch.isin(f(*[2] * 8), f(2))
   keeps: torch.isin(f(*[2] * 7), f(2)); torch.isin(f(*[2] * 8), 1.0)
+
+# It holds for every operator of torch.ops.atb.
+- name: atb_rank
+  operators: [_npu_quantize_per_tensor, _npu_reshape_and_cache]
+  chips: [310P, A2, A3]
+  says: ATB tensor supports at most 8 dimensions
+  fix: *fewer
+  code: none
+  evidence: source
+  source: AtbCommon.cpp
+  breaks: torch_npu._npu_quantize_per_tensor(h(*[1] * 9), positive(1, dtype=float16), codes(1), codes(*[1] * 9))
+  keeps: torch_npu._npu_quantize_per_tensor(h(*[1] * 8), positive(1, dtype=float16), codes(1), codes(*[1] * 8))

@@ -29,19 +29,6 @@
   breaks: torch.var(f(4, dtype=float64))
   keeps: torch.std(f(4, dtype=float64))
 
-- name: variance_correction_range
-  operators: *variances
-  generation: aclnn
-  when: >-
-    $correction >= 0x1p31 && $correction <= 0x1p63 &&
-    $correction.number == std::trunc($correction.number)
-  says: correction must fit int32
-  code: ERR01003
-  evidence: manual
-  source: "manual: Tensor.var, Tensor.std"
-  breaks: torch.var(f(4), correction=2**31)
-  keeps: torch.var(f(4), correction=2**31 - 1)
-
 # Sums and means.
 
 - name: mean_aclop_dim_none

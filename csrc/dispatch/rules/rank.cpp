@@ -32,4 +32,14 @@ Rule rank_rule(const OperatorInfo& op, chips::CardKernels kernels) {
       };
 }
 
+Rule atb_rank_rule(const OperatorInfo& op) {
+  return [name = op.name](ConstValues arguments, Verdict& /*verdict*/) {
+    for (const c10::IValue& value : arguments) {
+      if (!value.isTensor() || value.toTensor().dim() <= kMostKernelDimensions) continue;
+      runtime::apply_rule(name, chips::rules::kAtbRank, c10::str(value.toTensor().dim()));
+      return;
+    }
+  };
+}
+
 }  // namespace foothill::dispatch

@@ -11,4 +11,7 @@ inline constexpr int64_t kMostKernelDimensions = 8;
 // For an operator with a kernel on the card.
 Rule rank_rule(const OperatorInfo& op, chips::CardKernels kernels);
 
+// For an operator of ATB, whose front end checks the host's tensors too.
+Rule atb_rank_rule(const OperatorInfo& op);
+
 }  // namespace foothill::dispatch

@@ -7,8 +7,8 @@ import torch
 # Pattern of OpInfo names: (reason, the dtypes it concerns or None for all).
 EXCEPTIONS = {
     "jiterator_*": ("it compiles CUDA source, and has no CPU form", None),
-    "sparse.*": ("sparse tensors are not implemented", None),
-    "to_sparse": ("sparse tensors are not implemented", None),
+    "sparse.*": ("the card has no sparse products", None),
+    "to_sparse": ("test_sparse.py compares sparse results", None),
     "native_batch_norm": ("the card's third result is the variance", None),
     "_native_batch_norm_legit": ("the card's third result is the variance", None),
     "native_layer_norm": ("the card's statistics are float32", {torch.bfloat16, torch.float16}),

@@ -75,3 +75,10 @@ def test_the_gradient_of_repeat_interleave_is_rounded_once():
     x = torch.ones(2, dtype=torch.bfloat16, device="npu", requires_grad=True)
     x.repeat_interleave(torch.tensor([512, 3], device="npu")).sum().backward()
     assert x.grad.tolist() == [512, 3]
+
+
+@pytest.mark.parametrize("name", ["sum", "nansum", "mean", "amax", "amin", "logsumexp", "norm"])
+def test_a_reduced_dim_out_of_range_is_a_runtime_error(name):
+    for shape, dim, limits in [((2, 3), -3, r"\[-2, 1\]"), ((), 1, r"\[-1, 0\]")]:
+        with pytest.raises(RuntimeError, match=f"(?s)out of range.*{limits}.*got {dim}.*ERR01001"):
+            getattr(torch, name)(torch.ones(shape, device="npu"), dim=[0, dim])

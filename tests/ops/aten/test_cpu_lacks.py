@@ -130,3 +130,21 @@ def test_histc_counts_integers(dtype, experts):
     assert torch.histc(ids.npu(), experts, 0, experts - 1, out=out) is out
     for counts in (out, ids.npu().histc(experts, 0, experts - 1)):
         torch.testing.assert_close(counts.cpu(), expected)
+
+
+def test_hardsigmoid_truncates_int32():
+    x = torch.arange(-5, 6, dtype=torch.int32).npu()
+    assert F.hardsigmoid(x).tolist() == [0] * 8 + [1] * 3
+    assert F.hardsigmoid(x, inplace=True) is x
+    assert (x.dtype, x.tolist()) == (torch.int32, [0] * 8 + [1] * 3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_gradient_of_cross_entropy_with_logits_rounds_once(dtype):
+    def gradient(x, target, weight):
+        x = x.requires_grad_()
+        F.binary_cross_entropy_with_logits(x, target, pos_weight=weight, reduction="sum").backward()
+        return x.grad
+
+    given = [t.to(dtype) for t in (torch.rand(64) * 8, torch.ones(64), torch.rand(64) * 9)]
+    assert_near(gradient(*(t.npu() for t in given)), gradient(*(t.double() for t in given)), dtype)

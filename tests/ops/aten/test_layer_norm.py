@@ -27,6 +27,16 @@ def test_statistics_and_parameter_gradients_are_float32(dtype, affine):
             assert_close(ours, theirs, wanted)
 
 
+@pytest.mark.parametrize("dtype", HALVES)
+def test_float32_parameters_get_float32_sums_from_half_input(dtype):
+    x, g = (rand(3000, 7, dtype=dtype) for _ in range(2))
+    parameters = [rand(7, grad=True) for _ in range(2)]
+    wide = [t.detach().cpu().double().requires_grad_() for t in parameters]
+    ours = torch.autograd.grad(F.layer_norm(x, [7], *parameters), parameters, g)
+    theirs = torch.autograd.grad(F.layer_norm(exact(x), [7], *wide), wide, exact(g))
+    torch.testing.assert_close([t.cpu().double() for t in ours], theirs, rtol=1e-4, atol=1e-3)
+
+
 def test_the_aclop_kernel_keeps_the_parameters_dtype():
     use_chip("310P")
     x = rand(3, 8, dtype=torch.float16)

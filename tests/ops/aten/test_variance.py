@@ -147,10 +147,19 @@ def test_bad_arguments(operator):
         (lambda: operator(x, 2), r"(?s)out of range.*but got 2.*ERR01001"),
         (lambda: operator(x, (1, -1)), "multiple times"),
         (lambda: operator(x.int()), "only support floating point"),
-        (lambda: operator(x, correction=2**31), "must fit int32"),
     ]:
         with pytest.raises(RuntimeError, match=message):
             call()
+
+
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+def test_a_correction_beyond_int32():
+    x = rand(4, 5)
+    assert torch.var(x, correction=2**31).item() == float("inf")
+    expected = x.cpu().double().var(correction=-(2**32))
+    torch.testing.assert_close(
+        torch.var(x, correction=-(2**32)).cpu(), expected.float(), atol=0, rtol=1e-5
+    )
 
 
 def test_the_older_kernels():

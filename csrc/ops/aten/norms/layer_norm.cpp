@@ -45,7 +45,9 @@ ThreeTensors layer_norm_backward(const Tensor& grad_out, const Tensor& input,
                                  const OptionalTensor& weight, const OptionalTensor& bias,
                                  GradientMask mask) {
   constexpr auto kStock = delegate::call<at::_ops::native_layer_norm_backward>;
-  if (!is_all_half(input, weight, bias) || mean.scalar_type() != at::kFloat) {
+  const bool is_mixed = c10::isReducedFloatingType(input.scalar_type()) && given(weight) &&
+                        or_undefined(weight).scalar_type() == at::kFloat;
+  if (!(is_mixed || is_all_half(input, weight, bias)) || mean.scalar_type() != at::kFloat) {
     return kStock(grad_out, input, shape, mean, rstd, weight, bias, mask);
   }
   // PyTorch's kernel would sum the parameters' gradients in the input's dtype.
@@ -55,7 +57,7 @@ ThreeTensors layer_norm_backward(const Tensor& grad_out, const Tensor& input,
              float32_weight(weight, input, shape), float32_parameter(bias), mask);
   if (grad_input.defined()) grad_input = grad_input.to(input.scalar_type());
   // Compiled code was traced with PyTorch's dtypes, and has no autograd to convert these.
-  if (runtime::Muting::current() != nullptr) {
+  if (runtime::Muting::current() != nullptr && !is_mixed) {
     if (grad_weight.defined()) grad_weight = grad_weight.to(input.scalar_type());
     if (grad_bias.defined()) grad_bias = grad_bias.to(input.scalar_type());
   }

@@ -9,6 +9,7 @@
 #include "dispatch/dry/kernels.h"
 #include "dispatch/inner_steps.h"
 #include "dispatch/launch.h"
+#include "dispatch/rules/rank.h"
 #include "ops/framework/out.h"
 #include "ops/framework/overlap.h"
 #include "ops/framework/table/checks.h"
@@ -99,7 +100,8 @@ void Operator::link() {
     }
   }
   // ATB has kernels of its own, whatever the formats and jit_compile.
-  if (entry_.role != Role::kGradient && !schema_.name().starts_with("atb::")) {
+  const bool is_atb = schema_.name().starts_with("atb::");
+  if (entry_.role != Role::kGradient && !is_atb) {
     info_.takes_aclop = [this](ConstValues arguments) {
       return call_on(arguments).generation() == Generation::kAclop;
     };
@@ -109,6 +111,7 @@ void Operator::link() {
     verdict.refused = entry_.role == Role::kGradient;
     if (!verdict.refused) check(arguments);
   }};
+  if (is_atb) info_.rules.insert(info_.rules.begin(), dispatch::atb_rank_rule(info_));
 }
 
 bool Operator::returns_as_new(size_t argument) const {
