@@ -10,6 +10,7 @@ import foothill
 
 for variable in [name for name in os.environ if name.startswith(("FOOTHILL_", "ASCEND_"))]:
     del os.environ[variable]
+os.environ.pop("GITHUB_ACTIONS", None)
 foothill.enable("Ascend910B1")
 
 # A background job or nohup starts with these ignored, which the programs under test would inherit.

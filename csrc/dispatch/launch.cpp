@@ -25,6 +25,7 @@
 #include "runtime/machine.h"
 #include "runtime/memory/one_kernel.h"
 #include "runtime/naming.h"
+#include "runtime/report/journal.h"
 #include "runtime/rules.h"
 #include "runtime/streams/event.h"
 #include "runtime/streams/stream.h"
@@ -121,6 +122,19 @@ Values run_kernel(const OperatorInfo& op, Kernel kernel) {
   }
 }
 
+// The report lists Ascend's operators. The forms and gradients that Foothill generates for one
+// have its label.
+void count_if_ascends(const OperatorInfo& op) {
+  const std::string& name = op.schema.name();
+  if (name.starts_with("aten::")) return;
+  const bool is_private = name.starts_with("foothill::");
+  const bool is_gradient = is_private && name.ends_with("_gradient");
+  if (name.starts_with("npu::") || name.starts_with("atb::") || is_gradient ||
+      (is_private && name.ends_with("_functional"))) {
+    runtime::journal::count_operator(op.label, is_gradient);
+  }
+}
+
 Values execute(const OperatorInfo& op, Values arguments, const Verdict& verdict,
                std::optional<c10::Stream> stream, Kernel kernel) {
   const KernelScope scope({verdict.refused, op.widens_steps});
@@ -138,6 +152,7 @@ Values execute(const OperatorInfo& op, Values arguments, const Verdict& verdict,
   apply_formats(verdict, results);
   saturation.reset();
   memory.count_results();
+  if (runtime::recording_findings()) count_if_ascends(op);
   return results;
 }
 

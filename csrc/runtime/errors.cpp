@@ -16,6 +16,7 @@
 #include "runtime/fork.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/machine.h"
+#include "runtime/report/expectation.h"
 #include "runtime/report/findings.h"
 #include "runtime/report/muting.h"
 
@@ -42,7 +43,15 @@ void print_once(const std::string& text) {
   if (seen->insert(text).second && warnings_are_on()) std::cerr << "Warning: " + text + "\n";
 }
 
+std::string describe_refusal(std::string_view op, const Refusal& refusal,
+                             const std::string& reason) {
+  return c10::str(op, ": ", reason, "\nEvidence: ", name_of(refusal.basis.evidence), " (",
+                  refusal.basis.source, ")", error_trailer(refusal.code));
+}
+
 }  // namespace
+
+constinit std::atomic<Expectation> test_expects = nullptr;
 
 std::string_view error_reason(int code) {
   static const std::map<int, std::string_view> reasons{
@@ -95,14 +104,14 @@ bool refuse(std::string_view op, const Refusal& refusal, const std::string& reas
   if (is_muted(finding) && !refusal.fatal) return false;
   record_finding(finding);
   if (is_guess) return false;
-  if (settings().lenient && !refusal.fatal) {
+  const auto expects = test_expects.load();
+  if (settings().lenient && !refusal.fatal &&
+      (expects == nullptr || !expects(refusal.error, describe_refusal(op, refusal, reason)))) {
     print_once(c10::str("The card would refuse ", op, ": ", first_line));
     return true;
   }
   ++thread_refusals;
-  const std::string message =
-      c10::str(op, ": ", reason, "\nEvidence: ", name_of(refusal.basis.evidence), " (",
-               refusal.basis.source, ")", error_trailer(refusal.code));
+  const std::string message = describe_refusal(op, refusal, reason);
   TORCH_CHECK_TYPE(refusal.error != chips::Rule::kType, message);
   TORCH_CHECK_VALUE(refusal.error != chips::Rule::kValue, message);
   TORCH_CHECK_INDEX(refusal.error != chips::Rule::kIndex, message);

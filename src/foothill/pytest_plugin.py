@@ -9,6 +9,8 @@ from __future__ import annotations
 import os
 import shlex
 import sys
+from argparse import Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
@@ -18,13 +20,14 @@ from foothill._activation import chips_named, split_list
 from foothill.report import recording
 
 if TYPE_CHECKING:
-    from argparse import Namespace
     from collections.abc import Callable, Iterator, Sequence
-    from pathlib import Path
 
-    from foothill.report.model import Kind, Run
+    from foothill.report.gate import Gate
 
-_VALUED_OPTIONS = ("--npu-chip", "--npu-devices", "--npu-memory", "--npu-fail-on", "--npu-report")
+_VALUED_OPTIONS = tuple(
+    f"--npu-{name}"
+    for name in ("chip", "devices", "memory", "fail-on", "report", "baseline", "config")
+)
 _REPORTER = "foothill-reporter"
 # Set while `foothill run` gives each chip of a list its own session, and reports for them all.
 _TAKING_TURNS = "FOOTHILL_PYTEST_REQUEST"
@@ -32,6 +35,11 @@ _TAKING_TURNS = "FOOTHILL_PYTEST_REQUEST"
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("foothill", "Foothill's npu device").addoption
+
+    def switch(flag: str, text: str, value: bool = True, **dest: str) -> None:
+        add(flag, action="store_const", const=value, help=text, **dest)
+
+    switch("--npu", "give the tests an npu device, as [tool.foothill] in pyproject.toml has it")
     add(
         "--npu-chip",
         metavar="CHIP",
@@ -39,8 +47,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add("--npu-devices", metavar="N", type=int, help="how many devices (default: 2)")
     add("--npu-memory", metavar="SIZE", help="capacity of each, such as 1GiB")
-    add("--npu-lenient", action="store_true", default=None, help="go on past a chip's refusals")
-    add("--npu-no-races", action="store_true", default=None, help="do not look for races")
+    switch("--npu-lenient", "go on past a chip's refusals")
+    switch("--npu-no-lenient", "raise them", False, dest="npu_lenient")
+    switch("--npu-no-races", "do not look for races")
+    switch("--npu-races", "look for them", False, dest="npu_no_races")
     add(
         "--npu-fail-on",
         metavar="KINDS",
@@ -52,8 +62,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--npu-report",
         metavar="FILE",
         action="append",
-        help="also write the findings to a .json or .html file",
+        help="also write the findings to a .json, .html or .sarif file",
     )
+    add("--npu-baseline", metavar="FILE", help="fail only on findings that this file does not list")
+    switch("--npu-no-baseline", "use none", False, dest="npu_baseline")
+    switch("--npu-update-baseline", "write this session's findings to the baseline")
+    switch("--npu-full", "leave nothing out of the summary")
+    add("--npu-config", metavar="FILE", help="take [tool.foothill] from this file")
+    switch("--npu-isolated", "ignore [tool.foothill]")
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -81,6 +97,10 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(
             "a list of chips needs the plugin sooner: -p foothill.pytest_plugin"
         )
+    if os.environ.get(recording.VARIABLE):
+        from foothill.report.tracker import Tracker
+
+        config.pluginmanager.register(Tracker(config))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -113,40 +133,54 @@ def _device_name() -> str | None:
     return torch_npu.npu.get_device_name(0) if torch_npu.npu.is_available() else None
 
 
+def _flags(options: Namespace) -> Namespace:
+    """The plugin's options, under the names that `foothill run` has for them."""
+    names = ["chip", "devices", "memory", "lenient", "no_races", "fail_on", "report", "baseline"]
+    names += ["update_baseline", "full", "config", "isolated"]
+    return Namespace(isa=None, **{name: getattr(options, f"npu_{name}") for name in names})
+
+
 def _is_asked_for(options: Namespace) -> bool:
-    names = ("chip", "devices", "memory", "lenient", "no_races", "fail_on", "report")
-    return any(getattr(options, f"npu_{name}") is not None for name in names)
+    return bool(options.npu) or any(value is not None for value in vars(_flags(options)).values())
 
 
 def _start(config: pytest.Config, options: Namespace) -> Callable[[], int] | None:
     """Switches Foothill on for this session, or returns what must run in the session's place."""
     # With FOOTHILL_CHIP alone there is a summary too, unless `foothill run` will print one.
     summary_is_ours = foothill.is_enabled() and recording.VARIABLE not in os.environ
-    if not _is_asked_for(options) and not summary_is_ours:
+    # In a turn, `foothill run` has put all the settings in the environment.
+    is_turn = os.environ.get(_TAKING_TURNS) == _request(options)
+    if is_turn or not (_is_asked_for(options) or summary_is_ours):
         return None
+    from foothill.report import config as settings_file
+    from foothill.report.gate import Gate
+
+    flags = _flags(options)
+    flags.chip = None if flags.chip is None else [flags.chip]
     try:
-        chips = chips_named([] if options.npu_chip is None else [options.npu_chip])
-        # If so, `foothill run` has put this turn's chip in FOOTHILL_CHIP.
-        is_turn = os.environ.get(_TAKING_TURNS) == _request(options)
-        if len(chips) > 1 and not is_turn and _runs_tests(options):
-            _Reporter.read_options(options)
-            return lambda: _run_as_each(chips, config, options)
+        starts = [Path(config.invocation_params.dir), Path(config.rootpath)]
+        settings = settings_file.load(starts, flags.config, ignored=flags.isolated)
+        settings.fill(flags, [*settings_file.DEVICE_OPTIONS, *Gate.OPTIONS])
+        chips = chips_named(flags.chip or [])
+        gate = Gate(flags, settings)
+        if len(chips) > 1 and _runs_tests(options):
+            return lambda: _run_as_each(chips, config, options, settings.file)
         foothill.enable(
-            None if is_turn else chips[0],
-            devices=options.npu_devices,
-            memory=options.npu_memory,
-            lenient=options.npu_lenient,
+            chips[0],
+            devices=flags.devices,
+            memory=flags.memory,
+            lenient=flags.lenient,
+            isa=flags.isa,
         )
     except (ValueError, RuntimeError) as error:
         raise pytest.UsageError(f"cannot start the npu device: {error}") from None
-    if not is_turn:
-        config.pluginmanager.register(_Reporter(config, options), _REPORTER)
+    config.pluginmanager.register(_Reporter(config, gate, bool(flags.chip)), _REPORTER)
     return None
 
 
 def _request(options: Namespace) -> str:
     """Tells the sessions of `_run_as_each` from any other that their tests may start."""
-    return repr([options.npu_chip, options.npu_fail_on, options.npu_report])
+    return repr([options.npu, _flags(options)])
 
 
 def _runs_tests(options: Namespace) -> bool:
@@ -155,16 +189,27 @@ def _runs_tests(options: Namespace) -> bool:
     return not any(getattr(options, name, None) for name in queries)
 
 
-def _run_as_each(chips: Sequence[str], config: pytest.Config, options: Namespace) -> int:
+def _run_as_each(
+    chips: Sequence[str], config: pytest.Config, options: Namespace, file: Path | None
+) -> int:
     """A process has one chip, so `foothill run` starts one for each."""
     import signal
     import subprocess
 
     from foothill.cli import tether
 
-    command = [sys.executable, "-m", "foothill", "run", f"--chip={','.join(chips)}"]
-    command += [f"--fail-on={kinds}" for kinds in options.npu_fail_on or ()]
-    command += [f"--report={name}" for name in options.npu_report or ()]
+    command = [sys.executable, "-m", "foothill", "run", "--no-dry", "--no-nproc"]
+    flags = vars(_flags(options)) | {
+        "chip": ",".join(chips),
+        "config": file,
+        "isolated": None if file else True,
+    }
+    for name, value in flags.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            command.append(f"--{flag}" if value else f"--no-{flag}".replace("no-no-", ""))
+        elif value is not None:
+            command += [f"--{flag}={it}" for it in (value if isinstance(value, list) else [value])]
     command += ["-m", "pytest", *map(os.fspath, config.invocation_params.args)]
     parent = os.getpid()
     with subprocess.Popen(
@@ -220,61 +265,41 @@ class _Instead:
 
 
 class _Reporter:
-    def __init__(self, config: pytest.Config, options: Namespace) -> None:
+    def __init__(self, config: pytest.Config, gate: Gate, requires_chip: bool) -> None:
         from foothill import _chips
         from foothill.report import journal
 
-        self._paths, self._fail_on = self.read_options(options)
+        self._gate, self._requires_chip = gate, requires_chip
         self._settings = _chips.read_settings()
-        self._named = [self._settings.chip.name] if options.npu_chip else []
-        self._run: Run | None = None
-        self._complaints: list[str] = []
-        self._collector = journal.Collector()
+        self._text = ""
+        self._collector = journal.Collector(gate.root)
         config.add_cleanup(self._collector.finish)
-
-    @staticmethod
-    def read_options(options: Namespace) -> tuple[list[Path], list[Kind]]:
-        from foothill.report import files, model
-
-        try:
-            paths = [files.check_path(name) for name in options.npu_report or ()]
-        except ValueError as error:
-            raise pytest.UsageError(f"--npu-report: {error}") from None
-        try:
-            lists = options.npu_fail_on or ()
-            kinds = [kind for text in lists for kind in model.parse_kinds(text)]
-            recording.choose_races(off=bool(options.npu_no_races), gated=model.Kind.RACE in kinds)
-            return paths, kinds
-        except ValueError as error:
-            raise pytest.UsageError(f"--npu-fail-on: {error}") from None
 
     def pytest_report_header(self) -> str:
         return f"npu: Foothill {foothill.__version__} as {self._settings.chip.name}"
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        from foothill.report import files, gate, model
+        import dataclasses
 
+        from foothill.report.model import Report
+
+        config, chip = session.config, self._settings.chip.name
         # pytest-xdist's workers keep journals, and their controller reports.
-        if hasattr(session.config, "workerinput"):
+        if hasattr(config, "workerinput"):
             return
-        settings, started = self._settings, session.config.invocation_params
-        self._run = self._collector.read(
-            settings.chip.name, settings.lenient, int(session.exitstatus)
-        )
-        command = ["pytest", *map(os.fspath, started.args)]
-        report = model.Report(command, str(started.dir), [self._run])
-        self._complaints = files.write_all(report, self._paths)
-        if _runs_tests(session.config.option):
-            self._complaints += gate.complaints(report, self._fail_on, self._named)
-        if self._complaints and session.exitstatus == pytest.ExitCode.OK:
+        run = self._collector.read(chip, self._settings.lenient, int(session.exitstatus))
+        run = dataclasses.replace(run, required_chip=chip if self._requires_chip else "")
+        started = config.invocation_params
+        report = Report(["pytest", *map(os.fspath, started.args)], str(started.dir), [run])
+        colour = getattr(config.pluginmanager.get_plugin("terminalreporter"), "hasmarkup", False)
+        summary = self._gate.summary(run, colour=colour)
+        verdict = self._gate.conclude(report, ran=_runs_tests(config.option))
+        self._text = summary + verdict.text
+        if not verdict.passed and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        from foothill.report import terminal
-
-        if self._run is not None:
+        if self._text:
             terminalreporter.section("npu findings")
-            terminalreporter.write(terminal.summary(self._run, colour=terminalreporter.hasmarkup))
-        for complaint in self._complaints:
-            terminalreporter.write_line(f"foothill: {complaint}", red=True, bold=True)
+            terminalreporter.write(self._text)

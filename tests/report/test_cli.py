@@ -156,7 +156,7 @@ def test_the_program_inherits_descriptors_and_signal_settings():
         (["--fail-on", " , "], "unknown kind"),
         (["--chip", "Ascend950PR,Ascend310X"], "unknown chip 'Ascend310X'"),
         (["--report", "missing/r.json"], "cannot write 'missing/r.json': No such file"),
-        (["--report", "r.txt"], "must end in .json or .html"),
+        (["--report", "r.txt"], "must end in .json, .html or .sarif"),
         (["--report", "r.json", "--chip", "A2", "--chip", "A9"], "A9"),
         (["--nproc", "0"], "--nproc must be at least 1"),
         (["--chip", "A2", "--chip", "A3", "-"], "can run only once"),
@@ -352,8 +352,8 @@ def test_chips_are_compared_and_findings_fail_the_run(tmp_path):
 
     assert (result.returncode, result.stdout) == (1, "torch.bfloat16\n" * 2)
     assert [line.split() for line in result.stderr.splitlines()[-4:]] == [
-        ["Line", "Kind", "Operator", "Ascend910B1", "Ascend310P3"],
-        ["program.py:4", "refusal", "add", "-", "1"],
+        ["Kind", "Operator", "First", "line", "Ascend910B1", "Ascend310P3"],
+        ["refusal", "add", "program.py:4", "-", "1"],
         ["Exit", "status", "0", "0"],
         ["foothill:", "failed", "on", "refusal"],
     ]
@@ -380,6 +380,11 @@ def test_ranks_are_merged_into_one_report(tmp_path):
     found = [(it["source"]["line"], it["count"], it["ranks"]) for it in only["findings"]]
     assert found == [(5, 2, [0, 1]), (7, 1, [1])]
     assert sorted((use["rank"], use["device"]) for use in only["memory"]) == [(0, 0), (1, 1)]
+
+
+def test_a_failed_rank_is_named_by_its_script(tmp_path):
+    result = foothill_run("--nproc=1", script(tmp_path, "exit(3)"), cwd=tmp_path)
+    assert "program.py FAILED" in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A gate passes only what was checked: gaps, lost findings and an unused device all fail it."""
 
+import dataclasses
 import multiprocessing
 import os
 import resource
@@ -19,8 +20,9 @@ from foothill.report.journal import Collector
 from foothill.report.model import Kind, Report, parse_kinds
 
 
-def complaints(run, chips=()):
-    return gate.complaints(Report([], "", [run]), [Kind.CONVERSION], chips)
+def complaints(run, chip=""):
+    run = dataclasses.replace(run, required_chip=chip)
+    return gate.complaints(Report([], "", [run]), [Kind.CONVERSION])
 
 
 def use_device():
@@ -34,8 +36,8 @@ def journals():
 def test_a_checked_run_passes_as_the_chip_that_it_was(so_far):
     use_device()
     in_fork(use_device)
-    assert complaints(so_far(), ["Ascend910B4"]) == []
-    assert complaints(so_far(), ["Ascend310P3"]) == [
+    assert complaints(so_far(), "Ascend910B4") == []
+    assert complaints(so_far(), "Ascend310P3") == [
         "failed: the program chose Ascend910B1, so Ascend310P3 was not checked"
     ]
 

@@ -56,7 +56,8 @@ def test_markers_and_the_findings_of_workers(tmp_path):
 
     assert "5 passed, 1 skipped" in result.stdout
     assert "runs only on Ascend910B1, A3, and this is Ascend910B4" in result.stdout
-    assert "1  test_it.py:19  assert torch.ones" in result.stdout
+    assert "  test_it.py:19  assert torch.ones" in result.stdout
+    assert "in test_it.py::test_reads" in result.stdout
     assert "Peak memory on npu:2: 512 B of 1 GiB" in result.stdout
     assert "foothill: failed on sync" in result.stdout
     assert result.returncode == 1

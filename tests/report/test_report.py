@@ -294,23 +294,16 @@ def test_summary():
         "Host synchronisations: 40 from 1 line",
         "  40  (no Python source)",
         "    fix: Read it later.",
+        "Ascend operators: none",
         "Peak memory on npu:0 (rank 1): 1 MiB of 64 GiB (0%)",
     ]
     assert killed.strip().splitlines() == [
         "foothill: Ascend310P3 (lenient): 1 refusal; killed by SIGKILL",
         "",
-        "train.py:12  y = x.double()",
-        "  refusal  index: y = x.double() (2 calls, ranks 0 1)",
-        "    through library/model.py:7",
-        "    fix: y = x.double()",
+        "In libraries",
+        "refusal  index: y = x.double() (2 calls, ranks 0 1)",
+        "  library/model.py:7  return x[index]",
+        "    from train.py:12",
+        "",
+        "Ascend operators: none",
     ]
-
-
-def test_a_long_summary_is_cut_but_keeps_the_refusals():
-    def at(line, kind):
-        return Finding(kind, "op", "", "", SourceLine("a.py", line), NOWHERE, 1, ())
-
-    findings = [*(at(line, Kind.PRECISION) for line in range(1, 100)), at(100, Kind.REFUSAL)]
-    text = terminal.summary(Run("A2", False, 0, 0, findings, []), colour=False)
-    assert "a.py:100\n  refusal" in text
-    assert "and 60 more lines" in text

@@ -14,6 +14,7 @@
 
 #include "bindings/native/python_stack.h"
 #include "runtime/races/detector.h"
+#include "runtime/report/expectation.h"
 #include "runtime/report/findings.h"
 #include "runtime/report/journal.h"
 #include "runtime/report/muting.h"
@@ -30,6 +31,8 @@ using Folders = std::vector<std::string>;
 struct KnownFolders {
   Folders framework;  // PyTorch and Foothill.
   Folders standard;   // Python's own, which may hold site-packages.
+  Folders own;        // Installed copies of the user's packages.
+  Folders waiting;  // The framework's higher parts, such as optimizers, which choose when to wait.
 };
 
 KnownFolders& known_folders() {
@@ -39,16 +42,18 @@ KnownFolders& known_folders() {
 
 enum class Author { kUser, kLibrary, kPlumbing };
 
+bool is_in(std::string_view file, const Folders& folders) {
+  return std::ranges::any_of(folders, [&](const auto& each) { return file.starts_with(each); });
+}
+
 Author author_of(std::string_view file) {
-  const auto is_in = [&](const Folders& folders) {
-    return std::ranges::any_of(folders, [&](const auto& each) { return file.starts_with(each); });
-  };
   const auto has = [&](std::string_view part) { return file.find(part) != std::string_view::npos; };
-  if (is_in(known_folders().framework) || has("/torchinductor_")) return Author::kPlumbing;
+  if (is_in(file, known_folders().framework) || has("/torchinductor_")) return Author::kPlumbing;
+  if (is_in(file, known_folders().own)) return Author::kUser;
   if (has("/site-packages/") || has("/dist-packages/")) return Author::kLibrary;
   // Names such as <frozen runpy> and <eval_with_key>, but not `python -c` or `python -`.
   const bool generated = file.starts_with('<') && file != "<string>" && file != "<stdin>";
-  return generated || is_in(known_folders().standard) ? Author::kPlumbing : Author::kUser;
+  return generated || is_in(file, known_folders().standard) ? Author::kPlumbing : Author::kUser;
 }
 
 template <class Object>
@@ -112,10 +117,13 @@ SourceLine line_of(runtime::Site::Frame frame) {
   return {file_of(*code), PyCode_Addr2Line(code, frame.offset)};
 }
 
-Origin walk_stack(SourceLine library = {}) {
+Origin walk_stack(runtime::FindingKind kind, SourceLine library = {}) {
   Origin origin{.user = {}, .library = std::move(library)};
   visit_python_stack(*PyThreadState_Get(), [&](PyCodeObject* code, int offset) {
-    const Author author = author_of(file_of(*code));
+    const std::string file = file_of(*code);
+    const bool waits =
+        kind == runtime::FindingKind::kHostSync && is_in(file, known_folders().waiting);
+    const Author author = waits ? Author::kLibrary : author_of(file);
     if (author == Author::kUser) origin.user = line_of({code, offset});
     if (author == Author::kLibrary && origin.library.file.empty())
       origin.library = line_of({code, offset});
@@ -156,20 +164,48 @@ void count_in_journal(const runtime::Finding& finding) {
     if (finding.kind == runtime::FindingKind::kGap && dynamo_is_probing()) return;
     origin = finding.site != nullptr
                  ? Origin{line_of(finding.site->user), line_of(finding.site->library)}
-                 : walk_stack();
+                 : walk_stack(finding.kind);
     if (finding.other != nullptr) origin.other = line_of(finding.other->user);
   }
   if (thread_diversion != nullptr) return thread_diversion->sink(finding, origin);
   runtime::journal::count(finding, with_user(origin));
 }
 
-void keep_journal(const std::string& directory, Folders framework, Folders standard,
-                  bool detects_races) {
-  known_folders() = {std::move(framework), std::move(standard)};
+void keep_journal(const std::string& directory, Folders framework, Folders standard, Folders own,
+                  Folders waiting, bool detects_races) {
+  known_folders() = {std::move(framework), std::move(standard), std::move(own), std::move(waiting)};
   runtime::journal::keep_in(directory);
   runtime::finding_listener = directory.empty() ? nullptr : count_in_journal;
   runtime::site_finder = directory.empty() ? nullptr : find_site;
   runtime::races::set_detecting(!directory.empty() && detects_races);
+}
+
+// Pairs of exception classes, and a compiled pattern's `search`. Guarded by the interpreter lock.
+py::list& expected_errors() {
+  static auto* const errors = new py::list;
+  return *errors;
+}
+
+bool is_expected(chips::Rule::Error error, const std::string& message) {
+  if (python_thread() == nullptr) return false;
+  const py::gil_scoped_acquire lock;
+  const py::error_scope keeps_pending_exception;
+  PyObject* type = PyExc_RuntimeError;
+  if (error == chips::Rule::kType) type = PyExc_TypeError;
+  if (error == chips::Rule::kValue) type = PyExc_ValueError;
+  if (error == chips::Rule::kIndex) type = PyExc_IndexError;
+  if (error == chips::Rule::kNotImplemented) type = PyExc_NotImplementedError;
+  const py::list errors = expected_errors();
+  return std::any_of(errors.begin(), errors.end(), [&](const py::handle pair) {
+    const py::object classes = pair[py::int_(0)];
+    return PyErr_GivenExceptionMatches(type, classes.ptr()) != 0 &&
+           !pair[py::int_(1)](message).is_none();
+  });
+}
+
+void expect_errors(const py::list& errors) {
+  expected_errors() = errors;
+  runtime::test_expects = errors.empty() ? nullptr : is_expected;
 }
 
 }  // namespace
@@ -184,12 +220,15 @@ Diversion::~Diversion() {
 }
 
 void count_called_from_here(const runtime::Finding& finding, const Origin& inner) {
-  runtime::journal::count(finding,
-                          inner.user.file.empty() ? with_user(walk_stack(inner.library)) : inner);
+  runtime::journal::count(finding, inner.user.file.empty()
+                                       ? with_user(walk_stack(finding.kind, inner.library))
+                                       : inner);
 }
 
 void bind_findings(py::module_& m) {
   m.def("keep_journal", keep_journal);
+  m.def("set_test", runtime::journal::set_test);
+  m.def("expect_errors", expect_errors);
   m.def("record_gap", runtime::record_gap);
   m.def("record_finding",
         [](uint8_t kind, std::string_view op, std::string_view detail, std::string_view fix) {

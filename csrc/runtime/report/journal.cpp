@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cctype>
 #include <cerrno>
 #include <chrono>
 #include <initializer_list>
@@ -24,18 +25,23 @@
 namespace foothill::runtime::journal {
 namespace {
 
-// A place is a kind, an operator and an origin. Its texts may quote sizes that change with every
-// call, so it has at most kMaxVariants entries, and the last one counts the rest too.
+// A place is a kind, an operator, an origin and a cause. Its texts may quote sizes that change with
+// every call, so it has at most kMaxVariants entries, and the last one counts the rest too.
 constexpr size_t kMaxVariants = 8;
 constexpr size_t kMaxEntries = 8192;
 constexpr size_t kCatchAllEntries = 16;  // One for each kind, when the others are used up.
 constexpr size_t kMaxTextBytes = 4096;
+constexpr size_t kMaxOperators = 2048;  // More than the table has, with their gradients.
 
-// The file <name>.numbers. Count i belongs to entry i of <name>.text.
+// The file <name>.numbers. Count i belongs to entry i of <name>.text, and call count i to
+// field i of <name>.operators.
 struct Numbers {
   std::array<int64_t, kMaxEntries> counts;
   std::array<int64_t, chips::kMaxDevices> has_memory_record;
+  std::array<int64_t, kMaxOperators> calls;
 };
+
+std::atomic<const char*> current_test = "";
 
 // Each field ends in a zero byte.
 std::string join(std::initializer_list<std::string_view> fields) {
@@ -51,6 +57,17 @@ std::string describe_place(FindingKind kind, std::string_view op, const Origin& 
                std::to_string(origin.user.line), origin.library.file,
                std::to_string(origin.library.line), origin.other.file,
                std::to_string(origin.other.line)});
+}
+
+// Digits within a word, as in float64, are not a number.
+std::string without_numbers(std::string_view text) {
+  std::string rest;
+  for (const unsigned char each : text) {
+    const bool in_word =
+        !rest.empty() && std::isalnum(static_cast<unsigned char>(rest.back())) != 0;
+    if (std::isdigit(each) == 0 || in_word) rest.push_back(static_cast<char>(each));
+  }
+  return rest;
 }
 
 class Journal {
@@ -75,14 +92,16 @@ class Journal {
     std::string place = describe_place(finding.kind, finding.op, origin);
     std::string text =
         join({finding.detail, finding.fix, name_of(finding.basis.evidence), finding.basis.source});
+    // Otherwise a baseline that has one cause could hide another behind it.
+    std::string key = place + without_numbers(finding.detail);
     const std::scoped_lock lock(mutex_);
     if (!open()) return;
     const bool full = entries_ >= kMaxEntries - kCatchAllEntries;
-    if (full && !places_.contains(place)) {
-      place = describe_place(finding.kind, "", {});
+    if (full && !places_.contains(key)) {
+      key = place = describe_place(finding.kind, "", {});
       text = join({"more findings, from too many lines to list", "", "", ""});
     }
-    std::vector<Variant>& variants = places_[place];
+    std::vector<Variant>& variants = places_[key];
     auto variant = std::ranges::find(variants, text, &Variant::text);
     if (variant == variants.end() && variants.size() >= (full ? 1 : kMaxVariants)) {
       variant = variants.end() - 1;
@@ -91,7 +110,22 @@ class Journal {
       if (!append(".text", place + text)) return;
       variant = variants.insert(variants.end(), {std::move(text), entries_++});
     }
+    if (const char* test = current_test; std::exchange(variant->test, test) != test) {
+      note_test(variant->entry, test);
+    }
     ++numbers_->counts.at(variant->entry);
+  }
+
+  void count_operator(const char* name, bool is_backward) {
+    const std::scoped_lock lock(mutex_);
+    if (!open()) return;
+    int64_t*& calls = calls_[name].at(is_backward ? 1 : 0);
+    if (calls == nullptr) {
+      const std::string shown = std::string(name) + (is_backward ? " (backward)" : "");
+      if (!append(".operators", join({shown}), O_CREAT)) return;
+      calls = &numbers_->calls.at(operators_++);
+    }
+    ++*calls;
   }
 
   void note_memory(int device, bool may_begin, c10::function_ref<void(MemoryUse&)> note) {
@@ -112,7 +146,18 @@ class Journal {
   struct Variant {
     std::string text;
     size_t entry;
+    const char* test = nullptr;  // The last that met it.
   };
+
+  // <name>.tests has a test's name after a colon, and then each entry that it met, with the
+  // entry's count before it did.
+  void note_test(size_t entry, const char* test) {
+    const bool is_named = std::exchange(named_test_, test) == test;
+    const std::string name = is_named ? "" : join({std::string(":") + test});
+    const std::string met =
+        std::to_string(entry) + " " + std::to_string(numbers_->counts.at(entry));
+    append(".tests", name + join({met}), O_CREAT);
+  }
 
   // Line n of a MemoryRecord is entry n - 1 of <name>.lines.
   size_t number_of(const Site& site) {
@@ -159,7 +204,8 @@ class Journal {
 
     const std::string header =
         join({pid, chips::variable("RANK"), date, settings().chip.name,
-              std::to_string(settings().memory), settings().lenient ? "1" : "0"});
+              std::to_string(settings().memory), settings().lenient ? "1" : "0",
+              races::detecting() ? "1" : "0"});
     if (!append(".text", header, O_CREAT)) return false;
     for (Ledger* ledger : ledgers_) ++ledger->journals;
     return true;
@@ -191,6 +237,9 @@ class Journal {
   Numbers* numbers_ = nullptr;
   std::unordered_map<std::string, std::vector<Variant>> places_;
   size_t entries_ = 0;
+  const char* named_test_ = nullptr;
+  std::unordered_map<const char*, std::array<int64_t*, 2>> calls_;  // Forward, and backward.
+  size_t operators_ = 0;
   std::array<std::unique_ptr<MemoryUse>, chips::kMaxDevices> memory_;
   std::map<std::tuple<const void*, int32_t, const void*, int32_t>, size_t> sites_;
   std::unordered_map<std::string, size_t> lines_;
@@ -216,12 +265,21 @@ void keep_without_origins() {
   const std::string directory(chips::variable("FOOTHILL_JOURNALS"));
   if (directory.empty() || recording_findings()) return;
   keep_in(directory);
+  set_test(chips::variable("FOOTHILL_TEST"));
   finding_listener = [](const Finding& finding) { count(finding, {}); };
   races::set_detecting(chips::variable("FOOTHILL_RACES") != "0");
 }
 
 void count(const Finding& finding, const Origin& origin) {
   if (Journal* journal = current) journal->count(finding, origin);
+}
+
+void set_test(std::string_view name) {
+  current_test = lasting_name(name);
+}
+
+void count_operator(const char* name, bool is_backward) {
+  if (Journal* journal = current) journal->count_operator(name, is_backward);
 }
 
 void note_memory(int device, bool may_begin, c10::function_ref<void(MemoryUse&)> note) {

@@ -10,6 +10,7 @@
 #include <atomic>
 #include <cstddef>
 #include <string>
+#include <string_view>
 
 #include "runtime/report/findings.h"
 #include "runtime/report/memory_use.h"
@@ -34,6 +35,13 @@ void keep_in(const std::string& directory);
 void keep_without_origins();
 
 void count(const Finding& finding, const Origin& origin);
+
+// Later findings were met by this test. An empty name is no test.
+void set_test(std::string_view name);
+
+// A call of one of Ascend's operators, whose name is a lasting_name(). It costs one atomic load
+// while no journal is kept.
+void count_operator(const char* name, bool is_backward);
 
 // Lets `note` write in the device's record, which is begun now only if `may_begin`. It costs one
 // atomic load while no journal is kept, and may be called under a lock.

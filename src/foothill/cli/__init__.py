@@ -4,12 +4,13 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import foothill
 from foothill._activation import chips_named
 from foothill.cli import conformance, dry, info, run, setup
-from foothill.report import recording
-from foothill.report.model import Kind
+from foothill.report import config
+from foothill.report.gate import Gate
 
 _DEFAULT_DEVICES = 2
 
@@ -65,21 +66,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return conformance.run(options)
         if command is setup_parser:
             return setup.run(options)
-        chips = _switch_on(options)
+        settings = config.load([Path.cwd()], options.config, ignored=options.isolated)
+        if command is run_parser:
+            run.fill_options(options, settings)
+        chips = _switch_on(options, settings)
         if command is run_parser:
             run.check(options, chips, program)
-            recording.choose_races(off=options.no_races, gated=Kind.RACE in options.fail_on)
+            gate = Gate(options, settings)
         elif len(chips) > 1:
             raise ValueError("name one chip")
         elif options.name is not None:
             return info.show_operator(options.name)
     except ValueError as error:
         command.error(str(error))
-    return run.run(options, chips, program) if command is run_parser else info.show()
+    return run.run(options, gate, chips, program) if command is run_parser else info.show()
 
 
-def _switch_on(options: argparse.Namespace) -> list[str]:
+def _switch_on(options: argparse.Namespace, settings: config.Config) -> list[str]:
     """Checks the settings, and returns the distinct chips."""
+    is_flagged = options.chip is not None
+    settings.fill(options, config.DEVICE_OPTIONS)
+    if options.command == "info" and not is_flagged and options.chip:
+        options.chip = options.chip[:1]
     devices = options.devices
     world = min(getattr(options, "world", None) or 0, dry.DEVICES_OF_A_MACHINE)
     ranks = getattr(options, "nproc", None) or world
@@ -87,7 +95,7 @@ def _switch_on(options: argparse.Namespace) -> list[str]:
         devices = ranks
     chips = chips_named(options.chip or [])
     # A lone chip in the environment is a default, which the program may overrule.
-    options.required_chips = chips if options.chip or len(chips) > 1 else []
+    options.requires_chips = bool(options.chip) or len(chips) > 1
     foothill.enable(
         chips[0], devices=devices, memory=options.memory, lenient=options.lenient, isa=options.isa
     )
@@ -112,8 +120,14 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--lenient",
-        action="store_true",
-        default=None,
+        action=argparse.BooleanOptionalAction,
         help="warn and go on where the card would refuse",
     )
     parser.add_argument("--isa", help="the best instruction set to use, such as avx2")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--config",
+        metavar="FILE",
+        help="take [tool.foothill] from this file, and not from the nearest pyproject.toml",
+    )
+    source.add_argument("--isolated", action="store_true", help="ignore [tool.foothill]")

@@ -5,12 +5,13 @@ import dataclasses
 import os
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 from foothill import _chips, dry
 from foothill.dry import files
 from foothill.report.dry import set_apart
-from foothill.report.journal import source_line
-from foothill.report.model import NOWHERE, DryRun, Run
+from foothill.report.model import DryRun, Run
+from foothill.report.sources import Sources
 
 _DEFAULT_STEPS = 3
 DEVICES_OF_A_MACHINE = 8
@@ -19,7 +20,9 @@ DEVICES_OF_A_MACHINE = 8
 def add_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("dry runs")
     group.add_argument(
-        "--dry", action="store_true", help="run at full size, with shapes and no values"
+        "--dry",
+        action=argparse.BooleanOptionalAction,
+        help="run at full size, with shapes and no values",
     )
     group.add_argument(
         "--steps",
@@ -68,7 +71,7 @@ def run_dry(options: argparse.Namespace, run_program: Callable[[], Run]) -> Run:
         rank=None if options.world is None else options.rank or 0,
         steps=max((entry[1] for entry in log if entry[0] == "step"), default=0),
         stopped_before=f"{action} {shown(path)}".strip(),
-        stopped_at=source_line(file, line, os.getcwd()) if file else NOWHERE,
+        stopped_at=Sources(Path.cwd(), Path.cwd()).line(file, line),
         placeholders=placeholders,
         bounds=bounds,
         kept_files=sorted({shown(entry[1]) for entry in log if entry[0] == "kept"}),

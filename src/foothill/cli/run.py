@@ -2,23 +2,24 @@
 
 import argparse
 import contextlib
+import dataclasses
 import functools
+import hashlib
 import os
 import shutil
 import signal
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from pathlib import Path
 
 import foothill
 from foothill import _chips
 from foothill.cli import dry, process, tether
-from foothill.report import files, gate
+from foothill.report.config import Config
+from foothill.report.gate import Gate
 from foothill.report.journal import Collector
-from foothill.report.model import Kind, Report, Run, parse_kinds
-
-_Value = TypeVar("_Value")
+from foothill.report.model import Kind, Report, Run
 
 # A DataLoader's worker looks every five seconds whether its parent has gone.
 _TEARDOWN_SECONDS = 7.0
@@ -29,37 +30,40 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--nproc", type=int, metavar="N", help="start N ranks on this machine, through torchrun"
     )
     parser.add_argument(
+        "--no-nproc", dest="nproc", action="store_const", const=False, help="start it directly"
+    )
+    add = parser.add_argument_group("the report and the gate").add_argument
+    add(
         "--fail-on",
-        type=_checked(parse_kinds),
-        action="extend",
-        default=[],
+        action="append",
         metavar="KINDS",
         help="exit with status 1 on findings of these kinds, separated by commas: "
         + ", ".join(kind.value for kind in Kind)
         + "; and also if anything went unchecked",
     )
-    parser.add_argument("--no-races", action="store_true", help="do not look for races")
-    parser.add_argument(
+    add("--baseline", metavar="FILE", help="fail only on findings that this file does not list")
+    add("--no-baseline", dest="baseline", action="store_const", const=False, help="use none")
+    add("--update-baseline", action="store_true", help="write this run's findings to the baseline")
+    add("--no-races", action="store_const", const=True, help="do not look for races")
+    add("--races", dest="no_races", action="store_const", const=False, help="look for them")
+    add(
         "--report",
-        type=_checked(files.check_path),
         action="append",
-        default=[],
         metavar="FILE",
-        help="also write the report to a .json or .html file (may repeat)",
+        help="also write the report to a .json, .html or .sarif file (may repeat)",
     )
+    add("--full", action=argparse.BooleanOptionalAction, help="leave nothing out of the summary")
     dry.add_options(parser)
 
 
-def _checked(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
-    """argparse hides the text of a ValueError."""
-
-    def parse_or_explain(text: str) -> _Value:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return parse_or_explain
+def fill_options(options: argparse.Namespace, config: Config) -> None:
+    """The file's settings apply only where they do not contradict a flag."""
+    config.fill(options, [*Gate.OPTIONS, "dry"])
+    if options.dry:
+        config.fill(options, ["steps"] if options.nproc else ["steps", "world"])
+    config.fill(options, ["rank"] if options.world else ["nproc"])
+    if options.nproc is False:
+        options.nproc = None
 
 
 def split_command_line(
@@ -94,7 +98,9 @@ def check(options: argparse.Namespace, chips: Sequence[str], program: Sequence[s
         raise ValueError("a program on standard input can run only once; put it in a file")
 
 
-def run(options: argparse.Namespace, chips: Sequence[str], program: Sequence[str]) -> int:
+def run(
+    options: argparse.Namespace, gate: Gate, chips: Sequence[str], program: Sequence[str]
+) -> int:
     """Runs the program as each chip in turn, and returns the exit status."""
     runs = []
     with process.Supervisor() as supervisor:
@@ -103,15 +109,18 @@ def run(options: argparse.Namespace, chips: Sequence[str], program: Sequence[str
             if index:
                 rewind_input()
             foothill.enable(chip)
-            once = functools.partial(_run_once, supervisor, program, options.nproc)
-            runs.append(dry.run_dry(options, once) if options.dry else once())
-            _summarise(runs[-1])
+            once = functools.partial(_run_once, supervisor, program, options.nproc, gate.root)
+            result = dry.run_dry(options, once) if options.dry else once()
+            runs.append(
+                dataclasses.replace(result, required_chip=chip if options.requires_chips else "")
+            )
+            _write(gate.summary(runs[-1], colour=os.isatty(2)))
             if supervisor.interrupted_by:
                 break
-        report = Report(program, os.getcwd(), runs)
-        passed = _conclude(report, options)
+        verdict = gate.conclude(Report(program, os.getcwd(), runs), colour=os.isatty(2))
+        _write(verdict.text)
 
-    status = next((run.status for run in runs if run.status), 0 if passed else 1)
+    status = next((run.status for run in runs if run.status), 0 if verdict.passed else 1)
     if supervisor.interrupted_by and (len(runs) < len(chips) or options.nproc):
         # Chips that never ran must not pass, and torchrun turns a signal into a status.
         status = -supervisor.interrupted_by
@@ -129,9 +138,11 @@ def _mark_input() -> Callable[[], object]:
     return lambda: os.lseek(0, position, os.SEEK_SET)
 
 
-def _run_once(supervisor: process.Supervisor, program: Sequence[str], ranks: int | None) -> Run:
+def _run_once(
+    supervisor: process.Supervisor, program: Sequence[str], ranks: int | None, root: Path
+) -> Run:
     settings = _chips.read_settings()
-    collector = Collector()
+    collector = Collector(root)
     try:
         if ranks is None:
             status = supervisor.run(_command(program), if_orphaned=signal.SIGKILL)
@@ -140,9 +151,24 @@ def _run_once(supervisor: process.Supervisor, program: Sequence[str], ranks: int
             status = supervisor.run(_torchrun(program, ranks), if_orphaned=signal.SIGTERM)
         if status == 0:  # A program that failed or was killed cannot pass, so nothing need wait.
             collector.expect_no_writers(_TEARDOWN_SECONDS)
-        return collector.read(settings.chip.name, settings.lenient, status)
+        return collector.read(settings.chip.name, settings.lenient, status, _identify(program))
     finally:
         collector.finish()
+
+
+def _name_of(program: Sequence[str]) -> str:
+    """Its script, command or module."""
+    if program[0].startswith("-c") or program[0] == "-":
+        return "the program"
+    words = (word.removeprefix("-m") for word in program)
+    return next((word for word in words if word and not word.startswith("-")), "the program")
+
+
+def _identify(program: Sequence[str]) -> str:
+    """For a baseline, which is committed: arguments may hold secrets, so it gets their digest."""
+    words = [word.replace(os.path.join(os.getcwd(), ""), "") for word in program]
+    digest = hashlib.sha256(os.fsencode("\0".join(words))).hexdigest()[:8]
+    return os.path.basename(_name_of(program)) + (f" #{digest}" if len(words) > 1 else "")
 
 
 def _command(program: Sequence[str], *python_options: str) -> list[str]:
@@ -160,30 +186,10 @@ def _torchrun(program: Sequence[str], ranks: int) -> list[str]:
     python = sys.executable
     launcher = [python, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--no-python"]
     this_machine = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    rank = [python, "-I", "-S", tether.__file__, *_command(program, "-u")]
+    # torchrun names a failed rank by the first argument that is no option.
+    start = f"-cimport runpy; runpy.run_path({tether.__file__!r}, run_name='__main__')"
+    rank = [python, "-I", "-S", start, _name_of(program), *_command(program, "-u")]
     return [*launcher, *this_machine, "--", *rank]
-
-
-def _summarise(run: Run) -> None:
-    if run.findings or run.memory or run.dry:
-        from foothill.report import terminal
-
-        _write(terminal.summary(run, colour=os.isatty(2)))
-    else:
-        _write(f"foothill: {run.headline()}\n")
-
-
-def _conclude(report: Report, options: argparse.Namespace) -> bool:
-    """Compares the chips and writes the files. False if the command must fail."""
-    if len(report.runs) > 1:
-        from foothill.report import terminal
-
-        _write(terminal.comparison(report, colour=os.isatty(2)))
-    complaints = files.write_all(report, options.report)
-    complaints += gate.complaints(report, options.fail_on, options.required_chips)
-    for complaint in complaints:
-        _write(f"foothill: {complaint}\n")
-    return not complaints
 
 
 def _write(text: str) -> None:

@@ -1,7 +1,7 @@
 """Makes a process end with its parent, even when that is killed outright.
 
-As a script, it becomes the command in its arguments. It imports nothing of Foothill's, so that it
-starts at once under `python -I -S`.
+As a script, it takes a label and a command, and becomes the command. It imports nothing of
+Foothill's, so that it starts at once under `python -I -S`.
 """
 
 import ctypes
@@ -22,4 +22,4 @@ def end_with_parent(parent: int, number: signal.Signals) -> None:
 
 if __name__ == "__main__":
     end_with_parent(os.getppid(), signal.SIGKILL)
-    os.execv(sys.argv[1], sys.argv[1:])
+    os.execv(sys.argv[2], sys.argv[2:])

@@ -1,6 +1,5 @@
 """What a dry run made up, where it ended, and what it did about files."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 
 from foothill.report.model import NOWHERE, DryRun, Finding, Kind, SourceLine, by_line, plural
@@ -47,7 +46,9 @@ def describe(dry: DryRun) -> Iterator[tuple[str, list[str]]]:
 
 def to_json(dry: DryRun) -> dict[str, object]:
     def source(line: SourceLine) -> object:
-        return None if line == NOWHERE else dataclasses.asdict(line)
+        return (
+            None if line == NOWHERE else {"file": line.file, "line": line.line, "code": line.code}
+        )
 
     def notes(found: Sequence[Finding]) -> list[object]:
         return [

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import foothill
 from foothill._files import check_writable, write_whole
-from foothill.report import dry, fit
+from foothill.report import dry, fit, sarif
 from foothill.report.model import NOWHERE, DeviceMemory, Finding, Report, Run, SourceLine
 
 FORMAT_VERSION = 1
@@ -16,8 +16,8 @@ FORMAT_VERSION = 1
 def check_path(name: str) -> Path:
     """Raises ValueError now, rather than after a long run, if no report can be written there."""
     path = Path(os.path.expanduser(name)).absolute()
-    if path.suffix.lower() not in (".json", ".html"):
-        raise ValueError(f"the name must end in .json or .html, but got '{name}'")
+    if path.suffix.lower() not in (".json", ".html", ".sarif"):
+        raise ValueError(f"a report's name must end in .json, .html or .sarif, but got '{name}'")
     try:
         check_writable(path)
     except OSError as error:
@@ -39,6 +39,8 @@ def write_all(report: Report, paths: Iterable[Path]) -> list[str]:
 def write(report: Report, path: Path) -> None:
     if path.suffix.lower() == ".json":
         text = json.dumps(to_json(report), indent=1) + "\n"
+    elif path.suffix.lower() == ".sarif":
+        text = json.dumps(sarif.to_sarif(report), indent=1, ensure_ascii=False) + "\n"
     else:
         from foothill.report import page
 
@@ -65,6 +67,7 @@ def _run(run: Run) -> dict[str, object]:
         "exit_status": run.status,
         "seconds": round(run.seconds, 3),
         "findings": [_finding(finding) for finding in run.findings],
+        "operators": dict(run.operators),
         "memory": [_memory(use, run) for use in run.memory],
         **({"dry": dry.to_json(run.dry)} if run.dry else {}),
     }
@@ -82,6 +85,10 @@ def _finding(finding: Finding) -> dict[str, object]:
         "library": _source(finding.library),
         "count": finding.count,
         "ranks": list(finding.ranks),
+        "tests": list(finding.tests),
+        "accepted": finding.suppression and finding.suppression.value,
+        "reason": finding.reason or None,
+        "fingerprint": finding.fingerprint,
     }
 
 

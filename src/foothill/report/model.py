@@ -2,12 +2,15 @@
 
 import dataclasses
 import enum
+import functools
 import hashlib
 import itertools
 import re
 import signal
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
+from foothill import _chips
 from foothill._activation import split_list
 from foothill.report.breakdown import Breakdown
 
@@ -97,13 +100,18 @@ class Statement:
     file: str  # Relative to the project's root.
     function: str  # Such as "Model.forward". Empty at the top level.
     code: str  # All of it, on one line and without comments.
-    first_line: int
+    occurrence: int = 1  # Among the function's equal statements. The line, if it has no source.
 
-    @property
-    def key(self) -> tuple[str, str, str]:
+    @staticmethod
+    def from_json(fields: Mapping[str, Any]) -> "Statement":
+        file, function, code = (str(fields.get(name, "")) for name in ("file", "function", "code"))
+        return Statement(file, function, code, int(fields.get("occurrence", 1)))
+
+    @functools.cached_property
+    def key(self) -> tuple[str, str, str, int]:
         """Leaves out what a formatter changes."""
         code = re.sub(r",(?=[)\]}])", "", "".join(self.code.split())).replace("'", '"')
-        return self.file, self.function, code
+        return self.file, self.function, code, self.occurrence
 
 
 @dataclasses.dataclass(frozen=True, order=True)
@@ -117,7 +125,7 @@ class SourceLine:
 
     @property
     def statement(self) -> Statement:
-        return self.known_statement or Statement(self.file, "", self.code, self.line)
+        return self.known_statement or Statement(self.file, "", self.code, self.line or 1)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.file else "(no Python source)"
@@ -141,7 +149,7 @@ class Finding:
     other: SourceLine = NOWHERE  # A race's earlier access, which `detail` ends with.
     tests: tuple[str, ...] = ()  # The pytest node IDs of those that met it.
     suppression: Suppression | None = None
-    reason: str = ""  # What the waiver gives as its reason.
+    reason: str = ""  # A waiver's own, or why a comment that tries to waive it does not.
 
     @property
     def in_library(self) -> bool:
@@ -159,15 +167,23 @@ class Finding:
         return "" if self.in_library and not _SETTING.search(self.fix) else self.fix
 
     @property
+    def bare_detail(self) -> str:
+        return self.detail.removesuffix(f" at {self.other}")
+
+    @property
     def cause(self) -> str:
+        return cause_of(self.bare_detail)
+
+    @property
+    def rule(self) -> tuple[Kind, str, str]:
         """What findings on any line and of any operator share when they say the same thing."""
-        return cause_of(self.detail.removesuffix(f" at {self.other}"))
+        return self.kind, self.cause.partition(", but got ")[0], self.fix
 
     @property
     def fingerprint(self) -> str:
-        """The same in every checkout, and after lines move. A function's equal lines share one."""
+        """The same in every checkout, and after lines move."""
         places = *self.source.statement.key, self.library.file, *self.other.statement.key
-        text = "\0".join([self.kind.value, self.operator, self.cause, *places])
+        text = "\0".join([self.kind.value, self.operator, self.cause, *map(str, places)])
         return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
@@ -178,9 +194,14 @@ _NUMBER = r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?!\w)"
 _NUMBERS = re.compile(rf"{_NUMBER}(?:, {_NUMBER})*")
 
 
+def without_other_chips(detail: str) -> str:
+    return _OTHER_CHIPS.sub("", detail)
+
+
+@functools.lru_cache(4096)
 def cause_of(detail: str) -> str:
     """A finding's text, without the sizes and the chips' names that vary from run to run."""
-    text = re.sub(r"\bAscend\d\w+", "this chip", _OTHER_CHIPS.sub("", detail))
+    text = re.sub(r"\bAscend\d\w+", "this chip", without_other_chips(detail))
     return _NUMBERS.sub("N", text)
 
 
@@ -238,6 +259,22 @@ class Run:
     memory: Sequence[DeviceMemory]
     dry: DryRun | None = None
     operators: Mapping[str, int] = dataclasses.field(default_factory=dict)  # Ascend's, with calls.
+    required_chip: str = ""  # What it was told to be, if that was more than a default.
+    detected_races: bool = True
+    program: str = ""  # Names the command, alike in every checkout. Empty for a pytest session.
+    passed_tests: frozenset[str] = frozenset()
+
+    @functools.cached_property
+    def family(self) -> str:
+        """A list, if the program's processes chose chips of several families."""
+        return ", ".join(sorted(set(map(family_of, split_list(self.chip)))))
+
+    def finished(self, kind: Kind) -> frozenset[str]:
+        """The tests, or the program, that would have shown each of their findings of a kind."""
+        is_blind = self.dry or not self.used_device or self.number_of(Kind.LOST)
+        if is_blind or (kind is Kind.RACE and not self.detected_races):
+            return frozenset()
+        return frozenset([self.program]) if self.program and not self.status else self.passed_tests
 
     @property
     def open_findings(self) -> list[Finding]:
@@ -258,7 +295,8 @@ class Run:
         found = [plural(number, kind.noun) for kind, number in numbers.items() if number]
         if not self.used_device:
             found.append("the npu device was not used")
-        return ", ".join(found) or "no portability findings"
+        known = any(it.suppression and it.kind is not Kind.SYNC for it in self.findings)
+        return ", ".join(found) or f"no {'new' if known else 'portability'} findings"
 
     def headline(self) -> str:
         text = f"{self.chip}{' (lenient)' if self.lenient else ''}: {self.verdict()}"
@@ -287,15 +325,18 @@ class Report:
         found = {finding.kind for run in self.runs for finding in run.open_findings}
         return sorted(found.intersection(kinds), key=lambda kind: kind.order)
 
-    def counts_by_chip(self) -> dict[tuple[SourceLine, Kind, str], list[int]]:
-        """Each line's kinds and operators, with a count for every run. Chips word things apart."""
-        rows: dict[tuple[SourceLine, Kind, str], list[int]] = {}
-        for column, run in enumerate(self.runs):
-            for finding in run.open_findings:
-                if finding.kind is not Kind.SYNC:
-                    key = finding.source, finding.kind, finding.operator
-                    rows.setdefault(key, [0] * len(self.runs))[column] += finding.count
-        return dict(sorted(rows.items(), key=lambda row: (row[0][0], row[0][1].order, row[0][2])))
+    def counts_by_chip(self) -> list[tuple[list[Finding], list[int]]]:
+        """Each cause's open findings, and their calls in every run."""
+        faults = [[it for it in run.open_findings if it.kind is not Kind.SYNC] for run in self.runs]
+        calls = [{it[0].rule: sum(each.count for each in it) for it in by_cause(f)} for f in faults]
+        return [
+            (cause, [each.get(cause[0].rule, 0) for each in calls])
+            for cause in by_cause(itertools.chain(*faults))
+        ]
+
+
+def family_of(chip: str) -> str:
+    return _chips.find_chip(chip).family
 
 
 def by_line(findings: Iterable[Finding]) -> list[tuple[SourceLine, list[Finding]]]:
@@ -306,12 +347,30 @@ def by_line(findings: Iterable[Finding]) -> list[tuple[SourceLine, list[Finding]
     ]
 
 
+def by_caller(findings: Iterable[Finding]) -> list[tuple[SourceLine, list[Finding]]]:
+    lines: dict[SourceLine, list[Finding]] = {}
+    for finding in findings:
+        lines.setdefault(finding.caller, []).append(finding)
+    return sorted(lines.items(), key=lambda row: row[0])
+
+
 def by_cause(findings: Iterable[Finding]) -> list[list[Finding]]:
     """The gravest kind first, and within it the cause with the most findings."""
-    groups: dict[tuple[Kind, str], list[Finding]] = {}
+    groups: dict[object, list[Finding]] = {}
     for finding in findings:
-        groups.setdefault((finding.kind, finding.cause), []).append(finding)
+        groups.setdefault(finding.rule, []).append(finding)
     return sorted(groups.values(), key=lambda group: (group[0].kind.order, -len(group)))
+
+
+def some_of(names: Iterable[str], most: int | None) -> str:
+    """The first distinct ones, as in "add, mul and 3 more"."""
+    distinct = list(dict.fromkeys(names))
+    rest = len(distinct) - len(shown := distinct[:most])
+    return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
+
+
+def printable(text: str) -> str:
+    return "".join(each if each.isprintable() else " " for each in text)
 
 
 def plural(number: int, noun: str) -> str:

@@ -1,5 +1,6 @@
 #include "ops/framework/table/operator.h"
 
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 
 #include <algorithm>
@@ -17,6 +18,7 @@
 #include "runtime/kernel_scope.h"
 #include "runtime/naming.h"
 #include "runtime/plain_tensor.h"
+#include "runtime/report/journal.h"
 
 namespace foothill::ops::table {
 namespace {
@@ -152,7 +154,13 @@ void Operator::rehearse(Stack& stack) const {
 
 void Operator::compose(Stack& stack) const {
   if (entry_.role != Role::kGradient) check(stack);
+  // It is no launch, so it counts itself, unless it is another's step or is being traced.
+  const bool counts =
+      runtime::recording_findings() && !runtime::KernelScope::active() &&
+      !call_on(stack).is_meta() &&
+      !c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE);
   runtime::with_name_in_errors(info_.name, [&] { compute(stack, /*above_autograd=*/true); });
+  if (counts) runtime::journal::count_operator(info_.label, entry_.role == Role::kGradient);
 }
 
 void Operator::launch_above_autograd(Stack& stack) const {

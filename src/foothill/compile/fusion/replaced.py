@@ -85,7 +85,7 @@ class ReplacedCall:
             self.function(*args, **kwargs)
 
         passes = rehearse(call, ())
-        return passes and passes.forward
+        return passes.forward if passes else None
 
 
 class ReplacedCalls:
