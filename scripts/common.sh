@@ -24,3 +24,5 @@ system_package() {
     exit 1
   fi
 }
+
+need_highway() { system_package include/hwy/highway.h libhwy-dev highway-devel libhwy; }

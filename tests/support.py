@@ -146,3 +146,15 @@ def findings():
     finally:
         found += collector.read(_C.chip_name(), False, 0).findings
         collector.finish()
+
+
+def make_pytorch(package, version):
+    """A PyTorch with only what Foothill's build reads."""
+    for name, text in {
+        "__init__.py": "",
+        "version.py": f"__version__ = '{version}'",
+        "lib/libc10.so": "",
+        "include/torch/headeronly/version.h": f'#define TORCH_VERSION \\\n  "{version}"',
+    }.items():
+        (package / name).parent.mkdir(parents=True, exist_ok=True)
+        (package / name).write_text(text)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import ROOT, run
+from support import ROOT, make_pytorch, run
 
 import foothill
 
@@ -29,18 +29,6 @@ def test_wheel_requires_the_pytorch_that_it_was_built_for(tmp_path):
         if path.name.endswith(".dist-info")
     )
     assert f"Requires-Dist: torch=={RELEASE}\n" in (info / "METADATA").read_text()
-
-
-def make_pytorch(package, version):
-    """What the build reads of one."""
-    for name, text in {
-        "__init__.py": "",
-        "version.py": f"__version__ = '{version}'",
-        "lib/libc10.so": "",
-        "include/torch/headeronly/version.h": f'#define TORCH_VERSION \\\n  "{version}"',
-    }.items():
-        (package / name).parent.mkdir(parents=True, exist_ok=True)
-        (package / name).write_text(text)
 
 
 @pytest.mark.parametrize(
