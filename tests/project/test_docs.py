@@ -45,7 +45,9 @@ def blocks(text, language):
 
 def commands():
     found = set()
-    for text in PAGES.values():
+    for page, text in PAGES.items():
+        if page.name == "gate.md":  # tests/projects/test_peft.py follows it.
+            continue
         lines = "".join(blocks(text, "sh")).splitlines() + re.findall(r"`([^`\n]+)`", text)
         found |= {line.partition("#")[0].strip() for line in lines if COMMAND.match(line)}
     own = [line for line in found if not re.search("examples/recipes|vllm", line)]
