@@ -32,8 +32,8 @@ constexpr std::string_view kAccumulatesInHalf =
     "_upsample_nearest_exact1d_backward _upsample_nearest_exact2d_backward "
     "_upsample_nearest_exact3d_backward adaptive_avg_pool3d affine_grid_generator "
     "binary_cross_entropy binary_cross_entropy_with_logits col2im conv_tbc cumprod "
-    "embedding_dense_backward grid_sampler_2d grid_sampler_3d logsumexp nll_loss2d_forward "
-    "nll_loss_forward prod slow_conv3d slow_conv_dilated2d slow_conv_dilated3d "
+    "embedding_dense_backward grid_sampler_2d grid_sampler_3d logsumexp prod slow_conv3d "
+    "slow_conv_dilated2d slow_conv_dilated3d "
     "slow_conv_transpose2d slow_conv_transpose3d soft_margin_loss upsample_bicubic2d "
     "upsample_bilinear2d upsample_linear1d upsample_nearest1d_backward "
     "upsample_nearest2d_backward upsample_nearest3d_backward upsample_trilinear3d";

@@ -3,6 +3,7 @@
 #include <torch/library.h>
 
 #include <set>
+#include <unordered_set>
 #include <utility>
 
 #include "chips/operators.h"
@@ -49,11 +50,15 @@ constexpr std::string_view kLaunchingNothing =
     "empty_strided index_put max_pool2d max_pool3d record_stream unfold view view_as_complex "
     "view_as_real";
 
-// Own kernels that call launch() themselves, since they are too quick to afford a boxed call, or
-// give quantized tensors, which a launch cannot hold.
-constexpr std::string_view kLaunchingThemselves =
-    "add div mul quantize_per_channel quantize_per_tensor sub";
+// Own kernels that call launch() themselves, since they give quantized tensors, which a launch
+// cannot hold.
+constexpr std::string_view kLaunchingThemselves = "quantize_per_channel quantize_per_tensor";
 // clang-format on
+
+auto& direct_kernels() {
+  static auto* const names = new std::unordered_set<c10::OperatorName>;
+  return *names;
+}
 
 // These have no CPU kernel in name, but their composite only works, or only agrees with the CPU,
 // on CPU tensors.
@@ -153,6 +158,10 @@ bool is_launched(const OperatorHandle& op) {
          !chips::lists(kLaunchingNothing, chips::stem_of(op.schema().name()));
 }
 
+void note_direct_kernel(const c10::OperatorName& name) {
+  direct_kernels().insert(name);
+}
+
 void register_launches() {
   dry::start();
   const QuietOverrides quiet;
@@ -172,6 +181,7 @@ void register_launches() {
     if (dry::is_dry() && has(*op, DispatchKey::PrivateUse1) && !keys_to_wrap(*op).empty()) {
       dry::note_own_kernel(op->schema());
     }
+    if (direct_kernels().contains(name)) continue;
     for (const DispatchKey key : keys_to_wrap(*op)) {
       launch_at(key, [kernel = op->getComputedKernelForDispatchKey(key)](auto&&... call) {
         kernel.callBoxed(call...);

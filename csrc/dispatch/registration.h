@@ -40,6 +40,9 @@ class QuietOverrides final : c10::WarningHandler {
 // Whether a call of this ATen operator on npu tensors is one launch.
 bool is_launched(const c10::OperatorHandle& op);
 
+// Its kernel launches itself (direct.h). Before register_launches().
+void note_direct_kernel(const c10::OperatorName& name);
+
 // Wraps Foothill's own ATen kernels, and those of PyTorch's composites that are one kernel on the
 // card. Then it delegates every operator that has no npu kernel. Call it once.
 void register_launches();

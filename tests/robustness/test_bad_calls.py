@@ -36,13 +36,13 @@ PYTORCHS_OWN = """
     set_.source_Storage_storage_offset set_.source_Tensor unfold view view_as_complex view_as_real
     _pack_padded_sequence _pad_packed_sequence adaptive_max_pool3d adaptive_max_pool3d.out
     grid_sampler_2d grid_sampler_2d_backward grid_sampler_3d grid_sampler_3d_backward max_pool2d
-    max_pool2d_with_indices max_pool2d_with_indices.out max_pool3d max_pool3d_with_indices
+    max_pool2d_with_indices.out max_pool3d max_pool3d_with_indices
     max_pool3d_with_indices.out
     native_layer_norm native_layer_norm_backward scaled_dot_product_attention __rshift__.Tensor
     eq.Tensor eq.Tensor_out eq_.Tensor ge.Tensor ge.Tensor_out ge_.Tensor gt.Tensor gt.Tensor_out
     gt_.Tensor le.Tensor le.Tensor_out le_.Tensor lt.Tensor lt.Tensor_out lt_.Tensor ne.Tensor
     ne.Tensor_out ne_.Tensor maximum maximum.out minimum minimum.out
-    normal_ repeat_interleave.self_Tensor
+    normal_ repeat_interleave.self_Tensor _to_sparse _to_sparse.sparse_dim index_put_
 """
 HANG_SECONDS = 10  # Of CPU time.
 # A huge broadcast may be valid, and take hours. Then it is enough that the work has begun.

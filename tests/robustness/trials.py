@@ -156,6 +156,8 @@ class Trial:
         positional = [arguments[a.name] for a in self.schema.arguments if not a.kwarg_only]
         keywords = {a.name: arguments[a.name] for a in self.schema.arguments if a.kwarg_only}
         results = self.operator(*positional, **keywords)
+        if torch.is_tensor(results) and results.is_sparse:
+            results = results.to_dense()
         return [results, [arguments[name] for name in sorted(self.written)]]
 
     def on_cpu(self, values):

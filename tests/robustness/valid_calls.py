@@ -50,7 +50,41 @@ aten(
     f(5, 7),
     f(5, 7),
 )
+aten("neg neg_ silu silu_ zero_ argmax argmin", h(5, 17))
+aten("pow.Tensor_Scalar pow_.Scalar fill_.Scalar", f(5, 7), 2)
+aten("lerp.Scalar lerp_.Scalar", f(5, 7), f(7), 0.25)
+aten("addcmul addcmul_ addcdiv addcdiv_", f(5, 7), f(5, 7), f(5, 1))
+aten("sqrt sqrt_ rsqrt rsqrt_", positive(5, 7))
+aten("silu_backward", h(5, 17), h(5, 17))
+aten("gelu gelu_", h(5, 17), chip="950")
+aten("gelu_backward", h(5, 17), h(5, 17), chip="950")
+aten("renorm renorm_", f(3, 4), 0, 1, 2.0, like_cpu=False)  # The CPU has no p = 0.
+aten("renorm.out", f(3, 4), 0, 1, 2.0, out=f(3, 4), like_cpu=False)
+aten("sum.dim_IntList mean.dim", f(3, 5, 7), [1], True)
+aten("cat", [f(5, 7), f(5, 3)], 1)
+aten("index_select", f(5, 7), 0, tensor([4, 0, 4]))
 
+# Classification and images.
+aten("_softmax _log_softmax", f(3, 5, 7), 1, False)
+aten("_softmax_backward_data _log_softmax_backward_data", f(5, 7), f(5, 7), 1, float32)
+aten("nll_loss_forward", f(3, 5), tensor([4, 0, 2]), f(5), 1, -100)
+aten("nll_loss_backward", f(3), f(3, 5), tensor([4, 0, 2]), f(5), 0, -100, f())
+aten(
+    "nll_loss_forward.output",
+    f(3, 5),
+    tensor([4, 0, 2]),
+    None,
+    1,
+    -100,
+    output=f(),
+    total_weight=f(),
+)
+scores, labels = f(1, 5, 2, 2), tensor([[[4, 0], [2, 2]]])
+aten("nll_loss2d_forward", scores, labels, f(5), 2, -100)
+aten("nll_loss2d_forward.output", scores, labels, None, 1, -100, output=f(), total_weight=f())
+aten("nll_loss2d_backward", f(), scores, labels, f(5), 2, -100, f())
+aten("max_pool2d_with_indices", f(2, 3, 6, 9), [3, 2], [2, 2], [1, 0], [1, 1], True)
+aten("upsample_nearest2d", h(2, 3, 4, 5), [7, 10])
 aten("one_hot", tensor([2, 0, 1]), 3, like_cpu=False)
 
 # Convolution and attention.

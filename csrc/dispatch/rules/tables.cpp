@@ -40,7 +40,9 @@ struct OperandReader {
     }
     if (tensor.unsafeGetTensorImpl()->is_wrapped_number() &&
         !tensor.key_set().has(c10::DispatchKey::Python)) {
-      operand.number = at::native::_local_scalar_dense_cpu(tensor).toComplexDouble().real();
+      operand.number = tensor.scalar_type() == at::kDouble
+                           ? *static_cast<const double*>(tensor.const_data_ptr())
+                           : at::native::_local_scalar_dense_cpu(tensor).toComplexDouble().real();
     }
     operand.sizes = {tensor.sizes().data(), tensor.sizes().size()};
     operand.strides = {tensor.strides().data(), tensor.strides().size()};
@@ -84,8 +86,11 @@ struct OperandReader {
 
   Operand at(int place, const c10::FunctionSchema& schema, ConstValues arguments) {
     if (place >= 0) {
-      c10::TypePtr type = schema.arguments()[place].real_type();
-      if (const auto optional = type->cast<c10::OptionalType>()) type = optional->getElementType();
+      if (!arguments[place].isInt()) return read(arguments[place]);
+      const c10::Type* type = schema.arguments()[place].real_type().get();
+      if (const auto* optional = type->castRaw<c10::OptionalType>()) {
+        type = optional->getElementType().get();
+      }
       return read(arguments[place], type->kind() == c10::TypeKind::ScalarTypeType);
     }
     Operand all;

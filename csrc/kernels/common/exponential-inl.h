@@ -114,7 +114,7 @@ class Swish {
     return hn::MulAdd(hn::Mul(hn::Set(d, beta_), x), hn::NegMulAdd(p, p, p), p);
   }
 
- private:
+  // 1 / sigmoid(beta x).
   HWY_INLINE Floats divisor(Floats x) const {
     const FloatTag d;
 #if FOOTHILL_SCALES
@@ -143,6 +143,7 @@ class Swish {
 #endif
   }
 
+ private:
   float beta_;
   [[maybe_unused]] float high_;
   [[maybe_unused]] float low_;

@@ -1,5 +1,4 @@
-// Each activation is x p(x), for a p that needs one exponential. One loop template serves them all,
-// forward and backward, with or without a gate.
+// One loop template serves every activation, forward and backward, with or without a gate.
 #include "kernels/elementwise/activation.h"
 
 #include <utility>
@@ -10,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "kernels/elementwise/activation.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/common/exponential-inl.h"
+#include "kernels/elementwise/activation-inl.h"
 #include "kernels/elementwise/row-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -19,86 +18,13 @@ namespace {
 
 constexpr FloatTag d;
 
-struct Point {
-  Floats value;
-  Floats slope;
-};
-
-// In each activation, prepare(x) computes the exponential, and the other two functions are handed
-// its result. A NaN may be lost in it, since x still carries it.
-
-// p = sigmoid(u), with u = x (linear + cubic x^2) if kCubic and otherwise x linear.
-template <bool kCubic>
-struct Logistic {
-  float linear;
-  float cubic = 0;
-
-  // 1 / p.
-  HWY_INLINE Floats prepare(Floats x) const {
-    Floats factor = hn::Set(d, -kLog2E * linear);
-    if constexpr (kCubic) factor = hn::MulAdd(hn::Mul(x, x), hn::Set(d, -kLog2E * cubic), factor);
-#if FOOTHILL_SCALES
-    const Floats t = hn::Mul(x, factor);
-    const Floats whole = hn::Round(t);
-    const Floats fraction = power_of_fraction(hn::Sub(t, whole));
-    // Scaling saturates by itself, and an infinite `whole` overrides a NaN fraction.
-    return hn::Add(Floats{_mm512_maskz_scalef_ps(-1, fraction.raw, whole.raw)}, hn::Set(d, 1.0F));
-#else
-    return power_of_two(hn::Clamp(hn::Mul(x, factor), hn::Set(d, -127.0F), hn::Set(d, 128.0F)), 1);
-#endif
-  }
-
-  HWY_INLINE Floats value(Floats x, Floats divisor) const { return hn::Div(x, divisor); }
-
-  HWY_INLINE Point point(Floats x, Floats divisor) const {
-    const Floats p = hn::Div(hn::Set(d, 1.0F), divisor);
-    // This is 0 wherever a power of x could overflow, so it is multiplied in first.
-    const Floats spread = hn::Mul(x, hn::NegMulAdd(p, p, p));
-    Floats slope = hn::MulAdd(spread, hn::Set(d, linear), p);
-    if constexpr (kCubic)
-      slope = hn::MulAdd(hn::Mul(spread, x), hn::Mul(x, hn::Set(d, 3 * cubic)), slope);
-    return {hn::Mul(x, p), slope};
-  }
-};
-
-// (1 + tanh(u)) / 2 is sigmoid(2 u), in which nothing cancels for a negative u.
-constexpr Logistic<true> kTanhForm{1.59576912F, 1.59576912F * 0.044715F};
-
-// p is the normal distribution function, whose tail is computed directly, not as 1 + erf.
-struct Gaussian {
-  // From here on the bell curve is 0.
-  static HWY_INLINE Floats distance(Floats x) { return hn::Min(hn::Abs(x), hn::Set(d, 13.25F)); }
-
-  // exp(-x^2 / 2).
-  HWY_INLINE Floats prepare(Floats x) const {
-    const Floats a = distance(x);
-    return power_of_two(hn::Mul(hn::Mul(a, hn::Set(d, -kLog2E / 2)), a), 0);
-  }
-
-  HWY_INLINE Floats value(Floats x, Floats bell) const { return point(x, bell).value; }
-
-  HWY_INLINE Point point(Floats x, Floats bell) const {
-    // A minimax fit of tail / bell, with a relative error of 3.6e-7.
-    const Floats a = distance(x);
-    Floats above = hn::MulAdd(a, hn::Set(d, 0.398892338F), hn::Set(d, 2.80539588F));
-    above = hn::MulAdd(above, a, hn::Set(d, 8.51201725F));
-    above = hn::MulAdd(above, a, hn::Set(d, 11.7889324F));
-    Floats below = hn::MulAdd(hn::Add(a, hn::Set(d, 7.02710488F)), a, hn::Set(d, 22.4182403F));
-    below = hn::MulAdd(below, a, hn::Set(d, 35.8360327F));
-    below = hn::MulAdd(below, a, hn::Set(d, 23.5778733F));
-    const Floats tail = hn::Div(hn::Mul(above, bell), below);
-    const Floats p = hn::IfNegativeThenElse(x, tail, hn::Sub(hn::Set(d, 1.0F), tail));
-    return {hn::Mul(x, p), hn::MulAdd(hn::Mul(x, bell), hn::Set(d, 0.398942280F), p)};
-  }
-};
-
 // Calls body(function, element) with values of the two types.
 template <class Body>
 HWY_INLINE void with_types(Activation f, Precision precision, const Body& body) {
   with_element_type(precision, [&](auto element) {
     if (f == Activation::kErfGelu) return body(Gaussian{}, element);
-    if (f == Activation::kTanhGelu) return body(kTanhForm, element);
-    return body(Logistic<false>{f == Activation::kSilu ? 1.0F : 1.702F}, element);
+    if (f == Activation::kTanhGelu) return body(TanhForm{}, element);
+    return body(Logistic{f == Activation::kSilu ? 1.0F : 1.702F}, element);
   });
 }
 
@@ -163,7 +89,7 @@ HWY_NOINLINE void gate_elements_backward(F f, const T* dy, const T* gate, const 
 template <class T>
 HWY_NOINLINE void clamped_elements(const ClampedSwiglu form, const T* a, const T* b, T* y,
                                    int64_t length) {
-  const Logistic<false> f{form.alpha};
+  const Logistic f{form.alpha};
   const auto formula = [=](Floats u, Floats v) FOOTHILL_INLINE_LAMBDA {
     // Comparisons keep a NaN, which Min and Max may lose.
     const Floats most = hn::Set(d, form.limit);

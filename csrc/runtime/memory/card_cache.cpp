@@ -135,7 +135,13 @@ void CardCache::list(Block* block, State state) {
     arena.unmapped.emplace(block->address, block);
     return;
   }
-  arena.free.insert(block);
+  if (arena.spare) {
+    const auto hint = arena.after_spare != nullptr ? arena.after_spare->entry : arena.free.end();
+    arena.spare.value() = block;
+    block->entry = arena.free.insert(hint, std::exchange(arena.spare, {}));
+  } else {
+    block->entry = arena.free.insert(block).first;
+  }
   if (block->page != 0 || block->fills_segment()) return;
   add(stats.inactive_split, arena.small, 1);
   add(stats.inactive_split_bytes, arena.small, block->size);
@@ -143,7 +149,13 @@ void CardCache::list(Block* block, State state) {
 
 CardBlock* CardCache::unlist(Block* block) {
   Arena& arena = *block->arena;
-  block->state == State::kUnmapped ? arena.unmapped.erase(block->address) : arena.free.erase(block);
+  if (block->state == State::kUnmapped) {
+    arena.unmapped.erase(block->address);
+  } else {
+    const auto after = std::next(block->entry);
+    arena.after_spare = after != arena.free.end() ? *after : nullptr;
+    arena.spare = arena.free.extract(block->entry);
+  }
   block->state = State::kInUse;
   if (block->page != 0 || block->fills_segment()) return block;
   subtract(stats.inactive_split, arena.small, 1);

@@ -36,6 +36,14 @@ class CardCache {
  public:
   struct Arena;
 
+  struct Block;
+  struct BySize {
+    bool operator()(const Block* a, const Block* b) const {
+      return std::tie(a->size, a->address) < std::tie(b->size, b->address);
+    }
+  };
+  using FreeBlocks = std::set<Block*, BySize>;
+
   struct Block {
     enum class State : uint8_t { kInUse, kFree, kUnmapped };
 
@@ -46,15 +54,10 @@ class CardCache {
     State state = State::kInUse;
     Block* previous = nullptr;  // Neighbours within the segment.
     Block* next = nullptr;
-    uint64_t freed_at = 0;  // In searches of the large arenas.
+    uint64_t freed_at = 0;            // In searches of the large arenas.
+    FreeBlocks::iterator entry = {};  // While it is free.
 
     bool fills_segment() const { return previous == nullptr && next == nullptr; }
-  };
-
-  struct BySize {
-    bool operator()(const Block* a, const Block* b) const {
-      return std::tie(a->size, a->address) < std::tie(b->size, b->address);
-    }
   };
 
   // Segments are shared only within one pool, one stream and one size class.
@@ -62,8 +65,12 @@ class CardCache {
     c10::MempoolId_t pool;
     c10::Stream stream;
     bool small;
-    std::set<Block*, BySize> free = {};
+    FreeBlocks free = {};
     std::map<uintptr_t, Block*> unmapped = {};
+    // A block that leaves `free` mostly comes back shorter or longer, but in the same rank. So its
+    // node is kept, with the block that followed it.
+    FreeBlocks::node_type spare = {};
+    const Block* after_spare = nullptr;
   };
 
   struct Request {

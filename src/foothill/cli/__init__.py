@@ -58,9 +58,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = commands.choices[options.command]
     try:
         if unknown:
-            choices = ", ".join(
-                action.option_strings[-1] for action in command._actions if action.option_strings
-            )
+            flags = (flag for action in command._actions for flag in action.option_strings)
+            choices = ", ".join(flag for flag in flags if flag.startswith("--"))
             raise ValueError(f"unrecognized arguments: {' '.join(unknown)}; choose from {choices}")
         if command is conformance_parser:
             return conformance.run(options)

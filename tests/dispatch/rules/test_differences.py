@@ -54,31 +54,38 @@ def test_printing_meets_no_rule(findings):
     assert findings(Kind.PRECISION) == findings(Kind.UNDOCUMENTED) == []
 
 
-def gelu_and_gradient(device, **options):
-    x = torch.linspace(-3, 3, 13).to(device).requires_grad_()
+def gelu_and_gradient(device, dtype=torch.float32, **options):
+    x = torch.linspace(-3, 3, 13).to(device, dtype).requires_grad_()
     y = F.gelu(x, **options)
-    return torch.stack([y, *torch.autograd.grad(y.sum(), x)]).cpu()
+    return torch.stack([y, *torch.autograd.grad(y, x, torch.ones_like(y))]).cpu()
+
+
+def gelus_form(**options):
+    """The one that the device's results match, to within float32's rounding."""
+    ours = gelu_and_gradient("npu", **options)
+    exact = {
+        form: gelu_and_gradient("cpu", torch.float64, approximate=form) for form in ("none", "tanh")
+    }
+    (form,) = (form for form in exact if torch.allclose(ours.double(), exact[form], 2.4e-7, 1.2e-7))
+    return form
 
 
 @pytest.mark.parametrize("chip", FAMILIES)
 def test_gelu_is_the_tanh_form_below_950(chip, findings):
     use_chip(chip)
-    tanh = gelu_and_gradient("cpu", approximate="tanh")
-    assert torch.equal(gelu_and_gradient("npu", approximate="tanh"), tanh)
+    assert gelus_form(approximate="tanh") == "tanh"
     assert findings(Kind.PRECISION) == []
-    assert torch.equal(
-        gelu_and_gradient("npu"), gelu_and_gradient("cpu") if chip == "950" else tanh
-    )
+    assert gelus_form() == ("none" if chip == "950" else "tanh")
     assert len(findings(Kind.PRECISION)) == (chip != "950")
 
 
 def test_the_compatible_switch_is_latched_at_the_first_gelu(monkeypatch):
     monkeypatch.setenv("TORCH_NPU_USE_COMPATIBLE_IMPL", "1")
     use_chip("A2")
-    assert torch.equal(gelu_and_gradient("npu"), gelu_and_gradient("cpu"))
+    assert gelus_form() == "none"
     torch.npu.use_compatible_impl(False)
     assert not torch.npu.are_compatible_impl_enabled()
-    assert torch.equal(gelu_and_gradient("npu"), gelu_and_gradient("cpu"))
+    assert gelus_form() == "none"
 
 
 def test_the_legacy_list_knows_one_feature(monkeypatch):

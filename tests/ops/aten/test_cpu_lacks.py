@@ -148,3 +148,14 @@ def test_the_gradient_of_cross_entropy_with_logits_rounds_once(dtype):
 
     given = [t.to(dtype) for t in (torch.rand(64) * 8, torch.ones(64), torch.rand(64) * 9)]
     assert_near(gradient(*(t.npu() for t in given)), gradient(*(t.double() for t in given)), dtype)
+
+
+def test_renorm_with_p_0_counts_elements():
+    x = torch.tensor([[3.0, 0, -6], [0, 5, 0]]).npu()
+    expected = torch.tensor([[1.5, 0, -3], [0, 5, 0]])
+    for result in (
+        x.renorm(0, 0, 1),
+        torch.renorm(x, 0, -2, 1, out=x[:0].clone()),
+        x.renorm_(0, 0, 1),
+    ):
+        torch.testing.assert_close(result.cpu(), expected)

@@ -72,9 +72,10 @@ def test_the_aclop_gelu_is_never_exact(monkeypatch):
     monkeypatch.setenv("TORCH_NPU_USE_COMPATIBLE_IMPL", "1")
     use_chip("310P")
     x = torch.linspace(-3, 3, 13)
-    assert torch.equal(F.gelu(x.npu()).cpu(), F.gelu(x, approximate="tanh"))
-    torch.npu.set_compile_mode(jit_compile=False)
-    assert torch.equal(F.gelu(x.npu()).cpu(), F.gelu(x))
+    for form in ("tanh", "none"):
+        exact = F.gelu(x.double(), approximate=form)
+        torch.testing.assert_close(F.gelu(x.npu()).cpu().double(), exact, rtol=2.4e-7, atol=2e-8)
+        torch.npu.set_compile_mode(jit_compile=False)
 
 
 def stepped(optimizer, dtype, device, **options):

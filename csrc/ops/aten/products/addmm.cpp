@@ -13,6 +13,7 @@
 #include <torch/library.h>
 
 #include "delegate/delegate.h"
+#include "dispatch/direct.h"
 #include "ops/framework/call.h"
 #include "ops/framework/matrices.h"
 #include "ops/framework/packed_weight.h"
@@ -146,8 +147,7 @@ Product plain_product(const Tensor& self, const Tensor& mat2) {
 
 Tensor mm(const Tensor& self, const Tensor& mat2) {
   const Product product = plain_product(self, mat2);
-  if (!product.suits_kernel()) return delegate::call<at::_ops::mm>(self, mat2);
-  return product.compute(self.scalar_type());
+  return product.suits_kernel() ? product.compute(self.scalar_type()) : Tensor();
 }
 
 Tensor& mm_out(const Tensor& self, const Tensor& mat2, Tensor& out) {
@@ -177,8 +177,7 @@ struct AddedProduct {
   static Tensor functional(const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta,
                            const Scalar& alpha) {
     const Product product{kName, kRank, a, b, self, beta, alpha};
-    if (!product.suits_kernel()) return delegate::call<Functional>(self, a, b, beta, alpha);
-    return product.compute(a.scalar_type());
+    return product.suits_kernel() ? product.compute(a.scalar_type()) : Tensor();
   }
 
   static Tensor& out_form(const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta,
@@ -212,7 +211,7 @@ struct AddedProduct {
 
   static void register_in(torch::Library& m) {
     const std::string name(kName);
-    m.impl(name.c_str(), TORCH_FN(functional));
+    dispatch::implement_directly<Functional, functional>(m);
     m.impl((name + ".out").c_str(), TORCH_FN(out_form));
     m.impl((name + "_").c_str(), TORCH_FN(in_place));
     m.impl((name + ".dtype").c_str(), TORCH_FN(with_dtype));
@@ -279,7 +278,7 @@ struct Restated {
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
-  m.impl("mm", TORCH_FN(mm));
+  dispatch::implement_directly<at::_ops::mm, mm>(m);
   m.impl("mm.out", TORCH_FN(mm_out));
   m.impl("mm.dtype", TORCH_FN(mm_dtype));
   m.impl("mm.dtype_out", TORCH_FN(mm_dtype_out));

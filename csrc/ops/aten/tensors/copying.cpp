@@ -10,12 +10,15 @@
 #include <numeric>
 
 #include "delegate/aliases.h"
+#include "dispatch/direct.h"
 #include "dispatch/fake_tensors.h"
 #include "dispatch/rules/conversions.h"
 #include "kernels/elementwise/convert.h"
+#include "kernels/elementwise/copy.h"
 #include "kernels/layout/transpose.h"
 #include "ops/framework/buffers.h"
 #include "ops/framework/call.h"
+#include "ops/framework/loops.h"
 #include "ops/framework/tensors.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/plain_tensor.h"
@@ -68,12 +71,34 @@ optional<kernels::Transposition> as_transposition(const Tensor& to, const Tensor
   return {{to.element_size(), sizes.size() == 3 ? sizes[2] : 1, sizes[0], sizes[1]}};
 }
 
+// As from a slice, a broadcast, or a view with its heads and tokens swapped.
+bool try_rows(Tensor& to, const Tensor& from) {
+  const optional<kernels::Loop> loop = loop_over(to, {&from});
+  if (!loop || !loop->suits_vectors()) return false;
+  if (to.scalar_type() == from.scalar_type() && to.element_size() <= 8) {
+    void* data = to.mutable_data_ptr();
+    kernels::copy_elements(*loop, to.element_size(), from.const_data_ptr(), data,
+                           threads_for(to.numel()));
+    return true;
+  }
+  if (!is_kernel_float(to.scalar_type()) || !is_kernel_float(from.scalar_type()) ||
+      loop->steps()[1] != 1) {
+    return false;
+  }
+  const kernels::Output target = write(to);
+  const kernels::Input source = read(from);
+  loop->for_each_row(threads_for(to.numel()), [&](const auto& offsets, int64_t length) {
+    kernels::convert(source + offsets[1], target + offsets[0], length);
+  });
+  return true;
+}
+
 // Copies and returns true, if one of Foothill's kernels serves.
 bool try_kernels(Tensor& to, const Tensor& from) {
   if (!are_plain_pair(to, from)) return false;
   if (!is_flat_copy(to, from)) {
     const optional<kernels::Transposition> shape = as_transposition(to, from);
-    if (!shape || !shape->suits_vectors()) return false;
+    if (!shape || !shape->suits_vectors()) return try_rows(to, from);
     void* data = to.mutable_data_ptr();
     kernels::transpose(*shape, from.const_data_ptr(), data, torch_threads());
   } else if (to.scalar_type() == from.scalar_type()) {
@@ -103,6 +128,17 @@ Tensor& copy(Tensor& self, const Tensor& source, bool /*non_blocking*/) {
 Tensor to_copy(const Tensor& self, optional<at::ScalarType> dtype, optional<at::Layout> layout,
                optional<at::Device> device, optional<bool> pin_memory, bool non_blocking,
                optional<at::MemoryFormat> format) {
+  // A cast of contiguous floats needs none of PyTorch's steps.
+  if (is_bare(self) && dtype && layout.value_or(at::kStrided) == at::kStrided &&
+      device.value_or(self.device()) == self.device() && !pin_memory.value_or(false) &&
+      format.value_or(at::MemoryFormat::Preserve) == at::MemoryFormat::Preserve &&
+      is_kernel_float(*dtype) && is_kernel_float(self.scalar_type()) &&
+      *dtype != self.scalar_type() && self.is_contiguous() && dispatch::only_runs()) {
+    Tensor result = empty_npu(self.sizes(), *dtype, self.device().index());
+    result.unsafeGetTensorImpl()->set_sizes_and_strides(self.sizes(), self.strides());
+    kernels::convert(read(self), write(result), self.numel(), threads_for(self.numel()));
+    return result;
+  }
   return at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking, format);
 }
 

@@ -1,5 +1,6 @@
-// Max pooling. The values are PyTorch's. The card's indices are int32, or are no indices at all:
+// Max pooling. The card's indices are int32, or are no indices at all:
 // then the program gets true ones, and a finding if it has asked for them.
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
@@ -10,6 +11,9 @@
 #include "delegate/delegate.h"
 #include "dispatch/fake_tensors.h"
 #include "dispatch/rules/formats.h"
+#include "kernels/image/max_pool.h"
+#include "ops/framework/loops.h"
+#include "ops/framework/tensors.h"
 #include "runtime/machine.h"
 #include "runtime/memory/one_kernel.h"
 #include "runtime/plain_tensor.h"
@@ -19,8 +23,64 @@
 namespace foothill::ops {
 namespace {
 
-// PyTorch pools with indices even where it then drops them.
-thread_local bool indices_are_dropped = false;
+// PyTorch pools with indices even where it then drops them, or keeps them only for a derivative.
+enum class IndicesUse : uint8_t { kProgram, kDerivative, kNone };
+thread_local IndicesUse indices_use = IndicesUse::kProgram;
+
+IndicesUse use_of_dropped_indices(const at::Tensor& self) {
+  const bool differentiates = !runtime::is_plain(self) || self._fw_grad(/*level=*/0).defined() ||
+                              (self.requires_grad() && c10::GradMode::is_enabled()) ||
+                              c10::impl::dispatch_mode_enabled();
+  return differentiates ? IndicesUse::kDerivative : IndicesUse::kNone;
+}
+
+// None unless the call is plainly valid. Arguments: self, kernel_size, stride, padding, dilation
+// and ceil_mode.
+std::optional<kernels::PoolingAxis> pooling_axis(dispatch::ConstValues arguments, int64_t dim) {
+  constexpr int64_t kLargest = 1 << 20;
+  const auto setting = [&](size_t index, int64_t otherwise) {
+    const auto values = arguments[index].toListRef();
+    if (values.empty()) return otherwise;
+    return values.size() > 2 ? -1 : (dim == -2 ? values.front() : values.back()).toInt();
+  };
+  const int64_t input = arguments[0].toTensor().size(dim);
+  const int64_t window = setting(1, -1);
+  const int64_t stride = setting(2, window);
+  const int64_t padding = setting(3, -1);
+  if (window < 1 || stride < 1 || std::max(window, stride) > kLargest || padding < 0 ||
+      padding > window / 2 || setting(4, -1) != 1 || input + 2 * padding < window) {
+    return std::nullopt;
+  }
+  const bool rounds_up = arguments[5].toBool();
+  int64_t output = (input + 2 * padding - window + (rounds_up ? stride - 1 : 0)) / stride + 1;
+  if ((output - 1) * stride >= input + padding) --output;  // It would start in the padding.
+  return {{input, output, window, stride, padding}};
+}
+
+// Replaces the arguments with the results, if Foothill's kernel serves.
+bool pool_planes(dispatch::ConstValues arguments, c10::Stack& stack) {
+  const at::Tensor self = arguments[0].toTensor();
+  if (!is_bare(self) || !is_kernel_float(self.scalar_type()) || !self.is_contiguous() ||
+      (self.dim() != 3 && self.dim() != 4)) {
+    return false;
+  }
+  const auto down = pooling_axis(arguments, -2);
+  const auto across = pooling_axis(arguments, -1);
+  if (!down || !across) return false;
+  const kernels::PoolingShape shape{self.numel() / down->input / across->input, *down, *across};
+  if (!shape.suits_kernel()) return false;
+  c10::DimVector sizes(self.sizes().slice(0, self.dim() - 2));
+  sizes.append({down->output, across->output});
+  at::Tensor result = empty_npu(sizes, self.scalar_type(), self.device().index());
+  at::Tensor indices = empty_npu(sizes, at::kLong, self.device().index());
+  kernels::max_pool(
+      shape, read(self), write(result),
+      indices_use == IndicesUse::kNone ? nullptr : indices.mutable_data_ptr<int64_t>(),
+      torch_threads());
+  torch::jit::drop(stack, arguments.size());
+  torch::jit::push(stack, std::move(result), std::move(indices));
+  return true;
+}
 
 // What the card keeps for backward: int32 indices, or in two dimensions a mask with a row for each
 // place in the window. Source: Ascend/op-plugin, MaxPool2dWithIndicesKernelNpuOpApi.cpp.
@@ -34,12 +94,13 @@ size_t bytes_of_indices(const at::Tensor& result, bool planar, at::IntArrayRef w
 }
 
 void pool_values(const c10::OperatorHandle& op, c10::Stack* stack) {
-  const auto restore = c10::make_scope_exit(
-      [before = std::exchange(indices_are_dropped, true)] { indices_are_dropped = before; });
+  const auto arguments = dispatch::ConstValues(*stack).last(op.schema().arguments().size());
+  const IndicesUse use = use_of_dropped_indices(arguments[0].toTensor());
+  const auto restore =
+      c10::make_scope_exit([before = std::exchange(indices_use, use)] { indices_use = before; });
   const auto pool = [&] {
     op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
   };
-  const auto arguments = dispatch::ConstValues(*stack).last(op.schema().arguments().size());
   if (!runtime::is_plain(arguments[0].toTensor())) return pool();
   const at::DimVector window = arguments[1].toDimVector();
   runtime::memory::OneKernel memory;
@@ -67,7 +128,7 @@ const chips::Rule* rule_for_indices(const c10::FunctionSchema& schema,
 dispatch::Rule indices_rule(const dispatch::OperatorInfo& op) {
   return [&schema = op.schema, name = op.name](dispatch::ConstValues arguments,
                                                dispatch::Verdict& verdict) {
-    if (indices_are_dropped || verdict.refused) return;
+    if (indices_use != IndicesUse::kProgram || verdict.refused) return;
     if (const auto* rule = rule_for_indices(schema, arguments)) runtime::apply_rule(name, *rule);
   };
 }
@@ -91,10 +152,11 @@ void pool_with_indices(const c10::OperatorHandle& op, c10::DispatchKeySet keys, 
   // Inductor's code reads int64, whatever an operator returns.
   const bool compiled = !fake && runtime::Muting::current() != nullptr;
   const bool narrows =
-      !indices_are_dropped && !compiled && has_int32_indices(op.schema(), arguments);
+      indices_use == IndicesUse::kProgram && !compiled && has_int32_indices(op.schema(), arguments);
   if (fake) {
     op.callBoxed(stack);
-  } else {
+  } else if (op.schema().name() != "aten::max_pool2d_with_indices" ||
+             !pool_planes(arguments, *stack)) {
     delegate::Delegated(op.schema())(op, keys, stack);
   }
   if (narrows) stack->back() = stack->back().toTensor().to(at::kInt);
