@@ -3,6 +3,7 @@
 #include "bindings/native/compiled_code.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/pybind.h>
@@ -198,6 +199,45 @@ bool may_fuse(const py::tuple& args) {
          !runtime::saturates() && !dispatch::dry::is_dry();
 }
 
+// For compile/ascend/replayer.py, which would spend longer on a model's weights than its graph
+// does. Gives a key that is equal for the calls that one capture serves, and the places of the
+// tensors that must be copied into it. None if a tensor is on the CPU or of a subclass.
+py::object sort_replay_inputs(const py::tuple& args, const std::set<size_t>& written) {
+  const auto storage_of = [](py::handle tensor) {
+    return reinterpret_cast<int64_t>(
+        THPVariable_Unpack(tensor.ptr()).storage().unsafeGetStorageImpl());
+  };
+  std::vector<int64_t> written_storages;
+  written_storages.reserve(written.size());
+  for (const size_t place : written) written_storages.push_back(storage_of(args[place]));
+  std::ranges::sort(written_storages);
+  std::vector<int64_t> layouts;
+  py::list key;
+  py::list copied;
+  for (size_t place = 0; const py::handle value : args) {
+    ++place;
+    if (!THPVariable_Check(value.ptr())) {
+      key.append(value);
+      continue;
+    }
+    const at::Tensor& tensor = THPVariable_Unpack(value.ptr());
+    if (!THPVariable_CheckExact(value.ptr()) || tensor.is_cpu() || !tensor.has_storage()) {
+      return py::none();
+    }
+    const bool stays = py::type::handle_of(value).ptr() == ParameterClass ||
+                       std::ranges::binary_search(written_storages, storage_of(value)) ||
+                       runtime::has_private_format(tensor) ||
+                       py::hasattr(value, "_dynamo_static_input_type");
+    layouts.insert(layouts.end(), {tensor.dim(), stays ? storage_of(value) : 0,
+                                   stays ? tensor.storage_offset() : 0});
+    layouts.insert(layouts.end(), tensor.sizes().begin(), tensor.sizes().end());
+    layouts.insert(layouts.end(), tensor.strides().begin(), tensor.strides().end());
+    if (!stays) copied.append(place - 1);
+  }
+  key.append(py::bytes(reinterpret_cast<const char*>(layouts.data()), 8 * layouts.size()));
+  return py::make_tuple(py::tuple(key), copied);
+}
+
 }  // namespace
 
 void bind_compiled_code(py::module_& m) {
@@ -211,10 +251,12 @@ void bind_compiled_code(py::module_& m) {
   m.def("allocation_at", allocation_at);
   m.def("meets_formats", meets_formats);
   m.def("may_fuse", may_fuse);
+  m.def("sort_replay_inputs", sort_replay_inputs);
   m.def("gelu_is_exact", runtime::gelu_is_exact);
   m.def("rule_settings", [] {
     return py::make_tuple(runtime::settings().lenient, runtime::options().jit_compile.load(),
-                          runtime::options().keep_float32.load(), runtime::recording_findings());
+                          runtime::options().keep_float32.load(), runtime::gelu_is_exact(),
+                          runtime::recording_findings());
   });
 }
 

@@ -13,6 +13,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
+_INSIDE_PACKAGE = re.compile(r"(?<=-packages/)([^/]*).*")
 
 
 class Launches:
@@ -95,13 +96,14 @@ def _function_of(node: Node) -> Callable[..., Any]:
 
 
 def _called_from(stack_trace: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    frames = [_frame_at(*place) for place in _FRAME.findall(stack_trace)]
+    # A frame costs time at every call, and a finding needs only the innermost of each author's.
+    places = _FRAME.findall(stack_trace)
+    innermost = {_INSIDE_PACKAGE.sub(r"\1", place[0]): i for i, place in enumerate(places)}
+    frames = [_frame_at(*places[i]) for i in sorted(innermost.values())]
     outermost, *inner = *frames, function
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return outermost(*inner, *args, **kwargs)
-
-    return call
+    call: Any = functools.partial(outermost, *inner)
+    call.__name__, call.__module__ = "call", __name__  # FX names it by these.
+    return call  # type: ignore[no-any-return]
 
 
 @functools.cache

@@ -149,8 +149,10 @@ def _without_backward(replay: Function) -> Function:
     def run(*args: Any) -> Any:
         with torch.no_grad():
             results = replay(*args)
+        if not torch.is_grad_enabled():
+            return results
         leaves = [x for x in args if isinstance(x, torch.Tensor) and x.requires_grad]
-        if not leaves or not torch.is_grad_enabled():
+        if not leaves:
             return results
         flat, structure = tree_flatten(results)
         return tree_unflatten(_NoBackward.apply(flat, *leaves), structure)

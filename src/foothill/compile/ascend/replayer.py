@@ -9,11 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from foothill import _C
 from foothill.compile.ascend.options import NpugraphExConfig
-from foothill.formats.format import Format, get_npu_format
 from foothill.npu import graphs, streams
-
-_PLAIN_FORMATS = Format.ND, Format.NCHW, Format.NCDHW
 
 
 @functools.cache
@@ -35,20 +33,13 @@ def _span(tensor: Tensor) -> Tensor:
     return tensor.as_strided([reach + 1 if tensor.numel() else 0], [1])
 
 
-def _stays_in_place(tensor: Tensor) -> bool:
-    return (
-        isinstance(tensor, torch.nn.Parameter)
-        or hasattr(tensor, "_dynamo_static_input_type")
-        or get_npu_format(tensor) not in _PLAIN_FORMATS
-    )
-
-
 @dataclasses.dataclass
 class _Capture:
     graph: graphs.NPUGraph
     copied_inputs: dict[int, Tensor]
     outputs: list[Any]
     structure: Any
+    aliased_inputs: dict[int, int]  # For each storage that results share with an input, its place.
 
 
 class Replayer:
@@ -70,27 +61,17 @@ class Replayer:
 
     def prepare(self, args: Sequence[Any]) -> _Capture | None:
         """None if the call must run eagerly. It changes no tensor."""
-        tensors = {i: x for i, x in enumerate(args) if isinstance(x, Tensor)}
         if self.is_eager or streams.is_current_stream_capturing():
             return None
-        if any(type(x) not in (Tensor, torch.nn.Parameter) or x.is_cpu for x in tensors.values()):
+        if (sorted_inputs := _C.sort_replay_inputs(tuple(args), self._written)) is None:
             return None
-        written = {_storage_of(tensors[i]) for i in self._written}
-        in_place = {
-            i for i, x in tensors.items() if _stays_in_place(x) or _storage_of(x) in written
-        }
-        key = tuple(
-            (x.shape, x.stride(), i in in_place and (_storage_of(x), x.storage_offset()))
-            if i in tensors
-            else x
-            for i, x in enumerate(args)
-        )
+        key, copied = sorted_inputs
         if key in self._captures and not self._options.force_recapture:
             return self._captures[key]
         self.is_eager = len(self._captures.keys() - {key}) >= self._options.capture_limit.value
         if self.is_eager:
             return None
-        capture = self._capture(args, {i: x for i, x in tensors.items() if i not in in_place})
+        capture = self._capture(args, {i: args[i] for i in copied})
         if newly := {i for i, x in capture.copied_inputs.items() if capture.graph.writes(x)}:
             self._written |= newly
             return self.prepare(args)
@@ -115,7 +96,11 @@ class Replayer:
                 graph.reset()
                 raise
             graph.capture_end()
-        return _Capture(graph, copied, *tree_flatten(results))
+        outputs, structure = tree_flatten(results)
+        shared = {_storage_of(y) for y in outputs if isinstance(y, Tensor)}
+        inputs = {i: copied.get(i, x) for i, x in enumerate(args) if isinstance(x, Tensor)}
+        aliased = {_storage_of(x): i for i, x in inputs.items() if _storage_of(x) in shared}
+        return _Capture(graph, copied, outputs, structure, aliased)
 
     def replay(self, capture: _Capture, args: Sequence[Any]) -> Any:
         for index, place in capture.copied_inputs.items():
@@ -126,10 +111,10 @@ class Replayer:
 
     def _results(self, capture: _Capture, args: Sequence[Any]) -> list[Any]:
         """Results that shared a storage, with an input or with each other, still do."""
-        bases = {_storage_of(x): (x, 0) for x in args if isinstance(x, Tensor)}
-        for index, place in capture.copied_inputs.items():
-            shift = args[index].storage_offset() - place.storage_offset()
-            bases[_storage_of(place)] = args[index], shift
+        bases = {}
+        for storage, index in capture.aliased_inputs.items():
+            place = capture.copied_inputs.get(index, args[index])
+            bases[storage] = args[index], args[index].storage_offset() - place.storage_offset()
 
         def result(y: Any) -> Any:
             if not isinstance(y, Tensor):

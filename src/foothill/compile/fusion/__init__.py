@@ -11,12 +11,19 @@ from torch.fx import GraphModule
 
 from foothill import _C
 from foothill.compile import graphs
+from foothill.compile.fusion.convolution import fuse_convolutions
+from foothill.compile.fusion.linear import fuse_linear_layers
 from foothill.compile.fusion.replaced import ReplacedCalls
 from foothill.compile.fusion.rewriter import Rewriter
+from foothill.compile.fusion.transformer import fuse_transformer_steps
 
 Function = Callable[..., Any]
 
-_PASSES: tuple[Callable[[Rewriter], None], ...] = ()
+_PASSES: tuple[Callable[[Rewriter], None], ...] = (
+    fuse_transformer_steps,
+    fuse_linear_layers,
+    fuse_convolutions,
+)
 
 
 def fuse(gm: GraphModule) -> Function:

@@ -1,6 +1,7 @@
 """What a node of Dynamo's graph does, whichever way the program spelt the call."""
 
 import operator
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -45,6 +46,18 @@ def is_npu_tensor(value: Any) -> bool:
         and x.layout == torch.strided
         and not (x.is_nested or x.is_conj() or x.is_neg())
     )
+
+
+def has_shape(value: Any, sizes: Sequence[Any]) -> bool:
+    """For every size that the graph may meet. Asking adds no guard."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+
+    own = tuple(example(value).shape)
+    return len(own) == len(sizes) and statically_known_true(sym_eq(own, tuple(sizes)))
+
+
+def are_numbers(*values: Any) -> bool:
+    return all(type(it) in (int, float) for it in values)
 
 
 def name_of(node: Any) -> str:
