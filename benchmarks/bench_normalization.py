@@ -33,6 +33,10 @@ def describe(x):
 def case(family, tensors, stock, limit, own=None, detail=""):
     """`stock` and `own` take the tensors and return a tuple. `limit` is a name and a function."""
     own = own or stock
+    peers = {"PyTorch": lambda: stock(*tensors)}
+    if family.endswith("beside Inductor"):
+        compiled = torch.compile(stock, dynamic=False)
+        peers["Inductor"] = lambda: compiled(*tensors)
     npu = [tensor.npu() for tensor in tensors]
 
     def check():
@@ -45,7 +49,7 @@ def case(family, tensors, stock, limit, own=None, detail=""):
         family,
         describe(tensors[0]) + detail,
         lambda: own(*npu),
-        {"PyTorch": lambda: stock(*tensors)},
+        peers,
         check,
         limits=dict([limit]),
     )
@@ -68,6 +72,18 @@ def batch_norm(family, x, weight, bias):
     # The limits write to memory that is already mapped, as the caching allocator's is.
     adds = "add", lambda: (torch.add(x, 1, out=y), torch.add(x, g, out=grad_x))
     return case(family, (x, weight, bias, g), train_batch_norm, adds)
+
+
+def batch_norm_backward(family, x, weight, _bias):
+    def gradients(g, x, weight, mean, rstd):
+        return aten.native_batch_norm_backward(
+            g, x, weight, None, None, mean, rstd, True, 1e-5, [True] * 3
+        )
+
+    g, grad_x = torch.randn_like(x), torch.empty_like(x)
+    saved = torch.native_batch_norm(x, None, None, None, None, True, 0.1, 1e-5)[1:]
+    add = "add", lambda: torch.add(x, g, out=grad_x)
+    return case(family, (g, x, weight, *saved), gradients, add)
 
 
 def group_norm(family, x, weight, bias, *, silu):
@@ -116,3 +132,11 @@ def cases():
         for dtype in (torch.float16, torch.bfloat16):
             yield group_norm(family, *inputs(DIFFUSION[0], dtype), silu=silu)
         yield group_norm(family, *inputs(DIFFUSION[0], layout=torch.channels_last), silu=silu)
+
+    # Few shapes, since each takes seconds to compile.
+    for dim in (-1, (0, 2, 3)):
+        yield var_mean("var_mean beside Inductor", torch.randn(RESNET50[1]), dim)
+    for shape in (RESNET50[2], RESNET50[8]):
+        yield batch_norm_backward("batch norm backward beside Inductor", *inputs(shape))
+    for shape in DIFFUSION[:2]:
+        yield group_norm("group norm with SiLU beside Inductor", *inputs(shape), silu=True)

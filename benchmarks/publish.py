@@ -15,6 +15,8 @@ ROWS = {
     **dict.fromkeys(["SwiGLU", "GEGLU", "fast GELU"], "SwiGLU, GEGLU, fast GELU"),
     **dict.fromkeys(["reduce_scatter", "all_gather"], "reduce_scatter, all_gather"),
     **dict.fromkeys(["group norm", "group norm with SiLU"], "group norm, also with SiLU"),
+    "log-softmax": "softmax",
+    "log-softmax backward": "softmax backward",
 }
 
 
