@@ -42,7 +42,8 @@ PYTORCHS_OWN = """
     eq.Tensor eq.Tensor_out eq_.Tensor ge.Tensor ge.Tensor_out ge_.Tensor gt.Tensor gt.Tensor_out
     gt_.Tensor le.Tensor le.Tensor_out le_.Tensor lt.Tensor lt.Tensor_out lt_.Tensor ne.Tensor
     ne.Tensor_out ne_.Tensor maximum maximum.out minimum minimum.out
-    normal_ repeat_interleave.self_Tensor _to_sparse _to_sparse.sparse_dim index_put_
+    normal_ repeat_interleave.self_Tensor _to_sparse _to_sparse.sparse_dim index_put_ linear
+    constant_pad_nd
 """
 HANG_SECONDS = 10  # Of CPU time.
 # A huge broadcast may be valid, and take hours. Then it is enough that the work has begun.

@@ -4,7 +4,7 @@ from dataclasses import fields
 from functools import partial
 
 from samples import ALL, SAMPLES, ValidCall
-from torch import float32, int32, uint8
+from torch import float8_e4m3fn, float32, int32, uint8
 
 from foothill.conformance.script import f, h, mask, positive, tensor
 
@@ -32,6 +32,15 @@ aten("bmm", f(2, 5, 7), f(2, 7, 3), like_cpu=False)  # The card broadcasts the b
 aten("bmm.out", h(2, 5, 7), h(2, 7, 3), out=h(2, 5, 3), like_cpu=False)
 aten("bmm.dtype", h(2, 5, 7), h(2, 7, 3), float32)
 aten("bmm.dtype_out", h(2, 5, 7), h(2, 7, 3), float32, out=f(2, 5, 3))
+on_950 = partial(aten, chip="950", like_cpu=False)
+rows, weights = f(5, 32, dtype=float8_e4m3fn), f(2, 32, 16, dtype=float8_e4m3fn)
+ends = tensor([2, 5], int32)
+on_950("_scaled_mm", rows, weights[0], positive(5), positive(16), out_dtype=float32)
+recipes = [positive(5)], [1], [], [positive(16)], [1], []
+on_950("_scaled_mm_v2", rows, weights[0], *recipes, None, float32)
+on_950("_scaled_grouped_mm", rows, weights, positive(5), positive(2, 16), ends)
+recipes = [positive(5)], [1], [], [positive(2, 16)], [1], []
+on_950("_scaled_grouped_mm_v2", rows, weights, *recipes, ends)
 for name, result, left, right in [
     ("addmm", (5, 3), (5, 7), (7, 3)),
     ("baddbmm", (2, 5, 3), (2, 5, 7), (2, 7, 3)),

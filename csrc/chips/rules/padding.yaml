@@ -30,6 +30,18 @@
   breaks: F.pad(integers(0, 9, 3), (0, 1), value=2**24 + 1)
   keeps: F.pad(integers(0, 9, 3), (0, 1), value=2**24)
 
+- name: constant_pad_crops_narrow_floats
+  operators: constant_pad_nd
+  chips: [950]
+  when: $self.is(kFloat8 | kFloat4) && $pad.any([](auto& amount) { return amount < 0; })
+  says: float8 and float4 take no negative padding
+  fix: Slice the tensor instead.
+  evidence: source
+  source: test_constant_pad_nd.py
+  code: ERR00100
+  breaks: F.pad(f(2, 3, dtype=float8_e4m3fn), (-1, 0))
+  keeps: F.pad(f(2, 3, dtype=float8_e4m3fn), (1, 0))
+
 # Packed sequences, whose lengths ops/aten/vision/packed_sequence.cpp reads.
 - name: packing_keeps_padding
   operators: _pack_padded_sequence

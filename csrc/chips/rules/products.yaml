@@ -169,6 +169,20 @@
     torch._scaled_mm(a, a.t(), s, s, out_dtype=float16)
   keeps: torch.mm(h(16, 16), h(16, 16))
 
+- name: scaled_grouped_mm_chips
+  operators: [_scaled_grouped_mm, _scaled_grouped_mm_v2]
+  chips: [910A, 310P, A2, 310B, A3]
+  when: true
+  says: this chip has no scaled float8 product
+  fix: Use torch_npu.npu_grouped_matmul.
+  code: ERR01001
+  evidence: source
+  source: ScaledGroupMmKernelNpuOpApi.cpp
+  breaks: |
+    a, b = f(4, 16, dtype=float8_e4m3fn), f(2, 16, 16, dtype=float8_e4m3fn)
+    torch._scaled_grouped_mm(a, b, positive(4), positive(2, 16), tensor([1, 4], int32))
+  keeps: torch.mm(h(16, 16), h(16, 16))
+
 - &scaled_mm
   name: scaled_mm_operand_dtypes
   operators: *scaled

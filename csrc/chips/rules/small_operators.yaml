@@ -48,6 +48,17 @@
   breaks: torch_npu.npu_indexing(f(3, 4), [0, 0], [2, 9], [1, 1])
   keeps: torch_npu.npu_indexing(f(3, 4), [0, 1], [2, 4], [1, 2])
 
+- name: npu_indexing_result_rank
+  operators: npu_indexing
+  chips: [950]
+  says: the result may have at most 8 dimensions
+  fix: Add the dimensions afterwards, with unsqueeze.
+  evidence: source
+  source: test_npu_indexing.py
+  code: ERR00100
+  breaks: torch_npu.npu_indexing(f(3), [0] * 8, [1] * 8, [1] * 8, new_axis_mask=255)
+  keeps: torch_npu.npu_indexing(f(3), [0] * 7, [1] * 7, [1] * 7, new_axis_mask=127)
+
 - name: npu_one_hot_inner_axis
   operators: npu_one_hot
   chips: *before_950

@@ -14,8 +14,7 @@ from torch._subclasses import FakeTensorMode
 from foothill import _C
 from foothill.conformance.script import run_code
 
-# PyTorch 2.10's CPU has no _scaled_mm_v2, and no scales by row.
-RULES = [r for r in read_rules() if torch.__version__ >= "2.11" or "scaled_mm" not in r.name]
+RULES = list(read_rules())
 
 
 def over(rules):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import FLOATS
+from support import FLOATS, use_chip
 
 aten = torch.ops.aten
 EPS = 1e-3
@@ -159,3 +159,14 @@ def test_renorm_with_p_0_counts_elements():
         x.renorm_(0, 0, 1),
     ):
         torch.testing.assert_close(result.cpu(), expected)
+
+
+def test_float4_is_padded_by_values_along_its_last_dimension():
+    use_chip("950")
+    packed = torch.randint(1, 256, (2, 3), dtype=torch.uint8)
+    x = packed.view(torch.float4_e2m1fn_x2).npu()
+    padded = F.pad(x, (2, 4, 1, 0))
+    assert padded.dtype == x.dtype
+    assert torch.equal(padded.cpu().view(torch.uint8), F.pad(packed, (1, 2, 1, 0)))
+    with pytest.raises(RuntimeError, match="even amounts"):
+        F.pad(x, (1, 1))

@@ -265,3 +265,10 @@ def test_errors_are_pytorchs(call):
 def test_other_dtypes_are_delegated(dtype):
     a = torch.randint(9, (4, 4)).to(dtype)
     assert_close(torch.addmm(a.npu(), a.npu(), a.npu().conj()).cpu(), a + a @ a.conj())
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(0, 3, 4), (2, 0, 4), (2, 3, 0)])
+def test_linear_with_an_empty_dimension(rows, inputs, outputs):
+    operands = torch.randn(5, rows, inputs), torch.randn(outputs, inputs), torch.randn(outputs)
+    actual = torch.nn.functional.linear(*(t.npu() for t in operands))
+    torch.testing.assert_close(actual.cpu(), torch.nn.functional.linear(*operands))

@@ -24,6 +24,7 @@ Tensor linear_layer(const Tensor& input, const Tensor& weight, const OptionalTen
   const Tensor* shift = bias.has_value() && bias->defined() ? &*bias : nullptr;
   if (c10::impl::dispatch_mode_enabled() || !is_plain_operand(input) || !is_plain_operand(weight) ||
       input.dim() < 2 || weight.dim() != 2 || input.size(-1) != weight.size(1) ||
+      input.numel() == 0 ||
       (shift != nullptr && (!is_plain_operand(*shift) || shift->dim() != 1))) {
     return at::native::linear(input, weight, bias);
   }

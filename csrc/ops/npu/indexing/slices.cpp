@@ -87,6 +87,8 @@ Tensor indexing(const Call& call, const args::Indexing& a) {
     } else if (is_set(a.new_axis_mask, i)) {
       view = view.unsqueeze(dim++);
     } else if (is_set(a.shrink_axis_mask, i)) {
+      call.check(strides[i] > 0, kOpsValue,
+                 "a dimension in shrink_axis_mask needs a positive stride, but got ", strides);
       view = view.select(dim, begin[i]);
     } else {
       call.check(strides[i] != 0, kOpsValue, "a stride cannot be 0, but got ", strides);
@@ -94,6 +96,7 @@ Tensor indexing(const Call& call, const args::Indexing& a) {
                           strides[i]);
     }
   }
+  call.refuse_unless(view.dim() <= 8, chips::rules::kNpuIndexingResultRank, view.sym_sizes());
   if (call.has_known_sizes() && !aclop_allots(a, view.sizes())) {
     call.record(chips::rules::kNpuIndexingResultShape);
   }
