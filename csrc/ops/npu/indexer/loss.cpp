@@ -142,7 +142,8 @@ FourTensors dense_lightning_indexer_grad_kl_loss(const Call& call, const args::I
       const Tensor p = to_probabilities(products.mul_(a.scale_value),
                                         {by_key_head(softmax.largest), by_key_head(softmax.sum)});
       const Tensor hidden = block.hidden(p);
-      const Tensor target = p.unflatten(1, {block.count, -1}).mean({0, 2}).masked_fill_(hidden, 0);
+      const Tensor target =
+          p.unflatten(1, {block.count, -1}).mean(at::IntArrayRef{0, 2}).masked_fill_(hidden, 0);
 
       s.heads = 1;
       const IndexScores scores = selected_scores(inputs, c.queries, c.keys, s);

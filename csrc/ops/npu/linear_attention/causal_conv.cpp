@@ -234,7 +234,8 @@ TwoTensors masked_causal_conv1d_backward(const Call& call, const args::MaskedCau
   const int64_t rows = dy.size(0);
   grad_weight.zero_();
   for (int64_t lag = 0; lag < std::min(a.weight.size(0), rows); ++lag) {
-    grad_weight[-1 - lag].copy_(dy.slice(0, lag).mul(a.input.slice(0, 0, rows - lag)).sum({0, 1}));
+    grad_weight[-1 - lag].copy_(
+        dy.slice(0, lag).mul(a.input.slice(0, 0, rows - lag)).sum(at::IntArrayRef{0, 1}));
   }
   return {rounded_like(convolve(dy.flip(0), a.weight, 0).flip(0), a.input), grad_weight};
 }

@@ -86,7 +86,7 @@ TwoTensors nsa_compress_grad(const Call& call, const args::Compress& a) {
     for (int64_t place = 0; place < a.compress_block_size; ++place) {
       windows.tokens(grad_input, place, a.compress_stride).addcmul_(dy, weight[place]);
       grad_weight[place].add_(
-          dy.mul(windows.tokens(a.input, place, a.compress_stride)).sum({0, 2}));
+          dy.mul(windows.tokens(a.input, place, a.compress_stride)).sum(at::IntArrayRef{0, 2}));
     }
   }
   return {grad_input.to(a.input.scalar_type()), grad_weight.to(a.input.scalar_type())};
