@@ -518,7 +518,7 @@ def traced_on(device):
     return make_fx(lambda x: (x * 2,))(*inputs), inputs
 
 
-def test_inductor_saturation():
+def check_that_a_compiled_graph_saturates():
     from torch._inductor.compile_fx import compile_fx
 
     use_chip("910A")
@@ -526,7 +526,7 @@ def test_inductor_saturation():
     assert compile_fx(gm, inputs)(*inputs)[0].tolist() == [torch.finfo().max] * 2
 
 
-def test_inductor_flex_attention():
+def check_that_flex_attention_compiles():
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
     tensors = torch.randn(3, 1, 2, 8, 16)
@@ -534,6 +534,13 @@ def test_inductor_flex_attention():
     result = torch.compile(flex_attention)(*tensors.npu(), block_mask=mask)
     expected = nn.functional.scaled_dot_product_attention(*tensors, is_causal=True)
     torch.testing.assert_close(result.cpu(), expected)
+
+
+@pytest.mark.parametrize(
+    "check", [check_that_a_compiled_graph_saturates, check_that_flex_attention_compiles]
+)
+def test_inductor_eager_graphs(check):
+    check()
 
 
 def doubled_by_triton(x):

@@ -87,6 +87,14 @@ def test_bytes_are_compared(alias, racing):
     assert bool(found) == racing
 
 
+def test_a_call_that_mixes_devices_is_an_error_and_no_race():
+    with races() as found:
+        x, y = ones(), torch.ones(1, device="npu:1")
+        with pytest.raises(RuntimeError, match="same device"):
+            x / y
+    assert not found
+
+
 def test_a_copy_between_devices_is_ordered_both_ways():
     with races() as found:
         x, y = ones(), ones(device="npu:1")

@@ -113,6 +113,8 @@ Accesses::Accesses(const OperatorInfo& op, ConstValues arguments, c10::Stream st
     const Access access = op.accesses[i];
     if (access == Access::kNone) continue;
     delegate::for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
+      // A call that mixes devices is about to fail, and touches nothing.
+      if (!op.is_copy && tensor.is_privateuseone() && tensor.device() != stream.device()) return;
       auto use = runtime::races::use_of(tensor, access != Access::kOverwrite, is_written(access));
       if (!use) return;
       arguments_.emplace_back(use->region.begin, use->allocation);

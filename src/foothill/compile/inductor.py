@@ -100,26 +100,16 @@ def _skip_gpu_passes() -> None:
         setattr(GraphLowering, name, without_them(getattr(GraphLowering, name)))
 
 
-def unless_saturating(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """A fused kernel would saturate none of its steps, and set no overflow flag."""
+def must_stay_eager(graph: torch.fx.GraphModule) -> bool:
+    # A fused kernel would saturate none of its steps, and set no overflow flag.
+    needs_triton = any(graphs.calls(graph, word) for word in ("flex_attention", "triton_kernel"))
+    return (_C.saturates() or needs_triton) and graphs.uses_npu(graph)
 
+
+def unless_it_must_stay_eager(stock: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock)
     def compile_fx(model_: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(model_, torch.fx.GraphModule) and graphs.uses_npu(model_) and _C.saturates():
-            return model_.forward
-        return stock(model_, *args, **kwargs)
-
-    return compile_fx
-
-
-def unless_it_needs_triton(stock: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(stock)
-    def compile_fx(model_: Any, *args: Any, **kwargs: Any) -> Any:
-        if (
-            isinstance(model_, torch.fx.GraphModule)
-            and any(graphs.calls(model_, word) for word in ("flex_attention", "triton_kernel"))
-            and graphs.uses_npu(model_)
-        ):
+        if isinstance(model_, torch.fx.GraphModule) and must_stay_eager(model_):
             return model_.forward
         return stock(model_, *args, **kwargs)
 

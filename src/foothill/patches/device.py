@@ -364,16 +364,10 @@ PATCHES = [
         inductor.without_ascends_choice,
     ),
     Wrap(
-        "inductor_saturation",
-        "Generated kernels do not saturate, so on a chip that does the graph is left as it is.",
+        "inductor_eager_graphs",
+        "A graph is left as it is where the chip saturates, or Inductor would compile Triton.",
         ["torch._inductor.compile_fx:compile_fx"],
-        inductor.unless_saturating,
-    ),
-    Wrap(
-        "inductor_flex_attention",
-        "Inductor would compile Triton for it or a user's kernel, so the graph is left as it is.",
-        ["torch._inductor.compile_fx:compile_fx"],
-        inductor.unless_it_needs_triton,
+        inductor.unless_it_must_stay_eager,
     ),
     Wrap(
         "traced_triton",

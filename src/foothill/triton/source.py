@@ -8,7 +8,6 @@ program. File names and line numbers stay, and tracebacks show the kernel as it 
 import ast
 import functools
 import inspect
-import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +27,7 @@ def parse(function: Callable[..., Any]) -> ast.FunctionDef:
     text = "".join(lines)
     # A nested function is indented, though the lines of its strings may not be.
     nested = text[0].isspace()
-    tree = ast.parse("if True:\n" + text if nested else textwrap.dedent(text))
+    tree = ast.parse("if True:\n" + text if nested else text)
     ast.increment_lineno(tree, first - 1 - nested)
     return next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
 

@@ -30,7 +30,7 @@ EXACT_CALLS = [
 ]
 ROUNDED_CALLS = {
     "sqrt": lambda a, b, c: a.abs().sqrt(),
-    "rsqrt": lambda a, b, c: a.abs().rsqrt(),
+    "rsqrt": lambda a, b, c: a.abs().clamp_min(2**-10).rsqrt(),
     "cube": lambda a, b, c: a.pow(3),
     "alpha": lambda a, b, c: a.add(b, alpha=0.25),
     "lerp": lambda a, b, c: a.lerp(b, 0.125),
