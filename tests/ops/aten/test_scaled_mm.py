@@ -75,6 +75,13 @@ def test_groups_of_rows(version, kind):
     torch.testing.assert_close(actual.cpu(), expected.bfloat16(), rtol=8e-3, atol=1e-3)
 
 
+def test_the_mx_scales_of_one_group_need_no_axis_for_it():
+    a, b, (scale_a, scale_b, by_a, by_b) = codes(M, K), codes(1, K, N), scales("mx")
+    actual = grouped(1, a, b, scale_a, scale_b, torch.tensor([M], dtype=torch.int32))
+    expected = (a.double() * by_a) @ (b[0].double() * by_b)
+    torch.testing.assert_close(actual.cpu(), expected.bfloat16(), rtol=8e-3, atol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"swizzle": [1]}, "swizzle_a must be NO_SWIZZLE"), ({"axes": [0, 1]}, "contraction_dim")],

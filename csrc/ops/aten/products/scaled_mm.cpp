@@ -72,10 +72,11 @@ void check_options(const Call& call, const Arguments& arguments, int64_t mat2_ra
                at::IntArrayRef(swizzles));
   }
   const std::vector<int64_t> axes = arguments.numbers("contraction_dim");
-  call.check(axes.empty() || (axes.size() == 2 && (axes[0] == 1 || axes[0] == -1) &&
-                              (axes[1] == mat2_rank - 2 || axes[1] == -2)),
-             kOpsParam, "contraction_dim must name the columns of self and the rows of mat2, ",
-             "but got ", at::IntArrayRef(axes));
+  const bool of_self = axes.empty() || axes[0] == 1 || axes[0] == -1;
+  const bool of_mat2 = axes.size() < 2 || axes[1] == mat2_rank - 2 || axes[1] == -2;
+  call.check(axes.size() <= 2 && of_self && of_mat2, kOpsParam,
+             "contraction_dim must name the columns of self and the rows of mat2, ", "but got ",
+             at::IntArrayRef(axes));
 }
 
 Tensor plain_product(const Call& call, const Arguments& arguments) {
@@ -109,7 +110,7 @@ Tensor plain_product(const Call& call, const Arguments& arguments) {
 // y[rows of g] = self[rows of g] @ mat2[g]. Rows that no group covers are zero.
 Tensor grouped_product(const Call& call, const Arguments& arguments) {
   const ScaledOperand a = operand(call, arguments, "self", "scale_a");
-  const ScaledOperand b = operand(call, arguments, "mat2", "scale_b");
+  ScaledOperand b = operand(call, arguments, "mat2", "scale_b");
   const Argument offs = arguments.tensor("offs");
   call.check(a.codes.dim() == 2 && b.codes.dim() == 3, kOpsParam,
              "the card groups only the rows of a 2-D self, for a 3-D mat2, but got shapes ",
@@ -131,6 +132,7 @@ Tensor grouped_product(const Call& call, const Arguments& arguments) {
   call.check_like(offs, {count}, at::kInt);
   call.check_dtype(b.scale, {a.scale.scalar_type()});
   if (a.microscaled) {
+    if (count == 1 && b.scale.dim() == 3) b.scale = {b.scale.name, b.scale.unsqueeze(0)};
     call.check_shape(a.scale, {m, pairs, 2});
     call.check_shape(b.scale, {count, pairs, n, 2});
   } else {
