@@ -5,6 +5,7 @@ The weights are random, which costs the same as trained ones and needs no downlo
 """
 
 import copy
+import dataclasses
 import functools
 
 import torch
@@ -86,12 +87,17 @@ def decoding_case(family, config, new_tokens):
     return Case(family, f"{new_tokens} tokens after 16", ours, {"CPU": theirs}, check)
 
 
+def steadied(case):
+    """The ratios of tiny models are near 1, and a few rounds move them by a tenth."""
+    return dataclasses.replace(case, min_rounds=100)
+
+
 def cases():
     for options in ({}, {"fused": True}):
-        yield training_case(
-            "tiny Qwen3 training step", TINY_QWEN3, torch.float32, (2, 32), **options
+        yield steadied(
+            training_case("tiny Qwen3 training step", TINY_QWEN3, torch.float32, (2, 32), **options)
         )
-    yield decoding_case("tiny Qwen3 decoding", TINY_QWEN3, new_tokens=16)
+    yield steadied(decoding_case("tiny Qwen3 decoding", TINY_QWEN3, new_tokens=16))
     yield training_case(
         "SmolLM2-135M training step, bfloat16", SMOLLM2_135M, torch.bfloat16, (1, 256)
     )

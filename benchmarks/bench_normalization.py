@@ -75,15 +75,19 @@ def batch_norm(family, x, weight, bias):
 
 
 def batch_norm_backward(family, x, weight, _bias):
-    def gradients(g, x, weight, mean, rstd):
+    def gradients(g, x, weight, mean, spread):
         return aten.native_batch_norm_backward(
-            g, x, weight, None, None, mean, rstd, True, 1e-5, [True] * 3
+            g, x, weight, None, None, mean, spread, True, 1e-5, [True] * 3
         )
 
-    g, grad_x = torch.randn_like(x), torch.empty_like(x)
-    saved = torch.native_batch_norm(x, None, None, None, None, True, 0.1, 1e-5)[1:]
+    def saved(x):
+        return torch.native_batch_norm(x, None, None, None, None, True, 0.1, 1e-5)[1:]
+
+    # The card saves the variance where the CPU saves its inverse root.
+    g, grad_x, on_npu = torch.randn_like(x), torch.empty_like(x), saved(x.npu())
     add = "add", lambda: torch.add(x, g, out=grad_x)
-    return case(family, (g, x, weight, *saved), gradients, add)
+    tensors = g, x, weight, *saved(x)
+    return case(family, tensors, gradients, add, lambda *given: gradients(*given[:3], *on_npu))
 
 
 def group_norm(family, x, weight, bias, *, silu):
