@@ -45,12 +45,12 @@ def steps(count):
 
 # For each family: the operator, its formula, and the inputs for m rows of n codes.
 FAMILIES = {
-    "add, RMS norm and dynamic quantisation": (
+    "add and RMS norm with dynamic quantisation": (
         torch_npu.npu_add_rms_norm_dynamic_quant,
         add_rms_norm_dynamic_quant,
         lambda m, n: [randn(m, n), randn(m, n), randn(n)],
     ),
-    "add, RMS norm and quantisation": (
+    "add and RMS norm with quantisation": (
         torch_npu.npu_add_rms_norm_quant,
         add_rms_norm_quant,
         lambda m, n: [randn(m, n), randn(m, n), randn(n), steps(n), randn(n)],
@@ -62,7 +62,7 @@ FAMILIES = {
         ],
         lambda m, n: [randn(m, n), randn(n), randn(n), steps(1), torch.ones(1, dtype=torch.int8)],
     ),
-    "dequantisation, SwiGLU and quantisation": (
+    "SwiGLU between quantisations": (
         lambda x, weight, token: torch_npu.npu_dequant_swiglu_quant(
             x, weight_scale=weight, activation_scale=token, activate_left=True, quant_mode=1
         ),

@@ -37,6 +37,7 @@ def start_up_cases():
             lambda: start_python(installed),
             {"not installed": lambda: start_python(empty)},
             lambda: start_python(installed, "assert 'foothill' not in sys.modules"),
+            min_rounds=100,
         )
 
 
