@@ -92,7 +92,7 @@ def test_which_questions_start_the_device():
             return os.waitstatus_to_exitcode(os.waitpid(parent, 0)[1]) - 10
 
         for question in input().split():
-            print(stops_children(question), end="")
+            print(stops_children(question), end="", flush=True)
     """
     harmless = [
         "is_available()",
