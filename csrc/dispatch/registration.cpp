@@ -9,6 +9,7 @@
 #include "chips/operators.h"
 #include "delegate/delegate.h"
 #include "delegate/values.h"
+#include "dispatch/direct.h"
 #include "dispatch/dry/kernels.h"
 #include "dispatch/fake_tensors.h"
 #include "dispatch/inner_steps.h"
@@ -136,8 +137,7 @@ void LaunchedKernel::operator()(const OperatorHandle& op, c10::DispatchKeySet ke
   };
   const auto arguments = c10::ArrayRef(*stack).slice(first);
   const bool wrapped = above_autograd_ && !delegate::all_plain(arguments);
-  if ((runtime::KernelScope::runs_steps() && !dry::intercepts()) ||
-      (wrapped && runtime::KernelScope::active())) {
+  if (only_runs() || (wrapped && runtime::KernelScope::active())) {
     run();
     return;
   }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "ops/framework/aten_rule.h"
 #include "ops/framework/bounds.h"
 #include "ops/framework/row_groups.h"
 #include "ops/framework/scaled_matmul.h"
@@ -13,46 +14,22 @@
 namespace foothill::ops {
 namespace {
 
-// The arguments of either version of an operator. They are boxed, since the C++ signatures of the
-// second versions differ between releases of PyTorch.
-class Arguments {
- public:
-  Arguments(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> values)
-      : schema_(schema), values_(values) {}
+// The second versions take a list of scales.
+Argument first_tensor(const AtenArguments& arguments, std::string_view name) {
+  const c10::IValue& value = arguments[name];
+  if (!value.isTensorList() || value.toTensorList().empty()) return arguments.tensor(name);
+  return {name, value.toTensorList().get(0)};
+}
 
-  // None, if this version has no such argument.
-  c10::IValue operator[](std::string_view name) const {
-    const auto index = schema_.argumentIndexWithName(name);
-    return index ? values_[*index] : c10::IValue();
-  }
+std::vector<int64_t> integers_in(const c10::IValue& list) {
+  return list.isNone() ? std::vector<int64_t>() : list.toIntVector();
+}
 
-  Argument tensor(std::string_view name) const {
-    const c10::IValue value = (*this)[name];
-    if (!value.isTensorList()) return {name, value.toOptional<Tensor>()};
-    return {name, value.toTensorList().empty() ? Tensor() : value.toTensorList().get(0)};
-  }
-
-  std::vector<int64_t> numbers(std::string_view name) const {
-    const c10::IValue value = (*this)[name];
-    return value.isNone() ? std::vector<int64_t>() : value.toIntVector();
-  }
-
-  Call call() const {
-    return {std::string_view(schema_.name()).substr(std::size("aten::") - 1),
-            {tensor("self"), tensor("mat2"), tensor("scale_a"), tensor("scale_b"), tensor("offs"),
-             tensor("bias"), tensor("scale_result")}};
-  }
-
- private:
-  const c10::FunctionSchema& schema_;
-  c10::ArrayRef<c10::IValue> values_;
-};
-
-ScaledOperand operand(const Call& call, const Arguments& arguments, std::string_view name,
+ScaledOperand operand(const Call& call, const AtenArguments& arguments, std::string_view name,
                       std::string_view scale_name) {
   const Argument codes = arguments.tensor(name);
-  const Argument scale = arguments.tensor(scale_name);
-  const c10::IValue scales = arguments[scale_name];
+  const Argument scale = first_tensor(arguments, scale_name);
+  const c10::IValue& scales = arguments[scale_name];
   const size_t count = scales.isTensorList() ? scales.toTensorList().size() : 1;
   call.check(count == 1, kOpsParam, scale_name, " must hold one tensor, but holds ", count);
   call.check_dtype(codes, {at::kFloat8_e4m3fn, at::kFloat8_e5m2});
@@ -64,22 +41,22 @@ ScaledOperand operand(const Call& call, const Arguments& arguments, std::string_
           .microscaled = microscaled};
 }
 
-void check_options(const Call& call, const Arguments& arguments, int64_t mat2_rank) {
+void check_options(const Call& call, const AtenArguments& arguments, int64_t mat2_rank) {
   for (const std::string_view name : {"swizzle_a", "swizzle_b"}) {
-    const std::vector<int64_t> swizzles = arguments.numbers(name);
+    const std::vector<int64_t> swizzles = integers_in(arguments[name]);
     call.check(std::ranges::all_of(swizzles, [](int64_t each) { return each == 0; }), kOpsParam,
                name, " must be NO_SWIZZLE, since the card reads scales in plain order, but got ",
                at::IntArrayRef(swizzles));
   }
-  const std::vector<int64_t> axes = arguments.numbers("contraction_dim");
+  const std::vector<int64_t> axes = integers_in(arguments["contraction_dim"]);
   const bool of_self = axes.empty() || axes[0] == 1 || axes[0] == -1;
   const bool of_mat2 = axes.size() < 2 || axes[1] == mat2_rank - 2 || axes[1] == -2;
   call.check(axes.size() <= 2 && of_self && of_mat2, kOpsParam,
-             "contraction_dim must name the columns of self and the rows of mat2, ", "but got ",
+             "contraction_dim must name the columns of self and the rows of mat2, but got ",
              at::IntArrayRef(axes));
 }
 
-Tensor plain_product(const Call& call, const Arguments& arguments) {
+Tensor plain_product(const Call& call, const AtenArguments& arguments) {
   const ScaledOperand a = operand(call, arguments, "self", "scale_a");
   const ScaledOperand b = operand(call, arguments, "mat2", "scale_b");
   check_matrix(call, a.codes);
@@ -108,7 +85,7 @@ Tensor plain_product(const Call& call, const Arguments& arguments) {
 }
 
 // y[rows of g] = self[rows of g] @ mat2[g]. Rows that no group covers are zero.
-Tensor grouped_product(const Call& call, const Arguments& arguments) {
+Tensor grouped_product(const Call& call, const AtenArguments& arguments) {
   const ScaledOperand a = operand(call, arguments, "self", "scale_a");
   ScaledOperand b = operand(call, arguments, "mat2", "scale_b");
   const Argument offs = arguments.tensor("offs");
@@ -154,11 +131,16 @@ Tensor grouped_product(const Call& call, const Arguments& arguments) {
   return y;
 }
 
-template <Tensor (*kCompute)(const Call&, const Arguments&)>
+// Boxed, since the second versions' C++ signatures differ between releases of PyTorch.
+template <Tensor (*kCompute)(const Call&, const AtenArguments&)>
 void boxed(const c10::OperatorHandle& op, c10::Stack* stack) {
   const size_t count = op.schema().arguments().size();
-  const Arguments arguments(op.schema(), torch::jit::last(*stack, count));
-  Tensor result = kCompute(arguments.call(), arguments);
+  const AtenArguments arguments(op.schema(), dispatch::ConstValues(*stack).last(count));
+  const auto input = [&](std::string_view name) { return first_tensor(arguments, name); };
+  const Call call(std::string_view(op.schema().name()).substr(std::size("aten::") - 1),
+                  {input("self"), input("mat2"), input("scale_a"), input("scale_b"), input("offs"),
+                   input("bias"), input("scale_result")});
+  Tensor result = kCompute(call, arguments);
   torch::jit::drop(*stack, count);
   stack->emplace_back(std::move(result));
 }
